@@ -1,0 +1,70 @@
+//! Mapped memory that a device or the kernel shares with us.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// What the CPU may do with a [`Mapping`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protection {
+    /// Loads only, as for a clock page.
+    Read,
+    /// Stores only, as for a doorbell page.
+    Write,
+    /// Both, as for a ring.
+    ReadWrite,
+}
+
+/// Whole pages, unmapped on drop. Someone else may write them, so they are never lent as a slice.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    size: usize,
+}
+
+// SAFETY: a mapping belongs to the process, not to a thread, and hands out raw pointers only.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps `size` bytes of `file` from `offset`, shared.
+    pub fn shared(
+        file: impl AsFd,
+        offset: u64,
+        size: usize,
+        protection: Protection,
+    ) -> io::Result<Self> {
+        let protection = match protection {
+            Protection::Read => ProtFlags::READ,
+            Protection::Write => ProtFlags::WRITE,
+            Protection::ReadWrite => ProtFlags::READ | ProtFlags::WRITE,
+        };
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { mm::mmap(ptr::null_mut(), size, protection, MapFlags::SHARED, file, offset) }?;
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { start, size })
+    }
+
+    /// The first byte, which is page-aligned.
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is exactly what `mmap` returned, and no reference into it was lent.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.size) };
+    }
+}

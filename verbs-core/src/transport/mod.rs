@@ -1,0 +1,49 @@
+//! The seam between the library and a uverbs kernel, real or simulated.
+//!
+//! It carries commands, descriptors and mappings, byte for byte as the system calls do.
+//! Nothing on a hardware data path crosses it.
+#![allow(unsafe_code)] // Commands carry addresses that the kernel reads and writes.
+
+mod mapping;
+
+use std::fmt::Debug;
+use std::io;
+
+pub use mapping::{Mapping, Protection};
+
+/// A device that can be opened: its character node and its sysfs folder.
+pub trait Node: Debug + Send + Sync {
+    /// Opens the node, as `open("/dev/infiniband/uverbsN")` does.
+    fn open(&self) -> io::Result<Box<dyn Transport>>;
+
+    /// Reads a file such as `ports/1/gids/0` below `/sys/class/infiniband/NAME`.
+    fn attribute(&self, path: &str) -> io::Result<String>;
+}
+
+/// An open uverbs node. Dropping it closes the node.
+///
+/// # Safety
+///
+/// An implementation must behave as the kernel does. It touches only the memory that a command
+/// names, and only while the object made by that command exists. A descriptor in a reply is open
+/// and becomes the caller's. A mapping is backed for its whole length.
+pub unsafe trait Transport: Debug + Send + Sync {
+    /// Executes one command, header included, as `write(2)` does.
+    ///
+    /// # Safety
+    ///
+    /// Every address in `command` must be valid for what the command does with it.
+    unsafe fn write(&self, command: &[u8]) -> io::Result<()>;
+
+    /// Executes `RDMA_VERBS_IOCTL` on an `ib_uverbs_ioctl_hdr` followed by its attributes.
+    /// A kernel without that interface answers `ENOTTY`.
+    ///
+    /// # Safety
+    ///
+    /// The header's length must lie within `request`, and every address in the attributes must be
+    /// valid for what the method does with it.
+    unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()>;
+
+    /// Maps `len` bytes of device memory, as a shared `mmap(2)` of the node at `offset` does.
+    fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping>;
+}
