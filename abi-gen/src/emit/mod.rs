@@ -1,0 +1,239 @@
+//! Model to Rust.
+
+mod enums;
+mod flags;
+mod module;
+mod names;
+mod records;
+mod select;
+
+use std::collections::{HashMap, HashSet};
+
+use flags::FlagSets;
+use module::{Relatives, Scope};
+use names::ident;
+use proc_macro2::TokenStream;
+use quote::quote;
+use verbs_headers::{Release, Series};
+
+use crate::error::{Error, Result, bail};
+use crate::model::{Item, Model};
+use crate::release::{Index, find_release};
+use crate::target::{Target, Targets};
+
+/// These releases lend their enums to the others, so that a member's type does not depend on which
+/// releases are generated.
+const BASELINE: [&str; 2] = ["7.2", "rdma-core-65"];
+
+/// Generates one Rust file, which needs the crates `bitflags`, `bytemuck` and `static_assertions`.
+#[derive(Debug)]
+pub struct Generator {
+    targets: Targets,
+    vendors: Option<Vec<String>>,
+    releases: Vec<&'static Release>,
+    models: Vec<(Option<String>, Model)>,
+}
+
+impl Generator {
+    /// A file that compiles for `targets`, with every vendor and as yet no module.
+    pub fn new(targets: Targets) -> Self {
+        Self { targets, vendors: None, releases: Vec::new(), models: Vec::new() }
+    }
+
+    /// Keeps only the vendor-neutral headers and those of these vendors, such as `mlx5`.
+    pub fn vendors(&mut self, vendors: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
+        self.vendors = Some(vendors.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Adds a module such as `linux::v6_12`. Releases share the types on which they agree.
+    pub fn release(&mut self, release: &'static Release) -> &mut Self {
+        self.releases.push(release);
+        self
+    }
+
+    /// Adds a model with types of its own: in a module, or with `None` at the top of the file.
+    pub fn model(&mut self, module: Option<&str>, model: Model) -> &mut Self {
+        self.models.push((module.map(str::to_owned), model));
+        self
+    }
+
+    /// The file's tokens.
+    ///
+    /// # Errors
+    /// A model was not measured on one of the targets, or a module's name is no identifier.
+    pub fn generate(&self) -> Result<TokenStream> {
+        let flags = FlagSets::load();
+        let mut file = support()?;
+        if !self.releases.is_empty() {
+            file.extend(self.release_modules(&flags)?);
+        }
+        for (name, model) in &self.models {
+            if model.targets & self.targets != self.targets {
+                bail!("the source has layouts only for {}", model.targets);
+            }
+            if let Some(name) = name.as_ref().filter(|name| !crate::model::is_identifier(name)) {
+                bail!("`{name}` cannot name a module");
+            }
+            let relatives =
+                Relatives { models: vec![model], flags: &flags, index: &Index::default() };
+            let items = select::select(model, self.vendors.as_deref());
+            let body = self.body(&relatives, model, &items, &HashMap::new());
+            file.extend(match name {
+                Some(name) => wrap(name, &model.title, &quote!(super), &body),
+                None => {
+                    let module = wrap("items", &model.title, &quote!(super), &body);
+                    quote!(#module pub use items::*;)
+                }
+            });
+        }
+        Ok(file)
+    }
+
+    fn release_modules(&self, flags: &FlagSets) -> Result<TokenStream> {
+        let mut releases = BASELINE.into_iter().map(find_release).collect::<Result<Vec<_>>>()?;
+        releases.extend(self.releases.iter().filter(|it| !BASELINE.contains(&it.name)));
+        let models =
+            releases.iter().map(|it| Model::from_release(it)).collect::<Result<Vec<_>>>()?;
+        let relatives =
+            Relatives { models: models.iter().collect(), flags, index: &Index::pinned() };
+
+        let mut parents = [("linux", TokenStream::new()), ("rdma_core", TokenStream::new())];
+        let mut earlier: Vec<(&Model, HashSet<&str>, TokenStream)> = Vec::new();
+        let mut enum_homes = HashMap::new();
+        for (release, model) in releases.iter().zip(&models) {
+            if !self.releases.iter().any(|it| it.name == release.name) {
+                continue;
+            }
+            let items = select::select(model, self.vendors.as_deref());
+            let mut homes = HashMap::new();
+            for (other, tags, path) in earlier.iter().rev() {
+                let shared = select::shared(&items, model, other);
+                homes.extend(shared.intersection(tags).map(|&name| (name, path.clone())));
+            }
+            homes.extend(enum_homes.clone());
+
+            let (parent, siblings) = &mut parents[usize::from(release.series == Series::RdmaCore)];
+            let name = module_name(release);
+            let body = self.body(&relatives, model, &items, &homes);
+            siblings.extend(wrap(&name, &model.title, &quote!(super::super), &body));
+
+            let (parent, name) = (ident(parent), ident(&name));
+            let path = quote!(super::super::#parent::#name);
+            let enums = items.iter().filter(|it| it.enumeration().is_some()).map(|it| &*it.name);
+            for name in enums.chain(borrowed_flag_sets(&relatives, model, &items)) {
+                enum_homes.entry(name).or_insert_with(|| path.clone());
+            }
+            let tags = items.iter().filter(|it| it.is_tag()).map(|it| &*it.name).collect();
+            earlier.push((model, tags, path));
+        }
+        let [(_, linux), (_, rdma_core)] = parents;
+        Ok(quote! {
+            /// The kernel's `rdma/*.h`, one module per release.
+            pub mod linux { #linux }
+            /// rdma-core's `verbs.h` and direct-verbs headers, one module per release.
+            pub mod rdma_core { #rdma_core }
+        })
+    }
+
+    fn body<'a>(
+        &self,
+        relatives: &'a Relatives<'a>,
+        model: &'a Model,
+        items: &[&'a Item],
+        homes: &HashMap<&str, TokenStream>,
+    ) -> TokenStream {
+        let scope = |target| Scope { relatives, model, target };
+        let (mut body, mut functions) = (TokenStream::new(), TokenStream::new());
+        for item in items {
+            let targets = item.targets & self.targets;
+            body.extend(self.gate(targets, |target| scope(target).item(item, homes)));
+            functions.extend(self.gate(targets, |target| scope(target).function(item)));
+        }
+        for set in borrowed_flag_sets(relatives, model, items) {
+            let name = ident(set);
+            body.extend(self.gate(self.targets, |target| match homes.get(set) {
+                Some(home) => vec![quote!(pub use #home::#name;)],
+                None => scope(target).enumeration(set),
+            }));
+        }
+        if !functions.is_empty() {
+            body.extend(quote! {
+                /// What the libraries export. Nothing is linked unless one is called.
+                pub mod functions { use super::*; #functions }
+            });
+        }
+        body
+    }
+
+    /// States each Rust item once, under a `cfg` unless every target has it.
+    fn gate(&self, targets: Targets, emit: impl Fn(Target) -> Vec<TokenStream>) -> TokenStream {
+        if self.targets.iter().count() == 1 {
+            return targets.iter().flat_map(emit).collect();
+        }
+        let mut distinct: Vec<(String, TokenStream, Targets)> = Vec::new();
+        for target in targets.iter() {
+            for tokens in emit(target) {
+                let text = tokens.to_string();
+                match distinct.iter_mut().find(|(known, ..)| *known == text) {
+                    Some((.., targets)) => *targets = *targets | target.into(),
+                    None => distinct.push((text, tokens, target.into())),
+                }
+            }
+        }
+        let gated = distinct.into_iter().map(|(_, tokens, targets)| {
+            let arches = targets.iter().map(Target::rust_arch);
+            let gate =
+                (targets != self.targets).then(|| quote!(#[cfg(any(#(target_arch = #arches),*))]));
+            quote!(#gate #tokens)
+        });
+        gated.collect()
+    }
+}
+
+fn borrowed_flag_sets<'a>(
+    relatives: &'a Relatives<'a>,
+    model: &'a Model,
+    items: &[&'a Item],
+) -> Vec<&'static str> {
+    let in_item = |item: &&'a Item| {
+        let scope = |target| Scope { relatives, model, target };
+        item.targets.first().map(|target| scope(target).borrowed_flag_sets(item))
+    };
+    let mut sets: Vec<_> = items.iter().filter_map(in_item).flatten().collect();
+    sets.sort_unstable();
+    sets.dedup();
+    sets
+}
+
+/// The last part of a release's module path: `v6_12`, `rhel9_5`, `v65`.
+pub fn module_name(release: &Release) -> String {
+    let name = release.name.trim_start_matches("rdma-core-").replace(['.', '-'], "_");
+    if release.series == Series::Rhel { name } else { format!("v{name}") }
+}
+
+fn support() -> Result<TokenStream> {
+    let items = include_str!("support.rs").parse::<TokenStream>();
+    let items = items.map_err(|cause| Error::new(cause.to_string()))?;
+    Ok(quote! {
+        #[allow(dead_code, unsafe_code, clippy::undocumented_unsafe_blocks)]
+        mod support { #items }
+        pub use support::{Be16, Be32, Be64, Le16, Le32, Le64, Reply, ResponseLength, Unaligned};
+    })
+}
+
+fn wrap(name: &str, title: &str, root: &TokenStream, body: &TokenStream) -> TokenStream {
+    let (name, title) = (ident(name), format!(" `{}`", title.replace('`', "'")));
+    quote! {
+        #[doc = #title]
+        #[allow(missing_docs, nonstandard_style, unsafe_code, unused_imports)]
+        #[allow(clippy::all, clippy::pedantic, clippy::restriction)]
+        pub mod #name {
+            use ::bytemuck::{Pod, Zeroable};
+            use ::core::mem::offset_of;
+            use ::static_assertions::const_assert;
+            use #root::support::{self, *};
+            #body
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The facts of one set of headers, on every target.
+
+mod types;
+mod validate;
+
+use std::collections::HashMap;
+
+pub(crate) use types::{Scalar, Signature, Type};
+pub(crate) use validate::is_identifier;
+
+use crate::error::Result;
+use crate::target::{PerTarget, Target, Targets};
+
+/// Everything that a set of headers declares, with its layout on each target.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) title: String,
+    pub(crate) targets: Targets,
+    pub(crate) items: Vec<Item>,
+    /// The definitions of each struct, union and enum.
+    tags: HashMap<String, Vec<usize>>,
+}
+
+/// A declaration. One that reads differently on some targets is several items.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Item {
+    /// C's name. An unnamed struct is `outer.member`, and an unnamed enum `#FIRST_ENUMERATOR`.
+    pub(crate) name: String,
+    /// The header, as `#include` names it.
+    pub(crate) file: String,
+    pub(crate) line: u32,
+    pub(crate) targets: Targets,
+    pub(crate) def: Def,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Def {
+    Record(Record),
+    /// A struct that is named but never defined.
+    Opaque,
+    Enum(Enum),
+    /// A macro that is an integer.
+    Constant(Constant),
+    /// A macro that is a string.
+    Text(String),
+    /// Any other macro with a body: it has no value to record.
+    Macro,
+    /// A typedef, or a macro that renames a type.
+    Alias(Type),
+    Function(Function),
+}
+
+/// A struct or union.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Record {
+    pub(crate) is_union: bool,
+    pub(crate) layout: PerTarget<Layout>,
+    pub(crate) fields: Vec<Field>,
+}
+
+/// Size and alignment, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub(crate) size: u64,
+    pub(crate) align: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Field {
+    /// C's name. Members without one are `#0`, `#1` and so on.
+    pub(crate) name: String,
+    pub(crate) line: u32,
+    pub(crate) ty: Type,
+    pub(crate) is_bitfield: bool,
+    pub(crate) span: PerTarget<Span>,
+    /// The names in its array bounds.
+    pub(crate) uses: Vec<String>,
+}
+
+/// A run of bits, counted in the order in which the target lays out bitfields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Span {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Enum {
+    pub(crate) repr: Scalar,
+    pub(crate) members: Vec<Enumerator>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Enumerator {
+    pub(crate) name: String,
+    pub(crate) line: u32,
+    /// It has no `=`: its value is its predecessor's plus one.
+    pub(crate) is_counted: bool,
+    pub(crate) constant: Constant,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Constant {
+    pub(crate) value: PerTarget<Integer>,
+    /// The names in its definition.
+    pub(crate) uses: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Integer {
+    pub(crate) ty: Scalar,
+    pub(crate) value: i128,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Function {
+    pub(crate) signature: Signature,
+    pub(crate) param_names: Vec<String>,
+    /// It is compiled into the caller, so no library exports it.
+    pub(crate) is_inline: bool,
+}
+
+/// Whose header declares an item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Family {
+    Kernel,
+    RdmaCore,
+    /// A header that the RDMA headers include, such as `linux/in.h`.
+    Foreign,
+}
+
+impl Model {
+    pub(crate) fn new(title: String, targets: Targets, items: Vec<Item>) -> Result<Self> {
+        let mut tags: HashMap<String, Vec<usize>> = HashMap::new();
+        for (position, item) in items.iter().enumerate().filter(|(_, item)| item.is_tag()) {
+            tags.entry(item.name.clone()).or_default().push(position);
+        }
+        let model = Self { title, targets, items, tags };
+        validate::validate(&model)?;
+        Ok(model)
+    }
+
+    /// What the headers are, such as `Linux 6.12.38`.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// Replaces the title.
+    pub fn set_title(&mut self, title: &str) {
+        self.title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+    }
+
+    /// The targets that were measured.
+    pub fn targets(&self) -> Targets {
+        self.targets
+    }
+
+    pub(crate) fn items_on(&self, target: Target) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(move |item| item.targets.contains(target))
+    }
+
+    /// The struct, union or enum of this name.
+    pub(crate) fn tag(&self, name: &str, target: Target) -> Option<&Item> {
+        self.definitions(name).find(|item| item.targets.contains(target))
+    }
+
+    /// Each target's definition of a struct, union or enum.
+    pub(crate) fn definitions(&self, name: &str) -> impl Iterator<Item = &Item> {
+        self.tags.get(name).into_iter().flatten().map(|&position| &self.items[position])
+    }
+
+    pub(crate) fn record(&self, name: &str, target: Target) -> Option<&Record> {
+        self.tag(name, target)?.record()
+    }
+
+    /// The struct or union that a member is, or is an array of.
+    pub(crate) fn embedded(&self, ty: &Type, target: Target) -> Option<&Record> {
+        match ty.element() {
+            Type::Record(name) => self.record(name, target),
+            _ => None,
+        }
+    }
+
+    /// The layout of a type, before any attribute on the member that has it.
+    pub(crate) fn layout(&self, ty: &Type, target: Target) -> Option<Layout> {
+        let scalar = |it: Scalar| Some(Layout { size: it.size(target), align: it.align(target) });
+        match ty {
+            Type::Void => None,
+            Type::Scalar(it) => scalar(*it),
+            Type::Pointer { .. } | Type::Function(_) => scalar(Scalar::Usize),
+            Type::Record(name) => Some(self.record(name, target)?.layout[target]),
+            Type::Enum(name) => scalar(self.tag(name, target)?.enumeration()?.repr),
+            Type::Array { of, len } => {
+                let element = self.layout(of, target)?;
+                Some(Layout { size: element.size.checked_mul(*len)?, ..element })
+            }
+        }
+    }
+}
+
+impl Item {
+    pub(crate) fn is_tag(&self) -> bool {
+        matches!(self.def, Def::Record(_) | Def::Opaque | Def::Enum(_))
+    }
+
+    /// Whether C gives it a name.
+    pub(crate) fn is_named(&self) -> bool {
+        !self.name.contains(['.', '#'])
+    }
+
+    pub(crate) fn record(&self) -> Option<&Record> {
+        if let Def::Record(record) = &self.def { Some(record) } else { None }
+    }
+
+    pub(crate) fn enumeration(&self) -> Option<&Enum> {
+        if let Def::Enum(enumeration) = &self.def { Some(enumeration) } else { None }
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        match self.file.split_once('/') {
+            Some(("rdma", _)) => Family::Kernel,
+            Some(("infiniband", _)) => Family::RdmaCore,
+            _ => Family::Foreign,
+        }
+    }
+
+    /// Calls `visit` with each struct, union and enum that its definition names.
+    pub(crate) fn for_each_tag<'a>(&'a self, visit: &mut dyn FnMut(&'a str)) {
+        match &self.def {
+            Def::Record(record) => record.fields.iter().for_each(|it| it.ty.for_each_tag(visit)),
+            Def::Alias(ty) => ty.for_each_tag(visit),
+            Def::Function(Function { signature, .. }) => {
+                for part in signature.params.iter().chain([&signature.returns]) {
+                    part.for_each_tag(visit);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Record {
+    pub(crate) fn keyword(&self) -> &'static str {
+        if self.is_union { "union" } else { "struct" }
+    }
+}
+
+impl Field {
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.name.starts_with('#')
+    }
+
+    /// False for an anonymous member, and for the filler that `__DECLARE_FLEX_ARRAY` adds.
+    pub(crate) fn is_named_by_programs(&self) -> bool {
+        !self.is_anonymous() && !self.name.starts_with("__empty_")
+    }
+}
+
+impl Span {
+    pub(crate) fn bytes(offset: u64, size: u64) -> Self {
+        Self { start: offset * 8, end: (offset + size) * 8 }
+    }
+
+    pub(crate) fn bits(self) -> u64 {
+        self.end - self.start
+    }
+
+    /// The first byte that it touches.
+    pub(crate) fn offset(self) -> u64 {
+        self.start / 8
+    }
+
+    /// How many bytes it touches.
+    pub(crate) fn size(self) -> u64 {
+        self.end.div_ceil(8) - self.offset()
+    }
+
+    pub(crate) fn shifted(self, bits: u64) -> Self {
+        Self { start: self.start + bits, end: self.end + bits }
+    }
+}

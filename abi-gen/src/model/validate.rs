@@ -1,0 +1,119 @@
+//! What the rest of the crate may assume of a model: names are identifiers, every type exists,
+//! members lie inside their struct, and nesting is finite.
+
+use std::collections::HashMap;
+
+use super::{Def, Field, Item, Model, Record, Type};
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::target::Target;
+
+type Check<T = ()> = std::result::Result<T, String>;
+
+pub(super) fn validate(model: &Model) -> Result<()> {
+    let mut extents = HashMap::new();
+    for item in &model.items {
+        check_item(model, item, &mut extents).map_err(|fault| {
+            Error::new(format!("{}:{}: `{}` {fault}", item.file, item.line, item.name))
+        })?;
+    }
+    Ok(())
+}
+
+fn check_item(model: &Model, item: &Item, extents: &mut Extents) -> Check {
+    check_name(&item.name)?;
+    let mut missing = None;
+    item.for_each_tag(&mut |name| {
+        let defined = model.definitions(name).fold(Default::default(), |set, it| it.targets | set);
+        if defined & item.targets != item.targets {
+            missing = Some(name);
+        }
+    });
+    if let Some(name) = missing {
+        return Err(format!("refers to `{name}`, which is not declared"));
+    }
+    match &item.def {
+        Def::Record(record) => {
+            record.fields.iter().try_for_each(|field| check_name(&field.name))?;
+            item.targets.iter().try_for_each(|target| check_layout(model, record, target))?;
+            extent(model, item, 0, extents).map(drop)
+        }
+        Def::Enum(it) => it.members.iter().try_for_each(|member| check_name(&member.name)),
+        Def::Function(it) => it.param_names.iter().try_for_each(|name| check_name(name)),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn check_name(name: &str) -> Check {
+    if is_identifier(name) || is_identifier(&name.replace(['.', '#'], "_")) {
+        return Ok(());
+    }
+    Err(format!("has the name `{name}`; names may hold only ASCII letters, digits and `_`"))
+}
+
+fn check_layout(model: &Model, record: &Record, target: Target) -> Check {
+    let layout = record.layout[target];
+    if layout.size > limits::RECORD_BYTES {
+        return Err(format!("is larger than the limit of {} bytes", limits::RECORD_BYTES));
+    }
+    if !layout.align.is_power_of_two() {
+        return Err(format!("has an alignment of {}", layout.align));
+    }
+    let fits = |field: &Field| {
+        let span = field.span[target];
+        let fills_its_type = match model.layout(&field.ty, target) {
+            Some(natural) if field.is_bitfield => span.bits().div_ceil(8) <= natural.size,
+            Some(natural) => span.size() == natural.size,
+            None => false,
+        };
+        fills_its_type && span.end <= layout.size * 8
+    };
+    match record.fields.iter().find(|field| !fits(field)) {
+        Some(field) => Err(format!("has a member `{}` of unknown layout on {target}", field.name)),
+        None => Ok(()),
+    }
+}
+
+/// How deep a struct is, and how many members it has at every depth together.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    depth: usize,
+    members: u64,
+}
+
+type Extents = HashMap<*const Item, Extent>;
+
+fn extent(model: &Model, item: &Item, level: usize, known: &mut Extents) -> Check<Extent> {
+    let too_deep = || format!("nests deeper than the limit of {} levels", limits::NESTING);
+    if let Some(&extent) = known.get(&std::ptr::from_ref(item)) {
+        return Ok(extent);
+    }
+    if level > limits::NESTING {
+        return Err(too_deep());
+    }
+    let mut total = Extent::default();
+    for field in item.record().into_iter().flat_map(|record| &record.fields) {
+        total.members += 1;
+        let Type::Record(name) = field.ty.element() else { continue };
+        let mut most = 0;
+        for inner in model.definitions(name) {
+            let inner = extent(model, inner, level + 1, known)?;
+            total.depth = total.depth.max(inner.depth + 1);
+            most = most.max(inner.members);
+        }
+        total.members += most;
+    }
+    if total.depth > limits::NESTING {
+        return Err(too_deep());
+    }
+    if total.members > limits::MEMBERS {
+        return Err(format!("has more members than the limit of {}", limits::MEMBERS));
+    }
+    known.insert(item, total);
+    Ok(total)
+}

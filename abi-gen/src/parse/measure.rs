@@ -1,0 +1,239 @@
+//! What clang knows and bindgen drops or gets wrong: sizes, offsets, values, files and lines.
+//!
+//! Types are left as placeholders for [`declare`](super::declare) to fill in.
+
+#![allow(non_upper_case_globals)]
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use clang_sys::{
+    CXCursor_EnumConstantDecl, CXCursor_EnumDecl, CXCursor_FunctionDecl, CXCursor_StructDecl,
+    CXCursor_TypedefDecl, CXCursor_UnionDecl,
+};
+
+use super::clang::{Cursor, Token, Ty};
+use super::stage::Stage;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::model::{
+    Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Record, Scalar, Signature,
+    Span, Type,
+};
+use crate::target::{PerTarget, Target};
+
+pub(super) struct Measured {
+    /// An unnamed struct comes after the one that holds it.
+    pub(super) items: Vec<Item>,
+    /// Equal on two targets when their declarations read the same.
+    pub(super) fingerprint: u64,
+}
+
+/// Measures what the staged headers declare, and every type that they refer to.
+pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -> Result<Measured> {
+    let mut walk = Walk {
+        stage,
+        target,
+        names: HashMap::new(),
+        queue: VecDeque::new(),
+        items: Vec::new(),
+        spellings: DefaultHasher::new(),
+    };
+    let mut ordinary_names = HashSet::new();
+    for &cursor in top_level {
+        let is_ours = || stage.is_subject(&cursor.place().path);
+        match cursor.kind() {
+            CXCursor_StructDecl | CXCursor_UnionDecl if !cursor.is_unnamed() && is_ours() => {
+                walk.enqueue(cursor, "");
+            }
+            CXCursor_EnumDecl if is_ours() => drop(walk.enqueue(cursor, "")),
+            CXCursor_TypedefDecl | CXCursor_FunctionDecl
+                if is_ours() && ordinary_names.insert(cursor.name()) =>
+            {
+                walk.typedef_or_function(cursor)?;
+            }
+            _ => {}
+        }
+    }
+    while let Some((cursor, name)) = walk.queue.pop_front() {
+        let (cursor, def) = match cursor.definition() {
+            None => (cursor, Def::Opaque),
+            Some(it) if it.kind() == CXCursor_EnumDecl => (it, Def::Enum(walk.enumeration(it)?)),
+            Some(it) => (it, Def::Record(walk.record(it, &name)?)),
+        };
+        walk.push(cursor, name, def);
+    }
+    Ok(Measured { items: walk.items, fingerprint: walk.spellings.finish() })
+}
+
+struct Walk<'a> {
+    stage: &'a Stage,
+    target: Target,
+    /// The name given to each struct, union and enum met so far.
+    names: HashMap<usize, String>,
+    queue: VecDeque<(Cursor<'a>, String)>,
+    items: Vec<Item>,
+    spellings: DefaultHasher,
+}
+
+impl<'a> Walk<'a> {
+    fn push(&mut self, cursor: Cursor<'a>, name: String, def: Def) {
+        name.hash(&mut self.spellings);
+        self.items.push(self.stage.item(&cursor.place(), name, self.target, def));
+    }
+
+    fn fault(&self, cursor: Cursor<'a>, fault: &str) -> Error {
+        self.stage.error(&cursor.place(), &format!("`{}` {fault}", cursor.name()))
+    }
+
+    /// Names a struct, union or enum and has it measured once. `path` names an unnamed struct.
+    fn enqueue(&mut self, tag: Cursor<'a>, path: &str) -> String {
+        let name = self.names.entry(tag.identity()).or_insert_with(|| {
+            let name = if !tag.is_unnamed() {
+                tag.ty().spelling().rsplit(' ').next().unwrap_or_default().to_owned()
+            } else if tag.kind() == CXCursor_EnumDecl {
+                format!("#{}", enumerators(tag).next().map(Cursor::name).unwrap_or_default())
+            } else {
+                path.to_owned()
+            };
+            self.queue.push_back((tag, name.clone()));
+            name
+        });
+        name.clone()
+    }
+
+    /// Enqueues the tags in the type of `owner`, and returns its placeholder: the unnamed struct in
+    /// it, if there is one.
+    fn follow(&mut self, owner: Cursor<'a>, path: &str) -> Result<Type> {
+        owner.ty().spelling().hash(&mut self.spellings);
+        let mut placeholder = Type::Void;
+        let mut pending: Vec<(Ty<'a>, usize)> = vec![(owner.ty(), 0)];
+        while let Some((ty, depth)) = pending.pop() {
+            if depth + path.matches('.').count() > limits::NESTING {
+                let fault = format!("nests deeper than the limit of {} levels", limits::NESTING);
+                return Err(self.fault(owner, &fault));
+            }
+            if let Some(tag) = ty.tag() {
+                let name = self.enqueue(tag, path);
+                if tag.is_unnamed() && tag.kind() != CXCursor_EnumDecl {
+                    placeholder = Type::Record(name);
+                }
+            }
+            pending.extend(ty.parts().into_iter().map(|part| (part, depth + 1)));
+        }
+        Ok(placeholder)
+    }
+
+    fn typedef_or_function(&mut self, cursor: Cursor<'a>) -> Result<()> {
+        let name = cursor.name();
+        let placeholder = self.follow(cursor, &format!("{name}.#0"))?;
+        if cursor.kind() == CXCursor_FunctionDecl {
+            let signature = Signature { params: vec![], is_variadic: false, returns: Type::Void };
+            let is_inline = cursor.is_inline();
+            let function = Function { signature, param_names: Vec::new(), is_inline };
+            self.push(cursor, name, Def::Function(function));
+        } else if cursor.ty().tag().is_none_or(|tag| self.names[&tag.identity()] != name) {
+            self.push(cursor, name, Def::Alias(placeholder));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, cursor: Cursor<'a>, name: &str) -> Result<Record> {
+        let members = cursor.ty().fields();
+        if members.len() as u64 > limits::MEMBERS {
+            let fault = format!("has more members than the limit of {}", limits::MEMBERS);
+            return Err(self.fault(cursor, &fault));
+        }
+        let layout = cursor.ty().layout().filter(|layout| layout.size <= limits::RECORD_BYTES);
+        let layout = layout.ok_or_else(|| {
+            self.fault(
+                cursor,
+                &format!("is larger than the limit of {} bytes", limits::RECORD_BYTES),
+            )
+        })?;
+        // A tag declared inside a struct is visible outside it, even if no member has its type.
+        for child in cursor.children() {
+            match child.kind() {
+                CXCursor_StructDecl | CXCursor_UnionDecl if child.is_unnamed() => {}
+                CXCursor_StructDecl | CXCursor_UnionDecl | CXCursor_EnumDecl => {
+                    self.enqueue(child, "");
+                }
+                _ => {}
+            }
+        }
+
+        let (mut fields, mut anonymous) = (Vec::new(), 0..);
+        for member in members {
+            let mut member_name = member.name();
+            let width = member.bitfield_width();
+            // Newer versions of clang describe an anonymous member in place of an empty name.
+            if member_name.is_empty() || member_name.contains(' ') {
+                if width == Some(0) {
+                    continue;
+                }
+                member_name = format!("#{}", anonymous.next().unwrap_or_default());
+            }
+            fields.push(self.field(member, member_name, name)?);
+        }
+        let is_union = cursor.kind() == CXCursor_UnionDecl;
+        Ok(Record { is_union, layout: PerTarget::same(layout), fields })
+    }
+
+    fn field(&mut self, cursor: Cursor<'a>, name: String, parent: &str) -> Result<Field> {
+        let width = cursor.bitfield_width();
+        (&name, width).hash(&mut self.spellings);
+        let bits = width.or_else(|| Some(cursor.ty().layout()?.size * 8));
+        let (Some(start), Some(bits)) = (cursor.bit_offset(), bits) else {
+            return Err(self.fault(cursor, "has no fixed layout"));
+        };
+        let mut ty = self.follow(cursor, &format!("{parent}.{name}"))?;
+        if width.is_some() && name.starts_with('#') {
+            // bindgen does not mention a bitfield without a name.
+            ty = Type::Scalar(cursor.ty().integer().unwrap_or(Scalar::U64));
+        }
+        let tokens = if cursor.ty().is_array() { cursor.tokens() } else { Vec::new() };
+        let declarator = tokens.iter().rposition(|token| token.text == name);
+        Ok(Field {
+            uses: declarator.map(|name| identifiers(&tokens[name + 1..])).unwrap_or_default(),
+            name,
+            line: cursor.place().line,
+            ty,
+            is_bitfield: width.is_some(),
+            span: PerTarget::same(Span { start, end: start + bits }),
+        })
+    }
+
+    fn enumeration(&self, cursor: Cursor<'a>) -> Result<Enum> {
+        // An enum's width follows from its values, whether the target calls that `long` or not.
+        let fixed_width = |owner: Cursor<'a>, ty: Ty<'a>| match ty.integer() {
+            Some(Scalar::Ulong) => Ok(Scalar::U64),
+            Some(Scalar::Long) => Ok(Scalar::I64),
+            other => other.ok_or_else(|| self.fault(owner, "is wider than 64 bits")),
+        };
+        let mut members = Vec::new();
+        for member in enumerators(cursor) {
+            let ty = fixed_width(member, member.ty())?;
+            let value = Integer { ty, value: member.enumerator_value(ty.is_signed()) };
+            let is_counted = !member.children().into_iter().any(Cursor::is_expression);
+            let tokens = if is_counted { Vec::new() } else { member.tokens() };
+            let uses = identifiers(tokens.get(1..).unwrap_or_default());
+            let constant = Constant { value: PerTarget::same(value), uses };
+            let (name, line) = (member.name(), member.place().line);
+            members.push(Enumerator { name, line, is_counted, constant });
+        }
+        Ok(Enum { repr: fixed_width(cursor, cursor.enum_repr())?, members })
+    }
+}
+
+fn enumerators(parent: Cursor<'_>) -> impl Iterator<Item = Cursor<'_>> {
+    parent.children().into_iter().filter(|child| child.kind() == CXCursor_EnumConstantDecl)
+}
+
+/// The distinct names among `tokens`, sorted.
+pub(super) fn identifiers(tokens: &[Token]) -> Vec<String> {
+    let mut names: Vec<_> =
+        tokens.iter().filter(|it| it.is_identifier).map(|it| it.text.clone()).collect();
+    names.sort();
+    names.dedup();
+    names
+}

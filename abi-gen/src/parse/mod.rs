@@ -1,0 +1,82 @@
+//! Headers to model.
+//!
+//! bindgen says what type each declaration has. libclang says where it is, how it is laid out on
+//! each target and what each macro is worth: there bindgen is silent or wrong.
+
+mod clang;
+mod declare;
+mod macros;
+mod measure;
+mod merge;
+mod stage;
+mod tree;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::Path;
+
+use clang::Unit;
+use clang_sys::CXCursor_InclusionDirective;
+use declare::Declarations;
+use merge::Merger;
+use stage::Stage;
+use tree::Tree;
+
+use crate::error::{Error, Result};
+use crate::model::{Family, Item, Model};
+use crate::target::{Target, Targets};
+
+impl Model {
+    /// Parses a header, an include folder, or the source tree of the kernel or of rdma-core.
+    ///
+    /// # Errors
+    /// There is no RDMA header at `path`, one does not parse, or libclang is not installed.
+    pub fn from_headers(path: &Path, targets: Targets) -> Result<Self> {
+        let tree = Tree::find(path)?;
+        let mut merger = Merger::default();
+        // Apart, because rdma-core installs its own copies of two kernel headers.
+        for family in [Family::Kernel, Family::RdmaCore] {
+            if tree.headers.iter().any(|header| header.family == family) {
+                let stage = Stage::new(&tree, family)?;
+                let mut declarations = HashMap::new();
+                for target in targets.iter() {
+                    let items = parse(&stage, target, &mut declarations).map_err(|cause| {
+                        let is_first = Some(target) == targets.first();
+                        if is_first { cause } else { Error::new(format!("{cause} (on {target})")) }
+                    })?;
+                    merger.add(items, target);
+                }
+            }
+        }
+        Self::new("RDMA headers".to_owned(), targets, merger.finish())
+    }
+}
+
+/// bindgen takes most of the time, so targets whose declarations read the same share one run.
+fn parse(
+    stage: &Stage,
+    target: Target,
+    cache: &mut HashMap<u64, Declarations>,
+) -> Result<Vec<Item>> {
+    let unit = Unit::parse(&stage.main_file(), &stage.arguments(target))?;
+    if let Some((place, message)) = unit.errors().first() {
+        return Err(stage.error(place, &format!("error: {message}")));
+    }
+    let top_level = unit.top_level();
+    for include in top_level.iter().filter(|it| it.kind() == CXCursor_InclusionDirective) {
+        let path = include.included_path();
+        if stage.include_name(&path, target).is_none() {
+            let message = format!("includes {path}, which is outside the tree");
+            return Err(stage.error(&include.place(), &message));
+        }
+    }
+
+    let measure::Measured { mut items, fingerprint } = measure::measure(&top_level, stage, target)?;
+    let declarations = match cache.entry(fingerprint) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(slot) => slot.insert(Declarations::read(stage, target)?),
+    };
+    declarations.fill(&mut items)?;
+    items.extend(macros::macros(&top_level, &items, stage, target)?);
+    Ok(items)
+}

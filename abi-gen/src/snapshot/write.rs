@@ -1,0 +1,92 @@
+//! Model to snapshot.
+
+use super::{FORMAT, MAGIC, Word, checksum, significant_lines};
+use crate::model::{Constant, Def, Item, Model};
+use crate::target::{PerTarget, Targets};
+
+impl Model {
+    /// The model in the snapshot format. Equal headers give equal text.
+    pub fn to_snapshot(&self) -> String {
+        let mut lines = vec![
+            format!("{MAGIC} {FORMAT}"),
+            format!("title {}", self.title),
+            format!("targets {}", self.targets),
+        ];
+        let (mut file, mut targets) = ("", self.targets);
+        for item in &self.items {
+            if item.file != file {
+                file = &item.file;
+                lines.push(format!("\nfile {file}"));
+            }
+            if item.targets != targets {
+                targets = item.targets;
+                lines.push(format!("on {targets}"));
+            }
+            write_item(item, &mut lines);
+        }
+        let text = lines.join("\n");
+        format!("{text}\n\nend {}\n", checksum(significant_lines(&text).map(|(_, line)| line)))
+    }
+}
+
+fn write_item(item: &Item, lines: &mut Vec<String>) {
+    let Item { name, line, targets, .. } = item;
+    let constant = |it: &Constant| format!("{}{}", values(&it.value, *targets), uses(&it.uses));
+    match &item.def {
+        Def::Record(record) => {
+            let layout = values(&record.layout, *targets);
+            lines.push(format!("{} {name} {line} {layout}", record.keyword()));
+            for field in &record.fields {
+                let keyword = if field.is_bitfield { "bits" } else { "field" };
+                let (span, uses) = (values(&field.span, *targets), uses(&field.uses));
+                lines.push(format!(
+                    " {keyword} {} {} {} {span}{uses}",
+                    field.name, field.line, field.ty
+                ));
+            }
+        }
+        Def::Enum(enumeration) => {
+            lines.push(format!("enum {name} {line} {}", enumeration.repr.name()));
+            for it in &enumeration.members {
+                let keyword = if it.is_counted { "next" } else { "is" };
+                lines.push(format!(
+                    " {keyword} {} {} {}",
+                    it.name,
+                    it.line,
+                    constant(&it.constant)
+                ));
+            }
+        }
+        Def::Opaque => lines.push(format!("opaque {name} {line}")),
+        Def::Constant(it) => lines.push(format!("const {name} {line} {}", constant(it))),
+        Def::Text(text) => {
+            let escaped = text.replace('%', "%25").replace(' ', "%20");
+            let escaped = escaped.replace('\n', "%0A").replace('\r', "%0D");
+            lines.push(format!("text {name} {line} \"{escaped}\""));
+        }
+        Def::Macro => lines.push(format!("macro {name} {line}")),
+        Def::Alias(ty) => lines.push(format!("alias {name} {line} {ty}")),
+        Def::Function(it) => {
+            let keyword = if it.is_inline { "inline" } else { "function" };
+            lines.push(format!(
+                "{keyword} {name} {line} {}{}",
+                it.signature,
+                uses(&it.param_names)
+            ));
+        }
+    }
+}
+
+/// The first target's value, then the exceptions: `24/8 i686=24/4`.
+fn values<T: Word>(values: &PerTarget<T>, targets: Targets) -> String {
+    let groups = targets.group_by(|target| values[target]).into_iter().enumerate();
+    let words = groups.map(|(position, (targets, value))| match position {
+        0 => value.write(),
+        _ => format!("{targets}={}", value.write()),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn uses(names: &[String]) -> String {
+    if names.is_empty() { String::new() } else { format!(" ({})", names.join(",")) }
+}

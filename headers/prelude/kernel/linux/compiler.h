@@ -1,0 +1,1 @@
+/* Stand-in: an unbuilt kernel tree includes this. Its annotations are in first.h. */

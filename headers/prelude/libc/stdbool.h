@@ -1,0 +1,5 @@
+/* Stand-in. */
+#pragma once
+#define bool _Bool
+#define true 1
+#define false 0

@@ -1,0 +1,6 @@
+/* Stand-in. */
+#pragma once
+typedef __SIZE_TYPE__ size_t;
+typedef __PTRDIFF_TYPE__ ptrdiff_t;
+#define NULL ((void *)0)
+#define offsetof __builtin_offsetof

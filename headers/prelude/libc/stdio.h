@@ -1,0 +1,4 @@
+/* Stand-in. */
+#pragma once
+#include <stddef.h>
+typedef struct _IO_FILE FILE;

@@ -1,0 +1,2 @@
+/* Stand-in: only the bodies of inline functions use this header. */
+#include <stddef.h>

@@ -1,0 +1,49 @@
+//! Generates the modules that the features ask for, for the target being built.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use abi_gen::{Generator, RELEASES, Target, Targets};
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if let Err(cause) = generate() {
+        cause.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+    }
+}
+
+fn generate() -> Result<(), Box<dyn Error>> {
+    let target = target()?;
+    let features = env::var("CARGO_CFG_FEATURE")?;
+    let mut generator = Generator::new(target.into());
+    // The features that name no vendor match no header.
+    generator.vendors(features.split(','));
+    for release in RELEASES {
+        if features.split(',').any(|it| it.trim_start_matches("linux-") == release.name) {
+            generator.release(release);
+        }
+    }
+    #[cfg(feature = "parse-headers")]
+    generator.model(Some("local"), local_headers(target)?);
+
+    let file = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?).join("abi.rs");
+    Ok(fs::write(file, generator.generate()?.to_string())?)
+}
+
+fn target() -> Result<Target, Box<dyn Error>> {
+    let cfg = |name| env::var(format!("CARGO_CFG_TARGET_{name}"));
+    let target = Target::from_cfg(&cfg("ARCH")?, &cfg("POINTER_WIDTH")?, &cfg("ENDIAN")?);
+    let triple = env::var("TARGET")?;
+    target.ok_or_else(|| {
+        format!("verbs-abi has no layouts for {triple}, only for {}", Targets::ALL).into()
+    })
+}
+
+#[cfg(feature = "parse-headers")]
+fn local_headers(target: Target) -> abi_gen::Result<abi_gen::Model> {
+    println!("cargo::rerun-if-env-changed=VERBS_ABI_HEADERS");
+    let tree = PathBuf::from(env::var_os("VERBS_ABI_HEADERS").unwrap_or("/usr/include".into()));
+    println!("cargo::rerun-if-changed={}", tree.display());
+    abi_gen::Model::from_headers(&tree, target.into())
+}
