@@ -1,0 +1,131 @@
+//! Which device and which kernel to simulate.
+
+use std::collections::BTreeMap;
+
+use crate::Simulator;
+
+/// Why a simulator could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No model has this name.
+    #[error("there is no simulated device {0:?}; choose from {names}", names = Simulator::NAMES.join(", "))]
+    UnknownModel(String),
+    /// No real device of this kind has such a setting.
+    #[error("{model} cannot be configured so: {reason}")]
+    Unsupported {
+        /// The model's name.
+        model: &'static str,
+        /// What the model allows.
+        reason: &'static str,
+    },
+    /// The system refused memory for the device's pages.
+    #[error("cannot allocate the simulated device's pages: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Model {
+    Mlx4,
+    Mlx4A0,
+}
+
+impl Model {
+    const ALL: [Self; Simulator::NAMES.len()] = [Self::Mlx4, Self::Mlx4A0];
+
+    pub(crate) fn name(self) -> &'static str {
+        Simulator::NAMES[self as usize]
+    }
+}
+
+/// A model and its settings. The default is a current kernel and a user with every privilege.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) model: Model,
+    pub(crate) cqe_size: Option<usize>,
+    pub(crate) abi_version: Option<u32>,
+    pub(crate) ioctl: bool,
+    pub(crate) blueflame: bool,
+    pub(crate) net_raw: bool,
+    pub(crate) poison_replies: bool,
+    pub(crate) lockstep: bool,
+    struct_lens: BTreeMap<String, usize>,
+}
+
+impl Config {
+    /// The default settings of one of [`Simulator::NAMES`].
+    pub fn new(name: &str) -> Result<Self, Error> {
+        let model = Model::ALL.into_iter().find(|model| model.name() == name);
+        Ok(Self {
+            model: model.ok_or_else(|| Error::UnknownModel(name.to_owned()))?,
+            cqe_size: None,
+            abi_version: None,
+            ioctl: true,
+            blueflame: true,
+            net_raw: true,
+            poison_replies: false,
+            lockstep: false,
+            struct_lens: BTreeMap::new(),
+        })
+    }
+
+    /// The CQE size that an mlx4 device dictates: 32 or, from driver ABI 4 on, 64 (the default).
+    pub fn cqe_size(self, bytes: usize) -> Self {
+        Self { cqe_size: Some(bytes), ..self }
+    }
+
+    /// The driver's ABI version: 2 to 4 for mlx4. The default is the newest.
+    pub fn abi_version(self, version: u32) -> Self {
+        Self { abi_version: Some(version), ..self }
+    }
+
+    /// Whether the kernel has the ioctl interface. Without it only `write` carries commands.
+    pub fn ioctl(self, present: bool) -> Self {
+        Self { ioctl: present, ..self }
+    }
+
+    /// Whether the device has BlueFlame registers.
+    pub fn blueflame(self, present: bool) -> Self {
+        Self { blueflame: present, ..self }
+    }
+
+    /// Whether the user has `CAP_NET_RAW`, which raw packet QPs and flow rules need.
+    pub fn net_raw(self, granted: bool) -> Self {
+        Self { net_raw: granted, ..self }
+    }
+
+    /// Makes the kernel an older one, whose uAPI struct `name` ends after `len` bytes.
+    ///
+    /// It writes no more of such a reply and refuses a request with anything set beyond.
+    /// With a length of 0 it lacks the struct, and any command that takes it. Names that the
+    /// simulator does not use are ignored, so all the structs of a release can be passed.
+    pub fn struct_len(mut self, name: &str, len: usize) -> Self {
+        self.struct_lens.insert(name.to_owned(), len);
+        self
+    }
+
+    /// Fills what the kernel leaves unwritten of a device query's reply with `0xa5`, to expose
+    /// a caller that reads past `response_length`.
+    pub fn poison_replies(self, poison: bool) -> Self {
+        Self { poison_replies: poison, ..self }
+    }
+
+    /// Promises a [`Simulator::step`] after every call that rings a doorbell, on the same thread.
+    ///
+    /// No doorbell can then overwrite another, so the device insists on one for each WQE,
+    /// compares BlueFlame copies with the ring and keeps a [trace](Simulator::take_trace).
+    /// Its clock advances by steps instead of time, so that a run repeats exactly.
+    pub fn lockstep(self, promised: bool) -> Self {
+        Self { lockstep: promised, ..self }
+    }
+
+    /// How much this kernel knows of a struct that has `newest` bytes today.
+    pub(crate) fn known_len(&self, name: &str, newest: usize) -> usize {
+        self.struct_lens.get(name).map_or(newest, |&len| len.min(newest))
+    }
+
+    pub(crate) fn refuse(&self, reason: &'static str) -> Error {
+        Error::Unsupported { model: self.model.name(), reason }
+    }
+}

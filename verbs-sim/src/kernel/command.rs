@@ -1,0 +1,85 @@
+//! A command, whichever way it came: the core's and the driver's part of request and reply.
+
+use bytemuck::Pod;
+use rustix::io::{Errno, Result};
+
+use crate::memory::{Caller, Memory};
+
+const POISON: u8 = 0xa5;
+
+#[derive(Debug)]
+pub(crate) struct Command {
+    pub(crate) caller: Caller,
+    pub(super) file: u32,
+    pub(super) request: Vec<u8>,
+    pub(super) reply: Memory,
+    pub(crate) driver_request: Vec<u8>,
+    pub(super) driver_reply: Memory,
+    /// How much of the request's and the reply's struct this kernel knows.
+    pub(super) known: (usize, usize),
+}
+
+impl Command {
+    /// The core's request. What is missing reads as zero, and what is unknown must be zero.
+    pub(super) fn request<T: Pod>(&self) -> Result<T> {
+        extensible(&self.request, self.known.0)
+    }
+
+    /// What an extended reply gives as its `response_length`.
+    pub(super) fn reply_len(&self) -> u32 {
+        self.known.1.min(self.reply.len()) as u32
+    }
+
+    /// Writes as much of the core's reply as there is room for, and zeroes any room left.
+    pub(super) fn reply<T: Pod>(&self, reply: T) -> Result<()> {
+        self.reply.fill(0);
+        self.reply_without_padding(reply);
+        Ok(())
+    }
+
+    pub(super) fn reply_without_padding<T: Pod>(&self, reply: T) {
+        let bytes = bytemuck::bytes_of(&reply);
+        self.reply.write(0, &bytes[..bytes.len().min(self.reply_len() as usize)]);
+    }
+
+    pub(super) fn poison(&self) {
+        self.reply.fill(POISON);
+        self.driver_reply.fill(POISON);
+    }
+
+    /// A driver's request of fixed size. Linux would read past the end of a shorter one.
+    pub(crate) fn driver_request<T: Pod>(&self) -> Result<T> {
+        let bytes = self.driver_request.get(..size_of::<T>()).ok_or(Errno::FAULT)?;
+        Ok(bytemuck::pod_read_unaligned(bytes))
+    }
+
+    pub(crate) fn driver_reply_room(&self) -> usize {
+        self.driver_reply.len()
+    }
+
+    /// Writes the driver's reply. Linux would write past the end of a shorter buffer.
+    pub(crate) fn driver_reply(&self, reply: &[u8]) -> Result<()> {
+        if reply.len() > self.driver_reply.len() {
+            return Err(Errno::FAULT);
+        }
+        self.driver_reply.write(0, reply);
+        Ok(())
+    }
+}
+
+/// Reads a struct that has grown over time, of which the first `known` bytes are understood.
+pub(crate) fn extensible<T: Pod>(bytes: &[u8], known: usize) -> Result<T> {
+    let (known, unknown) = bytes.split_at(bytes.len().min(known).min(size_of::<T>()));
+    if unknown.iter().any(|&byte| byte != 0) {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let mut value = T::zeroed();
+    bytemuck::bytes_of_mut(&mut value)[..known.len()].copy_from_slice(known);
+    Ok(value)
+}
+
+/// Splits a struct off the front of `bytes`.
+pub(super) fn split<T: Pod>(bytes: &[u8]) -> Result<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>()).ok_or(Errno::INVAL)?;
+    Ok((bytemuck::pod_read_unaligned(head), rest))
+}

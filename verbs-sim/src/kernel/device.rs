@@ -1,0 +1,169 @@
+//! Opening a context, and what the device and its ports say of themselves.
+
+use std::net::Ipv6Addr;
+use std::os::fd::IntoRawFd;
+
+use rustix::io::{Errno, Result};
+use verbs_abi::Be64;
+
+use super::events::Mailbox;
+use super::handles::Handles;
+use super::{Command, Context, Kernel, require};
+use crate::nic::{MAX_KEYS, MAX_MESSAGE, MAX_OBJECTS, Port};
+use crate::uapi::*;
+
+pub(super) const COMPLETION_VECTORS: u32 = 2;
+const GUID: u64 = 0x0200_0000_0000_0000;
+
+/// What the shared NIC makes true of every model, for a driver to complete.
+pub(crate) fn common_attributes(
+    more_flags: ib_uverbs_device_cap_flags,
+) -> ib_uverbs_ex_query_device_resp {
+    type Flags = ib_uverbs_device_cap_flags;
+    let flags = more_flags
+        | Flags::IB_UVERBS_DEVICE_SYS_IMAGE_GUID
+        | Flags::IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
+        | Flags::IB_UVERBS_DEVICE_MEM_WINDOW
+        | Flags::IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
+        | Flags::IB_UVERBS_DEVICE_MEM_MGT_EXTENSIONS
+        | Flags::IB_UVERBS_DEVICE_RAW_IP_CSUM
+        | Flags::IB_UVERBS_DEVICE_MANAGED_FLOW_STEERING;
+    let base = ib_uverbs_query_device_resp {
+        node_guid: Be64::new(GUID),
+        sys_image_guid: Be64::new(GUID),
+        max_mr_size: u64::MAX,
+        page_size_cap: !0xfff,
+        device_cap_flags: flags.bits() as u32,
+        max_qp: MAX_OBJECTS,
+        max_cq: MAX_OBJECTS,
+        max_cqe: (1 << 22) - 1,
+        max_pd: MAX_OBJECTS,
+        max_srq: MAX_OBJECTS,
+        max_mr: MAX_KEYS,
+        max_mw: MAX_KEYS,
+        max_ah: i32::MAX as u32,
+        max_qp_rd_atom: 16,
+        max_qp_init_rd_atom: 16,
+        max_res_rd_atom: 16 * MAX_OBJECTS,
+        atomic_cap: crate::verbs::ibv_atomic_cap::IBV_ATOMIC_HCA.0,
+        max_mcast_grp: 8192,
+        max_mcast_qp_attach: 240,
+        max_total_mcast_qp_attach: 8192 * 240,
+        max_pkeys: 1,
+        local_ca_ack_delay: 15,
+        phys_port_cnt: 2,
+        ..Default::default()
+    };
+    ib_uverbs_ex_query_device_resp { base, device_cap_flags_ex: flags, ..Default::default() }
+}
+
+impl Kernel {
+    pub(super) fn get_context(&mut self, command: &Command) -> Result<()> {
+        command.request::<ib_uverbs_get_context>()?;
+        require(self.files[command.file].is_none())?;
+        let driver = self.driver.open_context(command)?;
+        let (mut mailbox, theirs) = Mailbox::new()?;
+        mailbox.hold(rustix::io::fcntl_dupfd_cloexec(&theirs, 0)?);
+        let async_events = self.mailboxes.insert(mailbox)?;
+        self.files[command.file] = Some(Context { driver, handles: Handles::new(), async_events });
+        command.reply(ib_uverbs_get_context_resp {
+            async_fd: theirs.into_raw_fd() as u32,
+            num_comp_vectors: COMPLETION_VECTORS,
+            ..Default::default()
+        })
+    }
+
+    pub(super) fn query_device(&mut self, command: &Command) -> Result<()> {
+        self.context(command.file)?;
+        command.request::<ib_uverbs_query_device>()?;
+        command.reply(self.profile.attributes.base)
+    }
+
+    pub(super) fn query_device_ex(&mut self, command: &Command) -> Result<()> {
+        self.context(command.file)?;
+        let request: ib_uverbs_ex_query_device = command.request()?;
+        require(request.comp_mask == 0 && request.reserved == 0)?;
+        let response_length = command.reply_len();
+        let reply = ib_uverbs_ex_query_device_resp { response_length, ..self.profile.attributes };
+        if self.config.poison_replies {
+            command.poison();
+            command.reply_without_padding(reply);
+        } else {
+            command.reply(reply)?;
+        }
+        self.driver.query_device(command)
+    }
+
+    pub(super) fn query_port(&mut self, command: &Command) -> Result<()> {
+        const ACTIVE: u8 = 4;
+        const LINK_UP: u8 = 5;
+        const MTU_4096: u8 = 5;
+
+        self.context(command.file)?;
+        let request: ib_uverbs_query_port = command.request()?;
+        let port = Port::new(request.port_num).ok_or(Errno::INVAL)?;
+        let ethernet = port == Port::Ethernet;
+        let mut flags = ib_uverbs_query_port_flags::empty();
+        flags.set(ib_uverbs_query_port_flags::IB_UVERBS_QPF_GRH_REQUIRED, ethernet);
+        command.reply(ib_uverbs_query_port_resp {
+            state: ACTIVE,
+            phys_state: LINK_UP,
+            max_mtu: MTU_4096,
+            active_mtu: MTU_4096,
+            max_msg_sz: MAX_MESSAGE as u32,
+            gid_tbl_len: Port::GID_TABLE_LEN.into(),
+            pkey_tbl_len: 1,
+            lid: port.lid(),
+            lmc: port.lmc(),
+            sm_lid: (!ethernet).into(),
+            max_vl_num: 1,
+            // Four lanes of 10 Gb/s.
+            active_width: 2,
+            active_speed: 4,
+            link_layer: if ethernet { 2 } else { 1 },
+            flags,
+            ..Default::default()
+        })
+    }
+
+    /// A file of the device's folder in sysfs.
+    pub(crate) fn attribute(&self, path: &str) -> Result<String> {
+        let device = &self.profile.attributes.base;
+        let groups = |groups: &[u16]| {
+            Vec::from_iter(groups.iter().map(|group| format!("{group:04x}"))).join(":")
+        };
+        let (port, file) = match Vec::from_iter(path.split('/'))[..] {
+            ["node_type"] => return Ok("1: CA".into()),
+            ["node_guid" | "sys_image_guid"] => {
+                return Ok(groups(&Ipv6Addr::from_bits(GUID.into()).segments()[4..]));
+            }
+            ["device", "modalias"] => {
+                let (vendor, part) = (self.profile.pci_vendor, device.vendor_part_id);
+                return Ok(format!("pci:v{vendor:08X}d{part:08X}sv00000000sd00000000bc02sc80i00"));
+            }
+            ["ports", port, ref file @ ..] => {
+                (port.parse().ok().and_then(Port::new), file.to_vec())
+            }
+            _ => return Err(Errno::NOENT),
+        };
+        let port = port.ok_or(Errno::NOENT)?;
+        let gid = |index: &str| {
+            let index = index.parse().ok().filter(|&index| index < Port::GID_TABLE_LEN);
+            index.map(|index| port.gid(index, self.profile.ipv4_gids)).ok_or(Errno::NOENT)
+        };
+        Ok(match file[..] {
+            ["pkeys", "0"] => "0xffff".into(),
+            ["link_layer"] if port == Port::Ethernet => "Ethernet".into(),
+            ["link_layer"] => "InfiniBand".into(),
+            ["gids", index] => {
+                let gid = gid(index)?.map_or([0; 16], |entry| entry.gid);
+                groups(&Ipv6Addr::from(gid).segments())
+            }
+            ["gid_attrs", "types", index] => match gid(index)?.ok_or(Errno::INVAL)?.roce_v2 {
+                true => "RoCE v2".into(),
+                false => "IB/RoCE v1".into(),
+            },
+            _ => return Err(Errno::NOENT),
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! From the bytes of a `write` or an ioctl to a command's handler.
+
+use std::mem::offset_of;
+
+use rustix::io::{Errno, Result};
+
+use super::command::split;
+use super::{Command, Kernel, Method, require};
+use crate::Trace;
+use crate::memory::{Caller, Memory};
+use crate::uapi::*;
+
+const EXTENDED: u32 = IB_USER_VERBS_CMD_FLAG_EXTENDED;
+
+/// A struct of the uAPI.
+#[derive(Clone, Copy)]
+struct Layout {
+    name: &'static str,
+    len: usize,
+    /// The least that a caller must bring.
+    min_len: usize,
+}
+
+/// `layout!(T)` is a struct of fixed size; `layout!(T, ..field)` may end before that field.
+macro_rules! layout {
+    (()) => {
+        Layout { name: "", len: 0, min_len: 0 }
+    };
+    ($type:ident) => {
+        Layout { name: stringify!($type), len: size_of::<$type>(), min_len: size_of::<$type>() }
+    };
+    (($type:ident, ..$field:ident)) => {
+        Layout { min_len: offset_of!($type, $field), ..layout!($type) }
+    };
+}
+
+struct Definition {
+    number: u32,
+    request: Layout,
+    reply: Layout,
+    /// Whether what follows the core's structs in a legacy `write` goes to the driver.
+    driver_data: bool,
+    handler: fn(&mut Kernel, &Command) -> Result<()>,
+}
+
+macro_rules! commands {
+    ($($number:expr => $handler:ident($request:tt) -> $reply:tt $(+ $driver:ident)?;)*) => {
+        &[$(Definition {
+            number: $number,
+            request: layout!($request),
+            reply: layout!($reply),
+            driver_data: !stringify!($($driver)?).is_empty(),
+            handler: Kernel::$handler,
+        }),*]
+    };
+}
+
+const fn legacy(number: ib_uverbs_write_cmds) -> u32 {
+    number.0
+}
+
+const fn extended(number: u32) -> u32 {
+    number | EXTENDED
+}
+
+type Cmd = ib_uverbs_write_cmds;
+
+const COMMANDS: &[Definition] = commands! {
+    legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT) => get_context(ib_uverbs_get_context) -> ib_uverbs_get_context_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_DEVICE) => query_device(ib_uverbs_query_device) -> ib_uverbs_query_device_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_PORT) => query_port(ib_uverbs_query_port) -> ib_uverbs_query_port_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_PD) => alloc_pd(ib_uverbs_alloc_pd) -> ib_uverbs_alloc_pd_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_PD) => dealloc_pd(ib_uverbs_dealloc_pd) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_REG_MR) => reg_mr(ib_uverbs_reg_mr) -> ib_uverbs_reg_mr_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEREG_MR) => dereg_mr(ib_uverbs_dereg_mr) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_MW) => alloc_mw(ib_uverbs_alloc_mw) -> ib_uverbs_alloc_mw_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_MW) => dealloc_mw(ib_uverbs_dealloc_mw) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL) => create_channel(ib_uverbs_create_comp_channel) -> ib_uverbs_create_comp_channel_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_CQ) => create_cq(ib_uverbs_create_cq) -> ib_uverbs_create_cq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_RESIZE_CQ) => resize_cq(ib_uverbs_resize_cq) -> ib_uverbs_resize_cq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_CQ) => destroy_cq(ib_uverbs_destroy_cq) -> ib_uverbs_destroy_cq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_QP) => create_qp(ib_uverbs_create_qp) -> ib_uverbs_create_qp_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_QP) => modify_qp(ib_uverbs_modify_qp) -> () + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_QP) => query_qp(ib_uverbs_query_qp) -> ib_uverbs_query_qp_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_QP) => destroy_qp(ib_uverbs_destroy_qp) -> ib_uverbs_destroy_qp_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_SRQ) => create_srq(ib_uverbs_create_srq) -> ib_uverbs_create_srq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_SRQ) => modify_srq(ib_uverbs_modify_srq) -> () + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_SRQ) => query_srq(ib_uverbs_query_srq) -> ib_uverbs_query_srq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_SRQ) => destroy_srq(ib_uverbs_destroy_srq) -> ib_uverbs_destroy_srq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_AH) => create_ah(ib_uverbs_create_ah) -> ib_uverbs_create_ah_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_AH) => destroy_ah(ib_uverbs_destroy_ah) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_ATTACH_MCAST) => attach_multicast(ib_uverbs_attach_mcast) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_DETACH_MCAST) => detach_multicast(ib_uverbs_detach_mcast) -> ();
+    extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE as u32) => query_device_ex(ib_uverbs_ex_query_device) -> (ib_uverbs_ex_query_device_resp, ..odp_caps);
+    extended(IB_USER_VERBS_EX_CMD_CREATE_CQ as u32) => create_cq_ex(ib_uverbs_ex_create_cq) -> ib_uverbs_ex_create_cq_resp;
+    extended(IB_USER_VERBS_EX_CMD_CREATE_QP as u32) => create_qp_ex((ib_uverbs_ex_create_qp, ..create_flags)) -> ib_uverbs_ex_create_qp_resp;
+    extended(IB_USER_VERBS_EX_CMD_MODIFY_QP as u32) => modify_qp_ex((ib_uverbs_ex_modify_qp, ..rate_limit)) -> ib_uverbs_ex_modify_qp_resp;
+    extended(IB_USER_VERBS_EX_CMD_CREATE_FLOW as u32) => create_flow(ib_uverbs_create_flow) -> ib_uverbs_create_flow_resp;
+    extended(IB_USER_VERBS_EX_CMD_DESTROY_FLOW as u32) => destroy_flow(ib_uverbs_destroy_flow) -> ();
+};
+
+/// The core's part and the driver's.
+struct Parts<T>(T, T);
+
+impl Kernel {
+    pub(crate) fn write(&mut self, file: u32, caller: Caller, bytes: &[u8]) -> Result<()> {
+        let (header, after_header) = split::<ib_uverbs_cmd_hdr>(bytes)?;
+        let definition = self.definition(header.command)?;
+        let (in_words, out_words) = (usize::from(header.in_words), usize::from(header.out_words));
+        let (body, request_len, reply, reply_len);
+        if header.command & EXTENDED != 0 {
+            let more;
+            (more, body) = split::<ib_uverbs_ex_cmd_hdr>(after_header)?;
+            let room = (out_words + usize::from(more.provider_out_words)) * 8;
+            require((in_words + usize::from(more.provider_in_words)) * 8 == body.len())?;
+            require(more.cmd_hdr_reserved == 0 && (more.response == 0) == (room == 0))?;
+            (request_len, reply_len) = (in_words * 8, out_words * 8);
+            reply = caller.buffer(more.response, room)?;
+        } else {
+            body = after_header;
+            require(in_words * 4 == bytes.len())?;
+            let room = if definition.reply.len == 0 { 0 } else { out_words * 4 };
+            (request_len, reply_len) = match definition.driver_data {
+                true => (definition.request.len.min(body.len()), definition.reply.len.min(room)),
+                false => (body.len(), room),
+            };
+            // A legacy request starts with the address of its reply.
+            reply = caller.buffer(split(body).map_or(0, |(address, _)| address), room)?;
+        }
+        let request = Parts(body[..request_len].to_vec(), body[request_len..].to_vec());
+        let reply = Parts(reply.part(0, reply_len), reply.part(reply_len, reply.len() - reply_len));
+        self.run(definition, file, caller, request, reply)
+    }
+
+    pub(crate) fn ioctl(&mut self, file: u32, caller: Caller, request: &mut [u64]) -> Result<()> {
+        type Attribute = uverbs_attrs_invoke_write_cmd_attr_ids;
+        const NUMBER: u32 = Attribute::UVERBS_ATTR_WRITE_CMD.0;
+        const CORE_IN: u32 = Attribute::UVERBS_ATTR_CORE_IN.0;
+        const CORE_OUT: u32 = Attribute::UVERBS_ATTR_CORE_OUT.0;
+        const DRIVER_IN: u32 = UVERBS_ATTR_UHW_IN as u32;
+        const DRIVER_OUT: u32 = UVERBS_ATTR_UHW_OUT as u32;
+
+        if !self.config.ioctl {
+            return Err(Errno::NOTTY);
+        }
+        let mut method = Method::parse(caller, request)?;
+        require(method.header.driver_id == self.profile.driver_id)?;
+        let device = uverbs_default_objects::UVERBS_OBJECT_DEVICE.0;
+        if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
+            let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
+            return context.driver.method(&mut method);
+        }
+        method.accept(&[NUMBER, CORE_IN, CORE_OUT, DRIVER_IN, DRIVER_OUT])?;
+        let number = u32::try_from(method.constant(NUMBER)?).map_err(|_| Errno::INVAL)?;
+        let request = Parts(method.input(CORE_IN)?, method.input(DRIVER_IN)?);
+        let reply = Parts(method.output(CORE_OUT)?, method.output(DRIVER_OUT)?);
+        self.run(self.definition(number)?, file, caller, request, reply)?;
+        method.mark_written(CORE_OUT);
+        method.mark_written(DRIVER_OUT);
+        Ok(())
+    }
+
+    fn definition(&self, number: u32) -> Result<&'static Definition> {
+        require(number & !(EXTENDED | IB_USER_VERBS_CMD_COMMAND_MASK as u32) == 0)?;
+        let definition = COMMANDS.iter().find(|definition| definition.number == number);
+        definition.filter(|found| self.known_len(found.request) > 0).ok_or(Errno::OPNOTSUPP)
+    }
+
+    fn known_len(&self, layout: Layout) -> usize {
+        self.config.known_len(layout.name, layout.len)
+    }
+
+    fn run(
+        &mut self,
+        definition: &Definition,
+        file: u32,
+        caller: Caller,
+        Parts(request, driver_request): Parts<Vec<u8>>,
+        Parts(reply, driver_reply): Parts<Memory>,
+    ) -> Result<()> {
+        if request.len() < definition.request.min_len || reply.len() < definition.reply.min_len {
+            return Err(Errno::NOSPC);
+        }
+        let known = (self.known_len(definition.request), self.known_len(definition.reply));
+        let command = Command { caller, file, request, reply, driver_request, driver_reply, known };
+        (definition.handler)(self, &command)?;
+        let number = definition.number & !EXTENDED;
+        self.nic.note(|| Trace::Command { number, driver_request: command.driver_request });
+        self.deliver_events();
+        Ok(())
+    }
+}

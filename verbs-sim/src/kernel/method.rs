@@ -1,0 +1,81 @@
+//! An ioctl request: a header and its attributes.
+
+use rustix::io::{Errno, Result};
+use rustix::param::page_size;
+
+use super::require;
+use crate::memory::{Caller, Memory};
+use crate::uapi::*;
+
+#[derive(Debug)]
+pub(crate) struct Method<'a> {
+    caller: Caller,
+    pub(crate) header: ib_uverbs_ioctl_hdr,
+    attributes: &'a mut [ib_uverbs_attr],
+}
+
+impl<'a> Method<'a> {
+    pub(super) fn parse(caller: Caller, request: &'a mut [u64]) -> Result<Self> {
+        let request: &mut [u8] = bytemuck::cast_slice_mut(request);
+        let (header, _) = super::command::split::<ib_uverbs_ioctl_hdr>(request)?;
+        let len = usize::from(header.length);
+        let attributes_len = usize::from(header.num_attrs) * size_of::<ib_uverbs_attr>();
+        require(len <= page_size() && len == size_of_val(&header) + attributes_len)?;
+        if header.reserved1 != 0 || header.reserved2 != 0 {
+            return Err(Errno::PROTONOSUPPORT);
+        }
+        let attributes = request.get_mut(size_of_val(&header)..len).ok_or(Errno::FAULT)?;
+        Ok(Self { caller, header, attributes: bytemuck::cast_slice_mut(attributes) })
+    }
+
+    pub(crate) fn is(&self, object: u32, method: u32) -> bool {
+        (object, method) == (self.header.object_id.into(), self.header.method_id.into())
+    }
+
+    /// Checks the attributes against those that the method takes.
+    pub(crate) fn accept(&self, known: &[u32]) -> Result<()> {
+        for (nth, attribute) in self.attributes.iter().enumerate() {
+            if known.contains(&attribute.attr_id.into()) {
+                let repeated =
+                    self.attributes[..nth].iter().any(|a| a.attr_id == attribute.attr_id);
+                require(!repeated && *attribute.attr_data.reserved() == 0)?;
+            } else if u32::from(attribute.flags) & UVERBS_ATTR_F_MANDATORY as u32 != 0 {
+                return Err(Errno::PROTONOSUPPORT);
+            }
+        }
+        Ok(())
+    }
+
+    /// An input's bytes; none if it is absent. Up to 8 travel in the attribute itself.
+    pub(crate) fn input(&mut self, id: u32) -> Result<Vec<u8>> {
+        let caller = self.caller;
+        let Some(attribute) = self.attribute(id) else { return Ok(Vec::new()) };
+        let (data, len) = (*attribute.data(), usize::from(attribute.len));
+        match data.to_ne_bytes().get(..len) {
+            Some(inline) => Ok(inline.to_vec()),
+            None => Ok(caller.buffer(data, len)?.to_vec()),
+        }
+    }
+
+    /// A mandatory input that selects among constants.
+    pub(crate) fn constant(&mut self, id: u32) -> Result<u64> {
+        self.input(id)?.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::INVAL)
+    }
+
+    /// An output's buffer; empty if it is absent.
+    pub(crate) fn output(&mut self, id: u32) -> Result<Memory> {
+        let caller = self.caller;
+        let Some(attribute) = self.attribute(id) else { return Ok(Memory::default()) };
+        caller.buffer(*attribute.data(), attribute.len.into())
+    }
+
+    pub(crate) fn mark_written(&mut self, id: u32) {
+        if let Some(attribute) = self.attribute(id) {
+            attribute.flags |= UVERBS_ATTR_F_VALID_OUTPUT as u16;
+        }
+    }
+
+    fn attribute(&mut self, id: u32) -> Option<&mut ib_uverbs_attr> {
+        self.attributes.iter_mut().find(|attribute| u32::from(attribute.attr_id) == id)
+    }
+}

@@ -1,0 +1,157 @@
+//! The uverbs core: files, handles and the commands that every driver shares.
+
+mod addressing;
+mod command;
+mod device;
+mod dispatch;
+mod events;
+mod handles;
+mod method;
+mod protection;
+mod qp;
+mod qp_states;
+mod queues;
+
+use std::collections::HashMap;
+
+use rustix::io::{Errno, Result};
+use rustix::param::page_size;
+use verbs_core::transport::Protection;
+
+pub(crate) use command::Command;
+pub(crate) use device::common_attributes;
+pub(crate) use method::Method;
+
+use crate::Config;
+use crate::driver::{Driver, DriverContext, Profile};
+use crate::memory::Page;
+use crate::nic::{MAX_OBJECTS, Nic, Source, Timers};
+use crate::table::Table;
+use events::{Listener, Mailbox};
+use handles::{Handles, Object};
+
+pub(crate) struct Kernel {
+    config: Config,
+    driver: Box<dyn Driver>,
+    pub(crate) profile: Profile,
+    pub(crate) nic: Nic,
+    /// An open file has a context once it has asked for one.
+    files: Table<Option<Context>>,
+    pds: Table<()>,
+    /// What `query_qp` repeats.
+    qp_settings: HashMap<u32, crate::uapi::ib_uverbs_query_qp_resp>,
+    mailboxes: Table<Mailbox>,
+    listeners: HashMap<Source, Listener>,
+}
+
+struct Context {
+    driver: Box<dyn DriverContext>,
+    handles: Handles,
+    async_events: u32,
+}
+
+impl Kernel {
+    pub(crate) fn new(config: Config, driver: Box<dyn Driver>) -> Self {
+        let profile = driver.profile();
+        let nic = Nic::new(profile, config.lockstep);
+        driver.show_clock(nic.clock.ticks());
+        Self {
+            config,
+            driver,
+            profile,
+            nic,
+            files: Table::new(0, MAX_OBJECTS),
+            pds: Table::new(0x10, MAX_OBJECTS),
+            qp_settings: HashMap::new(),
+            mailboxes: Table::new(0, MAX_OBJECTS),
+            listeners: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn open(&mut self) -> Result<u32> {
+        self.files.insert(None)
+    }
+
+    /// Destroys whatever the user left.
+    pub(crate) fn close(&mut self, file: u32) {
+        if let Some(Some(context)) = self.files.remove(file) {
+            context.handles.into_objects().for_each(|object| self.release(object));
+            self.mailboxes.remove(context.async_events);
+            self.reap_channels();
+        }
+    }
+
+    pub(crate) fn page(&mut self, file: u32, offset: u64, protection: Protection) -> Result<&Page> {
+        let page_size = page_size() as u64;
+        if !offset.is_multiple_of(page_size) {
+            return Err(Errno::INVAL);
+        }
+        self.context(file)?.driver.page(offset / page_size, protection)
+    }
+
+    /// Lets the device work, and passes its events on. Returns whether there was work.
+    pub(crate) fn step(&mut self, timers: Timers) -> bool {
+        self.nic.clock.advance();
+        if self.config.lockstep {
+            for context in self.files.iter_mut().filter_map(|(_, file)| file.as_mut()) {
+                context.driver.take_doorbells().into_iter().for_each(|bell| self.nic.ring(bell));
+            }
+            self.nic.note_records();
+        }
+        let worked = self.nic.scan(timers);
+        // With real timers the caller loops, and lets commands in between.
+        while worked && timers == Timers::Expired && self.nic.scan(timers) {}
+        self.driver.show_clock(self.nic.clock.ticks());
+        self.deliver_events();
+        worked
+    }
+
+    pub(crate) fn set_clock(&mut self, ticks: u64) {
+        self.nic.clock.set(ticks);
+        self.driver.show_clock(ticks);
+    }
+
+    fn context(&mut self, file: u32) -> Result<&mut Context> {
+        self.files[file].as_mut().ok_or(Errno::INVAL)
+    }
+
+    fn handles(&mut self, command: &Command) -> Result<&mut Handles> {
+        Ok(&mut self.context(command.file)?.handles)
+    }
+
+    fn release(&mut self, Object(kind, number): Object) {
+        use handles::Kind::*;
+        match kind {
+            Pd => drop(self.pds.remove(number)),
+            Mr | Mw => self.nic.keys.remove(number),
+            Ah => {}
+            Flow => drop(self.nic.steering.flows.remove(number)),
+            Cq => {
+                self.nic.cqs.remove(number);
+                self.stop_listening(Source::Cq(number));
+            }
+            Srq => {
+                self.nic.srqs.remove(number);
+                self.stop_listening(Source::Srq(number));
+            }
+            Qp => {
+                self.nic.qps.remove(number);
+                self.qp_settings.remove(&number);
+                self.nic.steering.memberships.retain(|member| member.qp_num != number);
+                self.stop_listening(Source::Qp(number));
+            }
+        }
+    }
+
+    /// Destroys an object that has no events to account for.
+    fn destroy(&mut self, command: &Command, kind: handles::Kind, handle: u32) -> Result<()> {
+        let number = self.handles(command)?.remove(kind, handle)?;
+        self.release(Object(kind, number));
+        Ok(())
+    }
+}
+
+/// `EINVAL` unless the request is `valid`.
+pub(crate) fn require(valid: bool) -> Result<()> {
+    valid.then_some(()).ok_or(Errno::INVAL)
+}

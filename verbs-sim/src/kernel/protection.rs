@@ -1,0 +1,74 @@
+//! Protection domains, memory regions and memory windows.
+
+use rustix::io::{Errno, Result};
+use rustix::param::page_size;
+
+use super::handles::Kind;
+use super::{Command, Kernel, require};
+use crate::nic::Access;
+use crate::uapi::*;
+
+/// Flags that a kernel may ignore, whether it knows them or not.
+const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
+
+impl Kernel {
+    pub(super) fn alloc_pd(&mut self, command: &Command) -> Result<()> {
+        command.request::<ib_uverbs_alloc_pd>()?;
+        let number = self.pds.vacancy(|_| true)?;
+        self.context(command.file)?.driver.alloc_pd(command, number)?;
+        self.pds.put(number, ());
+        let pd_handle = self.handles(command)?.add(Kind::Pd, number, &[])?;
+        command.reply(ib_uverbs_alloc_pd_resp { pd_handle, ..Default::default() })
+    }
+
+    pub(super) fn dealloc_pd(&mut self, command: &Command) -> Result<()> {
+        self.destroy(command, Kind::Pd, command.request::<ib_uverbs_dealloc_pd>()?.pd_handle)
+    }
+
+    pub(super) fn reg_mr(&mut self, command: &Command) -> Result<()> {
+        let request: ib_uverbs_reg_mr = command.request()?;
+        let access = Access::from_bits_retain(request.access_flags.bits() & !OPTIONAL_ACCESS);
+        let local_write = Access::IB_UVERBS_ACCESS_LOCAL_WRITE;
+        let remote_writes =
+            Access::IB_UVERBS_ACCESS_REMOTE_WRITE | Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC;
+        let supported = local_write
+            | remote_writes
+            | Access::IB_UVERBS_ACCESS_REMOTE_READ
+            | Access::IB_UVERBS_ACCESS_MW_BIND
+            | Access::IB_UVERBS_ACCESS_ZERO_BASED
+            | Access::IB_UVERBS_ACCESS_HUGETLB;
+        require((request.start ^ request.hca_va).is_multiple_of(page_size() as u64))?;
+        require(supported.contains(access))?;
+        require(access.contains(local_write) || !access.intersects(remote_writes))?;
+        require(request.start.checked_add(request.length).is_some())?;
+
+        let pd = self.handles(command)?.get(Kind::Pd, request.pd_handle)?;
+        let len = usize::try_from(request.length).map_err(|_| Errno::INVAL)?;
+        let memory = command.caller.pin(request.start, len)?;
+        let key = self.nic.keys.add_region(pd, request.hca_va, memory, access)?;
+        let mr_handle = self.handles(command)?.add(Kind::Mr, key, &[request.pd_handle])?;
+        command.reply(ib_uverbs_reg_mr_resp {
+            mr_handle,
+            lkey: key,
+            rkey: key,
+            ..Default::default()
+        })
+    }
+
+    pub(super) fn dereg_mr(&mut self, command: &Command) -> Result<()> {
+        self.destroy(command, Kind::Mr, command.request::<ib_uverbs_dereg_mr>()?.mr_handle)
+    }
+
+    pub(super) fn alloc_mw(&mut self, command: &Command) -> Result<()> {
+        let request: ib_uverbs_alloc_mw = command.request()?;
+        let pd = self.handles(command)?.get(Kind::Pd, request.pd_handle)?;
+        require(matches!(request.mw_type, 1 | 2))?;
+        let rkey = self.nic.keys.add_window(pd, request.mw_type == 2)?;
+        let mw_handle = self.handles(command)?.add(Kind::Mw, rkey, &[request.pd_handle])?;
+        command.reply(ib_uverbs_alloc_mw_resp { mw_handle, rkey, ..Default::default() })
+    }
+
+    pub(super) fn dealloc_mw(&mut self, command: &Command) -> Result<()> {
+        self.destroy(command, Kind::Mw, command.request::<ib_uverbs_dealloc_mw>()?.mw_handle)
+    }
+}

@@ -1,0 +1,34 @@
+//! A software uverbs kernel and RDMA NIC models, for testing without a card.
+//!
+//! A [`Simulator`] stands behind verbs-core's transport seam. It checks commands as Linux does,
+//! executes the work requests that it finds in the rings, moves the bytes and writes completions.
+//! A provider runs on it unchanged.
+//!
+//! ```
+//! let sim = verbs_sim::Simulator::new("sim:mlx4")?;
+//! let device = sim.device_info(); // Open it as any other device, and post work.
+//! sim.step(); // The device does that work now.
+//! assert!(sim.violations().is_empty());
+//! # Ok::<(), verbs_sim::Error>(())
+//! ```
+//!
+//! The device has two ports: 1 is InfiniBand and 2 is Ethernet. Each is plugged into itself.
+
+mod config;
+mod driver;
+mod kernel;
+mod mellanox;
+mod memory;
+mod mlx4;
+mod nic;
+mod node;
+mod report;
+mod simulator;
+mod table;
+
+pub use config::{Config, Error};
+pub use report::{Trace, Violation};
+pub use simulator::{Running, Simulator};
+
+use verbs_abi::linux::v7_2 as uapi;
+use verbs_abi::rdma_core::v65 as verbs;

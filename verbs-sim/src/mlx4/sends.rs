@@ -1,0 +1,224 @@
+//! mlx4's send queue: WQEs of one stride, handed over by an ownership bit.
+
+use crate::mellanox::{BLOCK, INLINE, SEGMENT, Segments, opcode};
+use crate::memory::{Fields, Memory};
+use crate::nic::*;
+
+const BIND: u8 = 0x18;
+const INVALIDATE: u8 = 0x1b;
+/// Marks a block as not yet written.
+const STAMP: u32 = u32::MAX;
+/// How far the device reads ahead.
+const PREFETCH: usize = 2048;
+/// In a WQE's first word: a TSO header reaches beyond a block, so read the WQE again.
+const READ_AGAIN: u32 = 1 << 6;
+
+pub(super) struct Sends {
+    ring: Memory,
+    stride: usize,
+    kind: QpType,
+    prefetches: bool,
+    consumed: u32,
+    /// The slots before this position have had their stamps checked.
+    checked: u32,
+}
+
+impl Sends {
+    pub(super) fn new(ring: Memory, stride: usize, kind: QpType, prefetches: bool) -> Self {
+        Self { ring, stride, kind, prefetches, consumed: 0, checked: 0 }
+    }
+
+    fn count(&self) -> u32 {
+        (self.ring.len() / self.stride) as u32
+    }
+
+    fn offset(&self, position: u32) -> usize {
+        (position % self.count()) as usize * self.stride
+    }
+
+    fn is_handed_over(&self, position: u32) -> bool {
+        let owner = self.ring.load_be32(self.offset(position)) >> 31;
+        owner == u32::from(position & self.count() != 0)
+    }
+
+    fn declared_size(&self, position: u32) -> usize {
+        (self.ring.load_be32(self.offset(position) + 4) & 0x3f) as usize * SEGMENT
+    }
+
+    fn is_stamped(&self, position: u32) -> bool {
+        let mut blocks = (BLOCK..self.stride).step_by(BLOCK);
+        blocks.all(|block| self.ring.load_be32(self.offset(position) + block) == STAMP)
+    }
+}
+
+impl SendRing for Sends {
+    fn fetch(&mut self, wqe: &mut Wqe) -> bool {
+        if !self.is_handed_over(self.consumed) {
+            return false;
+        }
+        let len = self.declared_size(self.consumed).clamp(SEGMENT, self.stride);
+        wqe.bytes.clear();
+        self.ring.append_to(self.offset(self.consumed), len, &mut wqe.bytes);
+        (wqe.index, wqe.opcode) = (self.consumed as u16, wqe.bytes[3] & 0x1f);
+        true
+    }
+
+    fn decode(&self, wqe: &mut Wqe) -> Result<Request, Broken> {
+        let size = usize::from(wqe.bytes[7] & 0x3f) * SEGMENT;
+        if size != wqe.bytes.len() {
+            return Err(format!("its size is {size} bytes, in a slot of {}", self.stride));
+        }
+        // These name the WQE in a BlueFlame copy. In the ring they are left from any lap.
+        wqe.bytes[1..3].fill(0);
+        wqe.bytes[4..7].fill(0);
+        let flags = wqe.bytes[11];
+        let solicited = flags & 0x02 != 0;
+        if self.kind == QpType::RawPacket && !solicited {
+            return Err("without the solicit bit, a raw frame gets an InfiniBand CRC".into());
+        }
+        let mut segments = Segments::new(wqe);
+        let datagram = match self.kind {
+            QpType::Ud => Some(datagram(segments.take(48)?)),
+            _ => None,
+        };
+        let operation = match segments.wqe.opcode {
+            BIND => Operation::Bind(binding(segments.take(32)?)),
+            INVALIDATE => Operation::Invalidate(segments.take(32)?.be32(8)),
+            opcode::TSO => tso_header(&mut segments)?,
+            _ => segments.operation()?,
+        };
+        while !segments.is_done() {
+            data(&mut segments)?;
+        }
+        Ok(Request {
+            operation,
+            signaled: flags & 0x0c != 0,
+            solicited,
+            checksums: Checksums { ip: flags & 0x10 != 0, transport: flags & 0x20 != 0 },
+            datagram,
+        })
+    }
+
+    fn advance(&mut self, _: &Wqe) {
+        self.consumed = self.consumed.wrapping_add(1);
+    }
+
+    /// The slot at the head may be half written, and the farthest one may get its stamp only
+    /// after the doorbell. Those in between must be unmistakably empty.
+    fn check_ahead(&mut self) -> Result<(), Broken> {
+        let reach = if self.prefetches { (PREFETCH / self.stride) as u32 } else { 0 };
+        let checked = self.checked.wrapping_sub(self.consumed).cast_signed().max(1).cast_unsigned();
+        let mut ahead =
+            (checked..reach.min(self.count())).map(|nth| self.consumed.wrapping_add(nth));
+        let stale =
+            ahead.find(|&position| self.is_handed_over(position) || !self.is_stamped(position));
+        match stale {
+            None => self.checked = self.consumed.wrapping_add(reach),
+            // Another thread has posted meanwhile.
+            Some(_) if self.is_handed_over(self.consumed) => {}
+            Some(position) => {
+                let slot = position % self.count();
+                return Err(format!(
+                    "the device may prefetch send slot {slot}, which is not stamped as free"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_doorbell(&self, stored: &[u8]) -> Result<(), Broken> {
+        if stored.len() < BLOCK {
+            return Ok(());
+        }
+        let index = stored.be16(1);
+        let position = self.consumed.wrapping_add(index.wrapping_sub(self.consumed as u16).into());
+        let len = self.declared_size(position).min(self.stride);
+        let in_ring = self.ring.part(self.offset(position), len).to_vec();
+        // The ring's copy need not carry the index and the QP's number.
+        let agrees =
+            |at: usize| matches!(at, 1 | 2 | 4..=6) || stored.get(at) == Some(&in_ring[at]);
+        let is_pending = position.wrapping_sub(self.consumed) < self.count();
+        if !is_pending || !self.is_handed_over(position) || !(0..len).all(agrees) {
+            return Err(format!("the BlueFlame copy of WQE {index} is not what the ring holds"));
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        (self.consumed, self.checked) = (0, 0);
+    }
+}
+
+fn datagram(segment: &mut [u8]) -> Datagram {
+    let ethernet = segment[0] & 3 == Port::Ethernet as u8;
+    let class = segment.be32(12);
+    let route = (segment[5] & 0x80 != 0).then(|| GlobalRoute {
+        destination: segment.array(16),
+        source_index: segment[9],
+        hop_limit: segment[11],
+        traffic_class: (class >> 20) as u8,
+        flow_label: class & 0xf_ffff,
+    });
+    let has_vlan = segment[0] & 0x20 != 0;
+    if !has_vlan {
+        segment[40..42].fill(0);
+    }
+    if !ethernet {
+        segment[42..].fill(0);
+    }
+    Datagram {
+        path: Path {
+            lid: segment.be16(6),
+            service_level: (class >> if ethernet { 29 } else { 28 }) as u8,
+            source_path_bits: segment[5] & 0x7f,
+            route,
+        },
+        qp_num: segment.be32(32) & 0xff_ffff,
+        qkey: segment.be32(36),
+        mac: segment.array(42),
+    }
+}
+
+fn binding(segment: &[u8]) -> Binding {
+    let mut access = Access::empty();
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC, segment[0] & 0x80 != 0);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_WRITE, segment[0] & 0x40 != 0);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_READ, segment[0] & 0x20 != 0);
+    Binding {
+        access,
+        type_2: segment[4] & 0x80 != 0,
+        zero_based: segment[4] & 0x40 != 0,
+        key: segment.be32(8),
+        region_key: segment.be32(12),
+        address: segment.be64(16),
+        len: segment.be64(24),
+    }
+}
+
+fn tso_header(segments: &mut Segments) -> Result<Operation, Broken> {
+    let sizes = segments.take(4)?;
+    let (mss, header_len) = (sizes.be16(0).into(), sizes.be16(2).into());
+    if 4 + header_len > BLOCK && segments.wqe.bytes.be32(0) & READ_AGAIN == 0 {
+        return Err("its TSO segment is longer than a block, but does not say so".into());
+    }
+    segments.take_inline(header_len)?;
+    segments.skip_padding()?;
+    Ok(Operation::Segment { header_len, mss })
+}
+
+fn data(segments: &mut Segments) -> Result<(), Broken> {
+    let word = segments.peek(4)?.be32(0);
+    if word == STAMP {
+        return Err(format!("the segment at byte {} is still stamped", segments.at));
+    }
+    if word & INLINE == 0 {
+        return segments.take_pointer();
+    }
+    let len = (word & !INLINE) as usize;
+    if segments.at % BLOCK + 4 + len > BLOCK {
+        return Err(format!("{len} inline bytes at byte {} cross a 64-byte boundary", segments.at));
+    }
+    segments.take(4)?;
+    segments.take_inline(len)?;
+    segments.skip_padding()
+}

@@ -1,0 +1,54 @@
+//! What can be checked and traced only when no doorbell goes unseen.
+
+use super::{Doorbell, Nic, Source};
+use crate::Trace;
+use crate::verbs::ibv_event_type;
+
+/// As much of a BlueFlame copy as is traced. The rest was compared with the ring.
+const TRACED_BYTES: usize = 16;
+
+impl Nic {
+    pub(crate) fn ring(&mut self, doorbell: Doorbell) {
+        let Doorbell { offset, stored: mut bytes, qp_num } = doorbell;
+        if let Some(qp_num) = qp_num {
+            let Some(qp) = self.qps.get_mut(qp_num) else {
+                return self.report(qp_num, "a doorbell names a QP that does not exist".into());
+            };
+            qp.rung = true;
+            if let Some(Err(rule)) = qp.rings.send.as_ref().map(|ring| ring.check_doorbell(&bytes))
+            {
+                self.report(qp_num, rule);
+                self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
+            }
+        }
+        bytes.truncate(TRACED_BYTES);
+        self.note(|| Trace::Doorbell { offset, bytes });
+    }
+
+    /// Traces the doorbell records that have changed.
+    pub(crate) fn note_records(&mut self) {
+        let Some(trace) = &mut self.trace else { return };
+        let mut note = |kind, source, number, value| {
+            if self.records.insert(source, value).unwrap_or(0) != value {
+                trace.push(Trace::Record { kind, number, value });
+            }
+        };
+        for (number, qp) in self.qps.iter() {
+            if let Some(ring) = &qp.rings.receive {
+                note("rq", Source::Qp(number), number, ring.record());
+            }
+        }
+        for (number, srq) in self.srqs.iter() {
+            note("srq", Source::Srq(number), number, srq.ring.record());
+        }
+        for (number, cq) in self.cqs.iter() {
+            note("cq", Source::Cq(number), number, cq.ring.consumed());
+        }
+    }
+
+    pub(crate) fn note(&mut self, entry: impl FnOnce() -> Trace) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(entry());
+        }
+    }
+}

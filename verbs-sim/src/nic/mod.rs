@@ -1,0 +1,182 @@
+//! The part of a NIC that every vendor has: transport, protection and the wire.
+//!
+//! Both ends of a connection are in this one device, so a request is carried out whole, with its
+//! acknowledgement, before the next is taken up.
+
+mod clock;
+mod cq;
+mod keys;
+mod lockstep;
+mod offload;
+mod port;
+mod qp;
+mod requester;
+mod responder;
+mod rings;
+mod steering;
+mod unconnected;
+mod work;
+
+use std::collections::HashMap;
+
+pub(crate) use cq::Cq;
+pub(crate) use keys::{Access, MAX_KEYS};
+pub(crate) use port::{GlobalRoute, Path, Port};
+pub(crate) use qp::{Qp, QpAttributes, QpLinks, QpState, QpType, Srq};
+pub(crate) use rings::{Arming, Broken, CompletionRing, Doorbell, QpRings, ReceiveRing, SendRing};
+pub(crate) use steering::{Flow, Membership, Selector};
+pub(crate) use work::*;
+
+use crate::driver::Profile;
+use crate::table::Table;
+use crate::verbs::ibv_event_type;
+use crate::{Trace, Violation};
+
+/// The most QPs, CQs, SRQs or PDs.
+pub(crate) const MAX_OBJECTS: u32 = 0xf000;
+pub(crate) const MAX_MESSAGE: usize = 1 << 30;
+
+/// How retry timers behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timers {
+    Expired,
+    Real,
+}
+
+/// Something that has events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Cq(u32),
+    Qp(u32),
+    Srq(u32),
+}
+
+/// An interrupt, for the kernel to pass on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    Completion { cq: u32 },
+    Async(Source, ibv_event_type),
+}
+
+pub(crate) struct Nic {
+    profile: Profile,
+    pub(crate) keys: keys::Keys,
+    pub(crate) cqs: Table<Cq>,
+    pub(crate) qps: Table<Qp>,
+    pub(crate) srqs: Table<Srq>,
+    pub(crate) steering: steering::Steering,
+    pub(crate) clock: clock::Clock,
+    pub(crate) events: Vec<Event>,
+    pub(crate) violations: Vec<Violation>,
+    pub(crate) capture: Option<Vec<Vec<u8>>>,
+    /// Present in lockstep.
+    pub(crate) trace: Option<Vec<Trace>>,
+    /// The doorbell records as last traced.
+    records: HashMap<Source, u32>,
+    // Buffers that are kept so that a step allocates nothing.
+    wqe: Wqe,
+    payload: Vec<u8>,
+    scatter: Vec<Sge>,
+}
+
+impl Nic {
+    pub(crate) fn new(profile: Profile, lockstep: bool) -> Self {
+        // Each kind has numbers of its own, and a QP's fill three bytes, so that a mix-up shows.
+        Self {
+            profile,
+            keys: keys::Keys::new(),
+            cqs: Table::new(0x80, MAX_OBJECTS),
+            qps: Table::new(0x1_0200, MAX_OBJECTS),
+            srqs: Table::new(0x40, MAX_OBJECTS),
+            steering: steering::Steering::new(),
+            clock: clock::Clock::new(profile.attributes.hca_core_clock, !lockstep),
+            events: Vec::new(),
+            violations: Vec::new(),
+            capture: None,
+            trace: lockstep.then(Vec::new),
+            records: HashMap::new(),
+            wqe: Wqe::default(),
+            payload: Vec::new(),
+            scatter: Vec::new(),
+        }
+    }
+
+    /// Gives each queue pair one turn. Returns whether any had work.
+    pub(crate) fn scan(&mut self, timers: Timers) -> bool {
+        let mut worked = false;
+        for qp_num in self.qps.span() {
+            if self.qps.get(qp_num).is_some() {
+                worked |= self.run_send_queue(qp_num, timers);
+                worked |= self.flush_receives(qp_num);
+            }
+        }
+        for (number, cq) in self.cqs.iter_mut() {
+            if let (Some(value), Some(trace)) = (cq.arm(), &mut self.trace) {
+                trace.push(Trace::Record { kind: "arm", number, value });
+            }
+            if cq.fire() {
+                self.events.push(Event::Completion { cq: number });
+            }
+        }
+        worked
+    }
+
+    pub(crate) fn set_state(&mut self, qp_num: u32, state: QpState) {
+        let qp = &mut self.qps[qp_num];
+        let before = std::mem::replace(&mut qp.state, state);
+        if state == QpState::Reset {
+            qp.reset();
+        } else if state == QpState::Error && before != state && qp.srq.is_some() {
+            self.raise(Source::Qp(qp_num), ibv_event_type::IBV_EVENT_QP_LAST_WQE_REACHED);
+        }
+    }
+
+    pub(crate) fn raise(&mut self, source: Source, event: ibv_event_type) {
+        self.events.push(Event::Async(source, event));
+    }
+
+    /// Fails a queue pair for a reason that no completion can carry.
+    fn fail(&mut self, qp_num: u32, event: ibv_event_type) {
+        if self.qps[qp_num].state != QpState::Error {
+            self.raise(Source::Qp(qp_num), event);
+            self.set_state(qp_num, QpState::Error);
+        }
+    }
+
+    fn report(&mut self, qp_num: u32, rule: Broken) {
+        self.violations.push(Violation { qp_num, rule });
+    }
+
+    fn complete(&mut self, qp_num: u32, index: u16, outcome: Outcome, data: Delivered) {
+        let qp = &self.qps[qp_num];
+        let number = match outcome {
+            Outcome::Sent { .. } | Outcome::SendFailed { .. } => qp.send_cq,
+            Outcome::Received(_) | Outcome::ReceiveFailed(_) => qp.receive_cq,
+        };
+        let (len, inline) = match data {
+            Delivered::Scattered(len) => (len as u32, None),
+            Delivered::Inline(bytes) => (bytes.len() as u32, Some(bytes)),
+        };
+        let timestamp = self.clock.stamp();
+        let cq = &mut self.cqs[number];
+        let was_sound = !cq.overrun;
+        cq.push(&Completion { qp_num, index, outcome, len, inline, timestamp });
+        if cq.overrun {
+            if was_sound {
+                self.raise(Source::Cq(number), ibv_event_type::IBV_EVENT_CQ_ERR);
+            }
+            self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
+        }
+    }
+}
+
+/// The data that a completion reports.
+#[derive(Clone, Copy, Debug)]
+enum Delivered<'a> {
+    Scattered(usize),
+    Inline(&'a [u8]),
+}
+
+impl Delivered<'_> {
+    const NOTHING: Self = Self::Scattered(0);
+}

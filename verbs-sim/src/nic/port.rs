@@ -1,0 +1,121 @@
+//! The two ports and their addresses.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use crate::memory::Fields;
+
+pub(crate) type Gid = [u8; 16];
+
+pub(crate) const GRH_LEN: usize = 40;
+pub(crate) const MTU: usize = 4096;
+const MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Port {
+    #[default]
+    InfiniBand = 1,
+    Ethernet = 2,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GidEntry {
+    pub(crate) gid: Gid,
+    pub(crate) roce_v2: bool,
+}
+
+impl Port {
+    pub(crate) const GID_TABLE_LEN: u8 = 8;
+    pub(crate) const MAC: [u8; 6] = MAC;
+
+    pub(crate) fn new(number: u8) -> Option<Self> {
+        [Self::InfiniBand, Self::Ethernet].into_iter().find(|&port| port as u8 == number)
+    }
+
+    pub(crate) fn lid(self) -> u16 {
+        if self == Self::InfiniBand { 4 } else { 0 }
+    }
+
+    /// How many low bits of a LID choose a path to the port.
+    pub(crate) fn lmc(self) -> u8 {
+        if self == Self::InfiniBand { 2 } else { 0 }
+    }
+
+    pub(super) fn path_bits(self, lid: u16) -> u8 {
+        lid as u8 & ((1 << self.lmc()) - 1)
+    }
+
+    pub(crate) fn gid(self, index: u8, ipv4: bool) -> Option<GidEntry> {
+        let address = match (self, index) {
+            (Self::InfiniBand, 0) => Ipv6Addr::new(0xfe80, 0, 0, 0, 0x0200, 0, 0, 1),
+            // The MAC as an EUI-64.
+            (Self::Ethernet, 0 | 1) => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0xff, 0xfe00, 2),
+            (Self::Ethernet, 2 | 3) if ipv4 => Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped(),
+            _ => return None,
+        };
+        Some(GidEntry { gid: address.octets(), roce_v2: index % 2 == 1 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct GlobalRoute {
+    pub(crate) destination: Gid,
+    pub(crate) source_index: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+    pub(crate) flow_label: u32,
+}
+
+/// The way from a port to a destination.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Path {
+    pub(crate) lid: u16,
+    pub(crate) service_level: u8,
+    pub(crate) source_path_bits: u8,
+    pub(crate) route: Option<GlobalRoute>,
+}
+
+impl Path {
+    /// Whether a unicast packet that leaves `port` on this path comes back to it.
+    pub(super) fn returns_to(&self, port: Port, ipv4_gids: bool) -> bool {
+        let owns = |route: GlobalRoute| {
+            let mut gids = (0..Port::GID_TABLE_LEN).filter_map(|index| port.gid(index, ipv4_gids));
+            gids.any(|entry| entry.gid == route.destination)
+        };
+        match port {
+            Port::InfiniBand => {
+                self.lid >> port.lmc() == port.lid() >> port.lmc() && self.route.is_none_or(owns)
+            }
+            Port::Ethernet => self.route.is_some_and(owns),
+        }
+    }
+}
+
+impl GlobalRoute {
+    /// What precedes a datagram of `len` bytes in its receive buffer.
+    pub(super) fn header(&self, source: GidEntry, len: usize) -> [u8; GRH_LEN] {
+        const TRANSPORT_HEADERS_AND_CRC: usize = 12 + 8 + 4;
+        const UDP_HEADER: usize = 8;
+        const UDP: u8 = 17;
+        const IB_TRANSPORT: u8 = 0x1b;
+
+        let mut header = [0; GRH_LEN];
+        let udp = if source.roce_v2 { UDP_HEADER } else { 0 };
+        let len = (len.next_multiple_of(4) + TRANSPORT_HEADERS_AND_CRC + udp) as u16;
+        if source.roce_v2 && Ipv6Addr::from(source.gid).to_ipv4_mapped().is_some() {
+            let ip = &mut header[20..];
+            ip.put(0, &[0x45, self.traffic_class]);
+            ip.put16(2, len + 20);
+            ip.put(6, &[0x40, 0, self.hop_limit, UDP]);
+            ip.put(12, &source.gid[12..]);
+            ip.put(16, &self.destination[12..]);
+            ip.put16(10, super::offload::checksum(0, ip));
+        } else {
+            header.put32(0, 6 << 28 | u32::from(self.traffic_class) << 20 | self.flow_label);
+            header.put16(4, len);
+            header.put(6, &[if source.roce_v2 { UDP } else { IB_TRANSPORT }, self.hop_limit]);
+            header.put(8, &source.gid);
+            header.put(24, &self.destination);
+        }
+        header
+    }
+}

@@ -1,0 +1,132 @@
+//! The state of a queue pair and of a shared receive queue.
+
+use std::time::Instant;
+
+use super::keys::{Access, User};
+use super::port::{Path, Port};
+use super::rings::{QpRings, ReceiveRing};
+use super::work::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QpType {
+    Rc,
+    Uc,
+    Ud,
+    RawPacket,
+}
+
+/// In the order of their numbers in commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QpState {
+    Reset,
+    Init,
+    ReadyToReceive,
+    ReadyToSend,
+    SendDrained,
+    SendError,
+    Error,
+}
+
+impl QpState {
+    pub(crate) fn new(number: u8) -> Option<Self> {
+        use QpState::*;
+        let all = [Reset, Init, ReadyToReceive, ReadyToSend, SendDrained, SendError, Error];
+        all.get(usize::from(number)).copied()
+    }
+
+    pub(crate) fn receives(self) -> bool {
+        !matches!(self, Self::Reset | Self::Init | Self::Error)
+    }
+}
+
+/// What `modify_qp` sets.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct QpAttributes {
+    pub(crate) port: Port,
+    pub(crate) access: Access,
+    pub(crate) qkey: u32,
+    pub(crate) path: Path,
+    /// 1 for 256 bytes, to 5 for 4096.
+    pub(crate) path_mtu: u8,
+    pub(crate) peer: u32,
+    pub(crate) send_psn: u32,
+    pub(crate) receive_psn: u32,
+    pub(crate) max_rd_atomic: u8,
+    pub(crate) max_dest_rd_atomic: u8,
+    pub(crate) min_rnr_timer: u8,
+    pub(crate) timeout: u8,
+    pub(crate) retry_count: u8,
+    pub(crate) rnr_retry: u8,
+}
+
+pub(crate) struct Qp {
+    pub(crate) kind: QpType,
+    pub(crate) state: QpState,
+    pub(crate) attributes: QpAttributes,
+    pub(super) user: User,
+    pub(super) send_cq: u32,
+    pub(super) receive_cq: u32,
+    pub(super) srq: Option<u32>,
+    pub(super) rings: QpRings,
+    /// Whether a message has arrived since the last reset.
+    pub(super) established: bool,
+    /// Whether a doorbell covers the WQEs in the ring. Known only in lockstep.
+    pub(super) rung: bool,
+    /// How the request that is being retried will fail, and when.
+    pub(super) retrying: Option<(Failure, Instant)>,
+}
+
+/// The objects that a queue pair is tied to, by number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QpLinks {
+    pub(crate) pd: u32,
+    pub(crate) send_cq: u32,
+    pub(crate) receive_cq: u32,
+    pub(crate) srq: Option<u32>,
+}
+
+impl Qp {
+    pub(crate) fn new(qp_num: u32, kind: QpType, links: QpLinks, rings: QpRings) -> Self {
+        Self {
+            kind,
+            state: QpState::Reset,
+            attributes: QpAttributes::default(),
+            user: User { pd: links.pd, qp_num },
+            send_cq: links.send_cq,
+            receive_cq: links.receive_cq,
+            srq: links.srq,
+            rings,
+            established: false,
+            rung: false,
+            retrying: None,
+        }
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.attributes = QpAttributes::default();
+        (self.established, self.rung, self.retrying) = (false, false, None);
+        if let Some(ring) = &mut self.rings.send {
+            ring.reset();
+        }
+        if let Some(ring) = &mut self.rings.receive {
+            ring.reset();
+        }
+    }
+
+    /// The most that one packet carries.
+    pub(super) fn mtu(&self) -> usize {
+        match self.kind {
+            QpType::Rc | QpType::Uc => 128 << self.attributes.path_mtu,
+            QpType::Ud | QpType::RawPacket => super::port::MTU,
+        }
+    }
+}
+
+pub(crate) struct Srq {
+    pub(crate) pd: u32,
+    pub(crate) ring: Box<dyn ReceiveRing>,
+    pub(crate) max_wr: u32,
+    pub(crate) max_sge: u32,
+    /// An event is due when fewer WQEs than this remain.
+    pub(crate) limit: u32,
+}

@@ -1,0 +1,229 @@
+//! The send queue: takes up WQEs, carries them out and completes them.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::responder::Refusal;
+use super::*;
+
+/// The most WQEs in one turn, so that a busy queue cannot starve the others.
+const BURST: usize = 256;
+const RETRY_FOR_EVER: u8 = 7;
+
+/// Why a request did not complete successfully.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Setback {
+    Failed(Failure),
+    /// It is tried again, and fails if that goes on for so long.
+    Retry(Failure, Option<Duration>),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Nic {
+    pub(super) fn run_send_queue(&mut self, qp_num: u32, timers: Timers) -> bool {
+        let (mut wqe, mut payload) = (mem::take(&mut self.wqe), mem::take(&mut self.payload));
+        let mut done = 0;
+        while done < BURST && self.take_up(qp_num, timers, &mut wqe, &mut payload) {
+            done += 1;
+        }
+        (self.wqe, self.payload) = (wqe, payload);
+        done > 0
+    }
+
+    /// Returns whether a WQE was retired.
+    fn take_up(&mut self, qp_num: u32, timers: Timers, wqe: &mut Wqe, data: &mut Vec<u8>) -> bool {
+        let qp = &mut self.qps[qp_num];
+        let flushing = matches!(qp.state, QpState::SendError | QpState::Error);
+        let running = flushing || qp.state == QpState::ReadyToSend;
+        let Some(ring) = qp.rings.send.as_mut().filter(|_| running) else { return false };
+        if !ring.fetch(wqe) {
+            qp.rung = false;
+            if !flushing && let Err(rule) = ring.check_ahead() {
+                self.report(qp_num, rule);
+                self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
+            }
+            return false;
+        }
+        let mut request = ring.decode(wqe);
+        if self.trace.is_some() && !qp.rung {
+            request = Err("no doorbell was rung for it".into());
+        }
+        let result = match request {
+            _ if flushing => Err(Failure::Flushed),
+            Err(rule) => {
+                self.report(qp_num, format!("send WQE {}: {rule}", wqe.index));
+                Err(Failure::LocalOperation)
+            }
+            Ok(request) => match self.execute(qp_num, &request, wqe, data) {
+                Ok(delivered) => Ok(request.signaled.then_some(delivered)),
+                Err(Setback::Failed(failure)) => Err(failure),
+                Err(Setback::Retry(failure, patience)) => {
+                    if !patience.is_some_and(|time| self.gives_up(qp_num, timers, failure, time)) {
+                        return false;
+                    }
+                    Err(failure)
+                }
+            },
+        };
+        self.retire(qp_num, wqe, result);
+        true
+    }
+
+    fn gives_up(&mut self, qp_num: u32, timers: Timers, why: Failure, patience: Duration) -> bool {
+        let retrying = &mut self.qps[qp_num].retrying;
+        retrying.take_if(|(earlier, _)| *earlier != why);
+        timers == Timers::Expired || {
+            let now = Instant::now();
+            now >= retrying.get_or_insert((why, now + patience)).1
+        }
+    }
+
+    fn retire(&mut self, qp_num: u32, wqe: &Wqe, result: Result<Option<Delivered>, Failure>) {
+        self.note(|| Trace::Send { qp_num, wqe: wqe.bytes.clone() });
+        let qp = &mut self.qps[qp_num];
+        qp.retrying = None;
+        if let Some(ring) = &mut qp.rings.send {
+            ring.advance(wqe);
+        }
+        let opcode = wqe.opcode;
+        match result {
+            Ok(None) => {}
+            Ok(Some(data)) => self.complete(qp_num, wqe.index, Outcome::Sent { opcode }, data),
+            Err(failure) => {
+                // Only a reliable connection loses its receive queue too.
+                let whole = qp.kind == QpType::Rc || qp.state == QpState::Error;
+                self.set_state(qp_num, if whole { QpState::Error } else { QpState::SendError });
+                let outcome = Outcome::SendFailed { failure };
+                self.complete(qp_num, wqe.index, outcome, Delivered::NOTHING);
+            }
+        }
+    }
+
+    fn execute<'a>(
+        &mut self,
+        qp_num: u32,
+        request: &Request,
+        wqe: &Wqe,
+        data: &'a mut Vec<u8>,
+    ) -> Result<Delivered<'a>, Setback> {
+        use Operation::*;
+        use QpType::*;
+
+        let Qp { kind, user, .. } = self.qps[qp_num];
+        match (kind, request.operation) {
+            (_, Nop) => {}
+            (Rc | Uc, Bind(binding)) => self.keys.bind(user, binding).ok_or(Failure::Bind)?,
+            (Rc | Uc, Invalidate(key)) => self.keys.invalidate(user, key).ok_or(Failure::Bind)?,
+            (Rc | Uc, Send(_) | Write { .. }) => {
+                self.gather(qp_num, wqe, data)?;
+                self.converse(qp_num, request, data)?;
+            }
+            (Rc, Read(_) | Atomic(..)) => return self.fetch_remote(qp_num, request, wqe, data),
+            (Ud, Send(message @ (Message::Send | Message::SendImmediate(_)))) => {
+                self.gather(qp_num, wqe, data)?;
+                self.send_datagram(qp_num, request, message, data)?;
+            }
+            (RawPacket, Send(Message::Send) | Segment { .. }) => {
+                self.gather(qp_num, wqe, data)?;
+                self.send_frames(request, data)?;
+            }
+            _ => return Err(Failure::LocalOperation.into()),
+        }
+        Ok(Delivered::NOTHING)
+    }
+
+    fn gather(&self, qp_num: u32, wqe: &Wqe, data: &mut Vec<u8>) -> Result<(), Failure> {
+        let user = self.qps[qp_num].user;
+        data.clear();
+        for piece in &wqe.data {
+            match piece {
+                Piece::Inline(range) => data.extend_from_slice(&wqe.bytes[range.clone()]),
+                Piece::Pointer(sge) => {
+                    let memory = self.keys.local(user, *sge, Access::empty());
+                    let memory = memory.ok_or(Failure::LocalProtection)?;
+                    if data.len() + memory.len() > MAX_MESSAGE {
+                        return Err(Failure::LocalLength);
+                    }
+                    memory.append_to(0, memory.len(), data);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A read or an atomic: the response goes to the request's buffers.
+    fn fetch_remote<'a>(
+        &mut self,
+        qp_num: u32,
+        request: &Request,
+        wqe: &Wqe,
+        data: &'a mut Vec<u8>,
+    ) -> Result<Delivered<'a>, Setback> {
+        let buffers = wqe.data.iter().map(|piece| match piece {
+            Piece::Pointer(sge) => Ok(*sge),
+            Piece::Inline(_) => Err(Failure::LocalOperation),
+        });
+        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+        let len = buffers.iter().map(|sge| u64::from(sge.len)).sum::<u64>();
+        let is_atomic = matches!(request.operation, Operation::Atomic(..));
+        if len > MAX_MESSAGE as u64 || is_atomic && len != 8 {
+            return Err(Failure::LocalLength.into());
+        }
+        data.resize(len as usize, 0);
+        self.converse(qp_num, request, data)?;
+        self.scatter(self.qps[qp_num].user, &buffers, data)?;
+        Ok(Delivered::Scattered(data.len()))
+    }
+
+    /// Sends a request to the connected peer. A response replaces `data`.
+    fn converse(
+        &mut self,
+        qp_num: u32,
+        request: &Request,
+        data: &mut Vec<u8>,
+    ) -> Result<(), Setback> {
+        let qp = &self.qps[qp_num];
+        let (reliable, ours) = (qp.kind == QpType::Rc, qp.attributes);
+        let packets = data.len().div_ceil(qp.mtu()).max(1) as u32;
+        let next_psn = (ours.send_psn + packets) & 0xff_ffff;
+        let heard = ours.path.returns_to(ours.port, self.profile.ipv4_gids)
+            && self.qps.get(ours.peer).is_some_and(|peer| {
+                let theirs = &peer.attributes;
+                let in_sequence = theirs.peer == qp_num && theirs.receive_psn == ours.send_psn;
+                peer.kind == qp.kind
+                    && peer.state.receives()
+                    && theirs.port == ours.port
+                    && (in_sequence || !reliable)
+            });
+        match heard.then(|| self.respond(ours.peer, qp_num, request, data)) {
+            Some(Ok(())) => self.qps[ours.peer].attributes.receive_psn = next_psn,
+            _ if !reliable => {}
+            Some(Err(Refusal::Fatal(failure))) => return Err(failure.into()),
+            Some(Err(Refusal::NotReady)) => {
+                let pause = rnr_pause(self.qps[ours.peer].attributes.min_rnr_timer);
+                let patience =
+                    (ours.rnr_retry != RETRY_FOR_EVER).then(|| pause * ours.rnr_retry.into());
+                return Err(Setback::Retry(Failure::RnrRetriesExceeded, patience));
+            }
+            None => {
+                let timeout = Duration::from_nanos(4096 << ours.timeout);
+                let patience =
+                    (ours.timeout != 0).then(|| timeout * (u32::from(ours.retry_count) + 1));
+                return Err(Setback::Retry(Failure::RetriesExceeded, patience));
+            }
+        }
+        self.qps[qp_num].attributes.send_psn = next_psn;
+        Ok(())
+    }
+}
+
+/// The pause that a receiver asks for: 10, 20, 30, 40, 60, 80, 120 µs and so on. 0 is the longest.
+fn rnr_pause(code: u8) -> Duration {
+    let code = if code == 0 { 32 } else { u64::from(code) };
+    Duration::from_micros(if code == 1 { 10 } else { ((20 + code % 2 * 10) << (code / 2)) / 2 })
+}

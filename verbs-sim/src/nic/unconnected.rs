@@ -1,0 +1,97 @@
+//! Datagrams and Ethernet frames. Nobody acknowledges them, so what cannot be delivered is lost.
+
+use super::offload::{self, Framing};
+use super::port::{GRH_LEN, MTU};
+use super::*;
+
+const MULTICAST_QP: u32 = 0xff_ffff;
+/// In a WQE's Q_Key: use the QP's own instead.
+const OWN_QKEY: u32 = 1 << 31;
+/// From a bare header to a jumbo frame with a VLAN tag.
+const FRAME_LENS: std::ops::RangeInclusive<usize> = 14..=9018;
+
+impl Nic {
+    pub(super) fn send_datagram(
+        &mut self,
+        qp_num: u32,
+        request: &Request,
+        message: Message,
+        data: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let to = request.datagram.ok_or(Failure::LocalOperation)?;
+        let QpAttributes { port, qkey: own_qkey, .. } = self.qps[qp_num].attributes;
+        if data.len() > MTU {
+            return Err(Failure::LocalLength);
+        }
+        let mut arrival = Arrival::new(message, request.solicited, qp_num, port, &to.path);
+        if port == Port::InfiniBand {
+            offload::fill_checksums(data, Framing::IpOverIb, request.checksums);
+            arrival.inspection = offload::inspect(data, Framing::IpOverIb);
+        }
+        let mut header = [0; GRH_LEN];
+        if let Some(route) = to.path.route {
+            let source = port.gid(route.source_index, self.profile.ipv4_gids);
+            header = route.header(source.ok_or(Failure::LocalOperation)?, data.len());
+            arrival.has_grh = true;
+        }
+        data.splice(..0, header);
+
+        let returns = to.path.returns_to(port, self.profile.ipv4_gids)
+            && (port == Port::InfiniBand || to.mac == Port::MAC);
+        let receivers = match to.path.route {
+            Some(route) if to.qp_num == MULTICAST_QP => self.steering.members(route.destination),
+            _ => Vec::from_iter(returns.then_some(to.qp_num)),
+        };
+        let qkey = if to.qkey & OWN_QKEY == 0 { to.qkey } else { own_qkey };
+        for receiver in receivers {
+            if self.listens(receiver, QpType::Ud, port)
+                && self.qps[receiver].attributes.qkey == qkey
+            {
+                let _lost = self.receive(receiver, arrival, data);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn send_frames(
+        &mut self,
+        request: &Request,
+        data: &mut [u8],
+    ) -> Result<(), Failure> {
+        let Operation::Segment { header_len, mss } = request.operation else {
+            return self.transmit(data, request.checksums);
+        };
+        let (header, payload) = data.split_at(header_len);
+        if payload.len() > self.profile.max_tso as usize {
+            return Err(Failure::LocalLength);
+        }
+        let frames = offload::segment(header, payload, mss, self.profile.repeats_ip_id);
+        let mut frames = frames.ok_or(Failure::LocalOperation)?;
+        frames.iter_mut().try_for_each(|frame| self.transmit(frame, request.checksums))
+    }
+
+    fn transmit(&mut self, frame: &mut [u8], checksums: Checksums) -> Result<(), Failure> {
+        if !FRAME_LENS.contains(&frame.len()) {
+            return Err(Failure::LocalLength);
+        }
+        offload::fill_checksums(frame, Framing::Ethernet, checksums);
+        if let Some(capture) = &mut self.capture {
+            capture.push(frame.to_vec());
+        }
+        for receiver in self.steering.receivers(frame) {
+            if self.listens(receiver, QpType::RawPacket, Port::Ethernet) {
+                let arrival = Arrival {
+                    inspection: offload::inspect(frame, Framing::Ethernet),
+                    ..Arrival::new(Message::Send, false, 0, Port::Ethernet, &Path::default())
+                };
+                let _lost = self.receive(receiver, arrival, frame);
+            }
+        }
+        Ok(())
+    }
+
+    fn listens(&self, qp_num: u32, kind: QpType, port: Port) -> bool {
+        let qp = self.qps.get(qp_num);
+        qp.is_some_and(|qp| qp.kind == kind && qp.state.receives() && qp.attributes.port == port)
+    }
+}

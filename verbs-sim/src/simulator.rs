@@ -1,0 +1,130 @@
+//! The handle that a test holds.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use verbs_core::DeviceInfo;
+
+use crate::config::Model;
+use crate::kernel::Kernel;
+use crate::mlx4::Mlx4;
+use crate::nic::Timers;
+use crate::node::SimulatedNode;
+use crate::{Config, Error, Trace, Violation};
+
+/// How often an idle device yields before it starts to sleep between scans.
+const EAGER_SCANS: u32 = 2000;
+const NAP: Duration = Duration::from_micros(100);
+
+/// One simulated device with its kernel. Clones share it.
+///
+/// Commands take effect at once. The device itself works only in [`step`](Self::step), or on
+/// the thread that [`spawn`](Self::spawn) starts.
+#[derive(Clone)]
+pub struct Simulator {
+    name: &'static str,
+    kernel: Arc<Mutex<Kernel>>,
+}
+
+impl Simulator {
+    /// The models. `sim:mlx4-a0` is a first-generation ConnectX, whose TSO repeats the IP id.
+    pub const NAMES: &[&str] = &["sim:mlx4", "sim:mlx4-a0"];
+
+    /// Makes one of [`NAMES`](Self::NAMES) with its default settings.
+    pub fn new(name: &str) -> Result<Self, Error> {
+        Self::with_config(Config::new(name)?)
+    }
+
+    /// Makes a device with other settings.
+    pub fn with_config(config: Config) -> Result<Self, Error> {
+        let driver = match config.model {
+            Model::Mlx4 | Model::Mlx4A0 => Box::new(Mlx4::new(&config)?),
+        };
+        let name = config.model.name();
+        Ok(Self { name, kernel: Arc::new(Mutex::new(Kernel::new(config, driver))) })
+    }
+
+    /// What a provider needs to open the device. It keeps the device alive.
+    pub fn device_info(&self) -> DeviceInfo {
+        let profile = self.kernel().profile;
+        let node = Arc::new(SimulatedNode(self.clone()));
+        DeviceInfo::new(self.name, Some(profile.driver_id), profile.abi_version, node)
+    }
+
+    /// Runs the device on this thread until it is idle.
+    ///
+    /// Retry timers run out meanwhile: a request that would be retried a limited number of
+    /// times fails now, and one that would be retried for ever waits for a later step.
+    pub fn step(&self) {
+        self.kernel().step(Timers::Expired);
+    }
+
+    /// Runs the device on a thread of its own, with retry timers in real time.
+    pub fn spawn(&self) -> Running {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (sim, stopped) = (self.clone(), Arc::clone(&stop));
+        let thread = thread::spawn(move || {
+            let mut idle_scans = 0_u32;
+            while !stopped.load(Ordering::Relaxed) {
+                let worked = sim.kernel().step(Timers::Real);
+                idle_scans = if worked { 0 } else { idle_scans.saturating_add(1) };
+                if idle_scans < EAGER_SCANS { thread::yield_now() } else { thread::sleep(NAP) }
+            }
+        });
+        Running { stop, thread: Some(thread) }
+    }
+
+    /// Every rule of the hardware that a provider has broken so far.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.kernel().nic.violations.clone()
+    }
+
+    /// Keeps the frames that leave the Ethernet port from now on.
+    pub fn start_capture(&self) {
+        self.kernel().nic.capture.get_or_insert_default();
+    }
+
+    /// The frames captured since the last call, without their frame check sequence.
+    pub fn take_frames(&self) -> Vec<Vec<u8>> {
+        self.kernel().nic.capture.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// What a device in [lockstep](Config::lockstep) has seen since the last call.
+    pub fn take_trace(&self) -> Vec<Trace> {
+        self.kernel().nic.trace.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Sets the device's free-running clock, for instance to just before it wraps.
+    pub fn set_clock(&self, ticks: u64) {
+        self.kernel().set_clock(ticks);
+    }
+
+    pub(crate) fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        // A provider must still be able to close the device while a test unwinds.
+        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Simulator").field(&self.name).finish()
+    }
+}
+
+/// A device's own thread. Dropping this stops it.
+#[derive(Debug)]
+#[must_use = "the device stops when this is dropped"]
+pub struct Running {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        // A panic of the thread has been printed already.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
