@@ -28,10 +28,11 @@ pub enum Error {
 pub(crate) enum Model {
     Mlx4,
     Mlx4A0,
+    Mlx5,
 }
 
 impl Model {
-    const ALL: [Self; Simulator::NAMES.len()] = [Self::Mlx4, Self::Mlx4A0];
+    const ALL: [Self; Simulator::NAMES.len()] = [Self::Mlx4, Self::Mlx4A0, Self::Mlx5];
 
     pub(crate) fn name(self) -> &'static str {
         Simulator::NAMES[self as usize]
@@ -45,6 +46,9 @@ pub struct Config {
     pub(crate) model: Model,
     pub(crate) cqe_size: Option<usize>,
     pub(crate) abi_version: Option<u32>,
+    pub(crate) cqe_version: u8,
+    pub(crate) static_uars: bool,
+    pub(crate) inline_headers: bool,
     pub(crate) ioctl: bool,
     pub(crate) blueflame: bool,
     pub(crate) net_raw: bool,
@@ -61,6 +65,9 @@ impl Config {
             model: model.ok_or_else(|| Error::UnknownModel(name.to_owned()))?,
             cqe_size: None,
             abi_version: None,
+            cqe_version: 1,
+            static_uars: false,
+            inline_headers: true,
             ioctl: true,
             blueflame: true,
             net_raw: true,
@@ -75,9 +82,25 @@ impl Config {
         Self { cqe_size: Some(bytes), ..self }
     }
 
-    /// The driver's ABI version: 2 to 4 for mlx4. The default is the newest.
+    /// The driver's ABI version: 2 to 4 for mlx4, 1 for mlx5. The default is the newest.
     pub fn abi_version(self, version: u32) -> Self {
         Self { abi_version: Some(version), ..self }
+    }
+
+    /// The newest CQE version that an mlx5 device offers: 0 or 1 (the default).
+    pub fn cqe_version(self, version: u8) -> Self {
+        Self { cqe_version: version, ..self }
+    }
+
+    /// Makes mlx5 set aside a context's UARs when it is opened, as before Linux 5.7.
+    /// A kernel without [ioctls](Self::ioctl) always does.
+    pub fn static_uars(self, only: bool) -> Self {
+        Self { static_uars: only, ..self }
+    }
+
+    /// Whether an mlx5 device needs a frame's Ethernet header in the WQE, as it does by default.
+    pub fn inline_headers(self, needed: bool) -> Self {
+        Self { inline_headers: needed, ..self }
     }
 
     /// Whether the kernel has the ioctl interface. Without it only `write` carries commands.

@@ -40,7 +40,10 @@ pub(crate) struct NewQp {
     pub(crate) kind: QpType,
     pub(crate) caps: QpCaps,
     pub(crate) create_flags: u32,
-    pub(crate) has_srq: bool,
+    pub(crate) signal_all: bool,
+    pub(crate) srq: Option<u32>,
+    pub(crate) send_cqe_size: usize,
+    pub(crate) receive_cqe_size: usize,
 }
 
 #[derive(Debug)]
@@ -93,6 +96,11 @@ pub(crate) trait DriverContext: Send {
     fn create_qp(&mut self, command: &Command, qp: &mut NewQp) -> Result<QpRings>;
 
     fn create_srq(&mut self, command: &Command, srq: &NewSrq) -> Result<Box<dyn ReceiveRing>>;
+
+    /// `mac` is that of a destination on Ethernet.
+    fn create_ah(&mut self, _command: &Command, _mac: Option<[u8; 6]>) -> Result<()> {
+        Ok(())
+    }
 
     /// An ioctl method of the driver's own.
     fn method(&mut self, _method: &mut Method) -> Result<()> {

@@ -20,6 +20,7 @@ mod kernel;
 mod mellanox;
 mod memory;
 mod mlx4;
+mod mlx5;
 mod nic;
 mod node;
 mod report;

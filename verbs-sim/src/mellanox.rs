@@ -283,5 +283,5 @@ pub(crate) fn take_register(
     }
     let stored = register.to_vec();
     register.fill(0);
-    Some(Doorbell { offset, qp_num: names_qp(&stored), stored })
+    Some(Doorbell { page: 0, offset, qp_num: names_qp(&stored), stored })
 }

@@ -146,7 +146,7 @@ impl Memory {
         unsafe { &*at }
     }
 
-    fn word(&self, offset: usize) -> &AtomicU32 {
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU32 {
         let at = self.at(offset, 4).cast::<AtomicU32>();
         assert!(at.is_aligned());
         // SAFETY: the range and its alignment were checked.

@@ -8,8 +8,10 @@ use std::time::Duration;
 use verbs_core::DeviceInfo;
 
 use crate::config::Model;
+use crate::driver::Driver;
 use crate::kernel::Kernel;
 use crate::mlx4::Mlx4;
+use crate::mlx5::Mlx5;
 use crate::nic::Timers;
 use crate::node::SimulatedNode;
 use crate::{Config, Error, Trace, Violation};
@@ -30,7 +32,7 @@ pub struct Simulator {
 
 impl Simulator {
     /// The models. `sim:mlx4-a0` is a first-generation ConnectX, whose TSO repeats the IP id.
-    pub const NAMES: &[&str] = &["sim:mlx4", "sim:mlx4-a0"];
+    pub const NAMES: &[&str] = &["sim:mlx4", "sim:mlx4-a0", "sim:mlx5"];
 
     /// Makes one of [`NAMES`](Self::NAMES) with its default settings.
     pub fn new(name: &str) -> Result<Self, Error> {
@@ -39,8 +41,9 @@ impl Simulator {
 
     /// Makes a device with other settings.
     pub fn with_config(config: Config) -> Result<Self, Error> {
-        let driver = match config.model {
+        let driver: Box<dyn Driver> = match config.model {
             Model::Mlx4 | Model::Mlx4A0 => Box::new(Mlx4::new(&config)?),
+            Model::Mlx5 => Box::new(Mlx5::new(&config)?),
         };
         let name = config.model.name();
         Ok(Self { name, kernel: Arc::new(Mutex::new(Kernel::new(config, driver))) })

@@ -43,6 +43,8 @@ impl Kernel {
             sgid_index: attr.grh.sgid_index,
             ..Default::default()
         })?;
+        let mac = (attr.port_num == Port::Ethernet as u8).then(|| Port::neighbour(attr.grh.dgid));
+        self.context(command.file)?.driver.create_ah(command, mac)?;
         let ah_handle = self.handles(command)?.add(Kind::Ah, 0, &[pd_handle])?;
         command.reply(ib_uverbs_create_ah_resp { ah_handle, ..Default::default() })
     }

@@ -69,7 +69,22 @@ impl<'a> Method<'a> {
         caller.buffer(*attribute.data(), attribute.len.into())
     }
 
-    pub(crate) fn mark_written(&mut self, id: u32) {
+    /// Writes a mandatory output of fixed size.
+    pub(crate) fn answer(&mut self, id: u32, bytes: &[u8]) -> Result<()> {
+        let buffer = self.output(id)?;
+        require(buffer.len() == bytes.len())?;
+        buffer.write(0, bytes);
+        self.mark_written(id);
+        Ok(())
+    }
+
+    /// The place of a mandatory object handle.
+    pub(crate) fn handle(&mut self, id: u32) -> Result<&mut u64> {
+        let attribute = self.attribute(id).filter(|attribute| attribute.len == 0);
+        attribute.map(ib_uverbs_attr::data_mut).ok_or(Errno::INVAL)
+    }
+
+    pub(super) fn mark_written(&mut self, id: u32) {
         if let Some(attribute) = self.attribute(id) {
             attribute.flags |= UVERBS_ATTR_F_VALID_OUTPUT as u16;
         }

@@ -18,7 +18,7 @@ use rustix::io::{Errno, Result};
 use rustix::param::page_size;
 use verbs_core::transport::Protection;
 
-pub(crate) use command::Command;
+pub(crate) use command::{Command, extensible};
 pub(crate) use device::common_attributes;
 pub(crate) use method::Method;
 

@@ -18,7 +18,7 @@ impl Kernel {
     pub(super) fn create_qp(&mut self, command: &Command) -> Result<()> {
         // After the reply's address, the legacy request is the start of the extended one.
         let fields = &command.request[size_of::<u64>()..size_of::<ib_uverbs_create_qp>()];
-        self.make_qp(command, super::command::extensible(fields, fields.len())?)
+        self.make_qp(command, super::extensible(fields, fields.len())?)
     }
 
     pub(super) fn create_qp_ex(&mut self, command: &Command) -> Result<()> {
@@ -58,7 +58,10 @@ impl Kernel {
                 inline_data: request.max_inline_data,
             },
             create_flags: request.create_flags.bits(),
-            has_srq: links.srq.is_some(),
+            signal_all: request.sq_sig_all != 0,
+            srq: links.srq,
+            send_cqe_size: self.nic.cqs[links.send_cq].entry_size(),
+            receive_cqe_size: self.nic.cqs[links.receive_cq].entry_size(),
         };
         let rings = self.context(command.file)?.driver.create_qp(command, &mut qp)?;
         let NewQp { number: qpn, caps, .. } = qp;

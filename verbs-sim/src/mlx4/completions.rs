@@ -40,6 +40,10 @@ impl Completions {
 }
 
 impl CompletionRing for Completions {
+    fn entry_size(&self) -> usize {
+        self.entries.size
+    }
+
     fn consumed(&self) -> u32 {
         self.records.consumed()
     }

@@ -207,7 +207,7 @@ impl DriverContext for Context {
             if self.device.knows_inline_receive() { request.inl_recv_sz } else { 0 };
         let caps = &mut qp.caps;
         require(caps.recv_wr <= MAX_WQES - MAX_HEADROOM && caps.recv_sge <= MAX_SGE)?;
-        let receive_stride = if qp.has_srq {
+        let receive_stride = if qp.srq.is_some() {
             require(caps.recv_wr == 0 && inline_receive == 0)?;
             caps.recv_sge = 0;
             0
@@ -228,7 +228,7 @@ impl DriverContext for Context {
         let (send_at, receive_at) =
             if receive_stride > send_stride { (receive_len, 0) } else { (0, send_len) };
         let mut receive: Option<Box<dyn ReceiveRing>> = None;
-        if !qp.has_srq {
+        if qp.srq.is_none() {
             let record = command.caller.pin_aligned(request.db_addr, 4, 4)?;
             let ring = buffer.part(receive_at, receive_len);
             receive = Some(Box::new(Receives::own(ring, receive_stride, record, true)));
@@ -240,6 +240,7 @@ impl DriverContext for Context {
             send: Some(Box::new(send)),
             receive,
             inline_receive: if inline_receive == 0 { 0 } else { receive_stride },
+            ..QpRings::default()
         })
     }
 

@@ -63,7 +63,7 @@ impl SendRing for Sends {
         true
     }
 
-    fn decode(&self, wqe: &mut Wqe) -> Result<Request, Broken> {
+    fn decode(&self, wqe: &mut Wqe, _: Port) -> Result<Request, Broken> {
         let size = usize::from(wqe.bytes[7] & 0x3f) * SEGMENT;
         if size != wqe.bytes.len() {
             return Err(format!("its size is {size} bytes, in a slot of {}", self.stride));
@@ -126,7 +126,7 @@ impl SendRing for Sends {
         Ok(())
     }
 
-    fn check_doorbell(&self, stored: &[u8]) -> Result<(), Broken> {
+    fn check_doorbell(&self, Doorbell { stored, .. }: &Doorbell) -> Result<(), Broken> {
         if stored.len() < BLOCK {
             return Ok(());
         }

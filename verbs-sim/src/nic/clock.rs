@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+/// Both halves of the counter matter from the start.
+pub(crate) const FIRST_TICK: u64 = 0x12_3456_789a;
 /// How far a clock that ignores real time moves in one step.
 const TICKS_PER_STEP: u64 = 1009;
 
@@ -15,8 +17,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(super) fn new(khz: u64, real_time: bool) -> Self {
-        // Both halves of the counter matter from the start.
-        let ticks = 0x12_3456_789a;
+        let ticks = FIRST_TICK;
         Self { khz, ticks, origin: real_time.then(|| (Instant::now(), ticks)) }
     }
 

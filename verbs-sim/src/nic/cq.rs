@@ -35,6 +35,10 @@ impl Cq {
         }
     }
 
+    pub(crate) fn entry_size(&self) -> usize {
+        self.ring.entry_size()
+    }
+
     pub(crate) fn resize(&mut self, command: &Command, entries: u32) -> Result<()> {
         if entries == self.entries {
             return Ok(());

@@ -9,18 +9,19 @@ const TRACED_BYTES: usize = 16;
 
 impl Nic {
     pub(crate) fn ring(&mut self, doorbell: Doorbell) {
-        let Doorbell { offset, stored: mut bytes, qp_num } = doorbell;
-        if let Some(qp_num) = qp_num {
+        if let Some(qp_num) = doorbell.qp_num {
             let Some(qp) = self.qps.get_mut(qp_num) else {
                 return self.report(qp_num, "a doorbell names a QP that does not exist".into());
             };
             qp.rung = true;
-            if let Some(Err(rule)) = qp.rings.send.as_ref().map(|ring| ring.check_doorbell(&bytes))
+            if let Some(Err(rule)) =
+                qp.rings.send.as_ref().map(|ring| ring.check_doorbell(&doorbell))
             {
                 self.report(qp_num, rule);
                 self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
             }
         }
+        let Doorbell { offset, stored: mut bytes, .. } = doorbell;
         bytes.truncate(TRACED_BYTES);
         self.note(|| Trace::Doorbell { offset, bytes });
     }

@@ -19,6 +19,7 @@ mod work;
 
 use std::collections::HashMap;
 
+pub(crate) use clock::FIRST_TICK;
 pub(crate) use cq::Cq;
 pub(crate) use keys::{Access, MAX_KEYS};
 pub(crate) use port::{GlobalRoute, Path, Port};
@@ -126,6 +127,9 @@ impl Nic {
         let before = std::mem::replace(&mut qp.state, state);
         if state == QpState::Reset {
             qp.reset();
+        } else if state == QpState::ReadyToReceive && qp.rings.posted_too_early() {
+            self.report(qp_num, "its receive doorbell record was set before RTR".into());
+            self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
         } else if state == QpState::Error && before != state && qp.srq.is_some() {
             self.raise(Source::Qp(qp_num), ibv_event_type::IBV_EVENT_QP_LAST_WQE_REACHED);
         }
@@ -157,10 +161,10 @@ impl Nic {
             Delivered::Scattered(len) => (len as u32, None),
             Delivered::Inline(bytes) => (bytes.len() as u32, Some(bytes)),
         };
-        let timestamp = self.clock.stamp();
+        let (tag, timestamp) = (qp.rings.tag, self.clock.stamp());
         let cq = &mut self.cqs[number];
         let was_sound = !cq.overrun;
-        cq.push(&Completion { qp_num, index, outcome, len, inline, timestamp });
+        cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp });
         if cq.overrun {
             if was_sound {
                 self.raise(Source::Cq(number), ibv_event_type::IBV_EVENT_CQ_ERR);

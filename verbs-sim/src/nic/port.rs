@@ -8,7 +8,6 @@ pub(crate) type Gid = [u8; 16];
 
 pub(crate) const GRH_LEN: usize = 40;
 pub(crate) const MTU: usize = 4096;
-const MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Port {
@@ -25,10 +24,19 @@ pub(crate) struct GidEntry {
 
 impl Port {
     pub(crate) const GID_TABLE_LEN: u8 = 8;
-    pub(crate) const MAC: [u8; 6] = MAC;
+    pub(crate) const MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
     pub(crate) fn new(number: u8) -> Option<Self> {
         [Self::InfiniBand, Self::Ethernet].into_iter().find(|&port| port as u8 == number)
+    }
+
+    /// The MAC behind a GID. Every address that does not contain one is taken to be our own.
+    pub(crate) fn neighbour(gid: Gid) -> [u8; 6] {
+        match gid {
+            [0xff, .., a, b, c, d] => [0x33, 0x33, a, b, c, d],
+            [0xfe, 0x80, .., a, b, c, _, _, d, e, f] => [a ^ 2, b, c, d, e, f],
+            _ => Self::MAC,
+        }
     }
 
     pub(crate) fn lid(self) -> u16 {

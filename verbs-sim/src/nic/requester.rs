@@ -49,7 +49,7 @@ impl Nic {
             }
             return false;
         }
-        let mut request = ring.decode(wqe);
+        let mut request = ring.decode(wqe, qp.attributes.port);
         if self.trace.is_some() && !qp.rung {
             request = Err("no doorbell was rung for it".into());
         }
@@ -98,7 +98,7 @@ impl Nic {
                 // Only a reliable connection loses its receive queue too.
                 let whole = qp.kind == QpType::Rc || qp.state == QpState::Error;
                 self.set_state(qp_num, if whole { QpState::Error } else { QpState::SendError });
-                let outcome = Outcome::SendFailed { failure };
+                let outcome = Outcome::SendFailed { opcode, failure };
                 self.complete(qp_num, wqe.index, outcome, Delivered::NOTHING);
             }
         }
@@ -176,7 +176,11 @@ impl Nic {
         }
         data.resize(len as usize, 0);
         self.converse(qp_num, request, data)?;
-        self.scatter(self.qps[qp_num].user, &buffers, data)?;
+        let qp = &self.qps[qp_num];
+        if request.signaled && (1..=qp.rings.inline_response).contains(&data.len()) {
+            return Ok(Delivered::Inline(data));
+        }
+        self.scatter(qp.user, &buffers, data)?;
         Ok(Delivered::Scattered(data.len()))
     }
 

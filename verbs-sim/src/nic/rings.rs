@@ -1,5 +1,6 @@
 //! The vendor's formats, as the shared NIC uses them.
 
+use super::port::Port;
 use super::work::{Completion, Request, Sge, Wqe};
 use crate::kernel::Command;
 
@@ -11,7 +12,7 @@ pub(crate) trait SendRing: Send {
     fn fetch(&mut self, wqe: &mut Wqe) -> bool;
 
     /// Reads a fetched WQE, lists its data and zeroes the bytes that mean nothing.
-    fn decode(&self, wqe: &mut Wqe) -> Result<Request, Broken>;
+    fn decode(&self, wqe: &mut Wqe, port: Port) -> Result<Request, Broken>;
 
     /// Moves past a fetched WQE.
     fn advance(&mut self, wqe: &Wqe);
@@ -22,7 +23,7 @@ pub(crate) trait SendRing: Send {
     }
 
     /// Checks what was stored to a doorbell register against the ring.
-    fn check_doorbell(&self, stored: &[u8]) -> Result<(), Broken>;
+    fn check_doorbell(&self, doorbell: &Doorbell) -> Result<(), Broken>;
 
     fn reset(&mut self);
 }
@@ -56,6 +57,8 @@ pub(crate) struct Arming {
 }
 
 pub(crate) trait CompletionRing: Send {
+    fn entry_size(&self) -> usize;
+
     /// How many entries software has given back, modulo 2^24.
     fn consumed(&self) -> u32;
 
@@ -69,16 +72,31 @@ pub(crate) trait CompletionRing: Send {
 }
 
 /// A queue pair's rings, and what its driver switched on.
+#[derive(Default)]
 pub(crate) struct QpRings {
     pub(crate) send: Option<Box<dyn SendRing>>,
     pub(crate) receive: Option<Box<dyn ReceiveRing>>,
     /// The longest message that is delivered inline.
     pub(crate) inline_receive: usize,
+    /// The same for the response to a read or an atomic.
+    pub(crate) inline_response: usize,
+    /// A number that the QP's completions repeat.
+    pub(crate) tag: u32,
+    /// Whether the receive queue starts with the QP's move to RTR, and must be empty until then.
+    pub(crate) starts_empty: bool,
+}
+
+impl QpRings {
+    pub(super) fn posted_too_early(&self) -> bool {
+        self.starts_empty && self.receive.as_ref().is_some_and(|ring| ring.available() > 0)
+    }
 }
 
 /// What was found in a doorbell register.
 #[derive(Debug)]
 pub(crate) struct Doorbell {
+    /// The number of the UAR page, where a context has several.
+    pub(crate) page: u32,
     pub(crate) offset: usize,
     pub(crate) stored: Vec<u8>,
     /// The send queue that it rings, unless it arms a CQ.

@@ -155,7 +155,7 @@ pub(crate) struct Arrival {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Outcome {
     Sent { opcode: u8 },
-    SendFailed { failure: Failure },
+    SendFailed { opcode: u8, failure: Failure },
     Received(Arrival),
     ReceiveFailed(Failure),
 }
@@ -163,6 +163,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Completion<'a> {
     pub(crate) qp_num: u32,
+    pub(crate) tag: u32,
     pub(crate) index: u16,
     pub(crate) outcome: Outcome,
     pub(crate) len: u32,

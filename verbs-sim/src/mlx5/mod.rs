@@ -1,0 +1,165 @@
+//! ConnectX-5 and its driver, mlx5_ib.
+
+mod clock;
+mod completions;
+mod context;
+mod sends;
+mod uars;
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use rustix::io::{Errno, Result};
+use rustix::param::page_size;
+
+use crate::driver::{Driver, DriverContext, Profile};
+use crate::kernel::{Command, common_attributes, extensible, require};
+use crate::mellanox::{self, BLUEFLAME_REGISTER, SEGMENT};
+use crate::uapi::*;
+use crate::{Config, Error};
+use clock::ClockPages;
+use uars::Uars;
+
+/// Counted in blocks for a send queue.
+const MAX_WQES: u32 = 1 << 15;
+const MAX_SEND_WQE: u32 = 1024;
+const MAX_RECEIVE_WQE: u32 = 512;
+const MAX_TSO: u32 = 1 << 18;
+
+#[derive(Clone)]
+pub(crate) struct Mlx5 {
+    config: Config,
+    clock: Arc<ClockPages>,
+}
+
+impl Mlx5 {
+    pub(crate) fn new(config: &Config) -> std::result::Result<Self, Error> {
+        if config.abi_version.is_some_and(|version| version != 1) || config.cqe_version > 1 {
+            return Err(config.refuse("its driver ABI is 1, and its CQE version 0 or 1"));
+        }
+        if config.cqe_size.is_some() {
+            return Err(config.refuse("the size of its CQEs is chosen for each CQ"));
+        }
+        let clock = ClockPages::new(!config.lockstep).map_err(std::io::Error::from)?;
+        Ok(Self { config: config.clone(), clock: Arc::new(clock) })
+    }
+
+    fn context_reply(&self, cqe_version: u8, uars: &Uars) -> mlx5_ib_alloc_ucontext_resp {
+        type Commands = mlx5_user_cmds_supp_uhw;
+        let inline_mode = match self.config.inline_headers {
+            true => mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_L2,
+            false => mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_NONE,
+        };
+        mlx5_ib_alloc_ucontext_resp {
+            qp_tab_size: 1 << 17,
+            bf_reg_size: if self.config.blueflame { BLUEFLAME_REGISTER as u32 } else { 0 },
+            tot_bfregs: uars.static_registers(),
+            cache_line_size: 64,
+            max_sq_desc_sz: MAX_SEND_WQE as u16,
+            max_rq_desc_sz: MAX_RECEIVE_WQE as u16,
+            max_send_wqebb: MAX_WQES,
+            max_recv_wr: MAX_WQES,
+            max_srq_recv_wr: MAX_WQES,
+            num_ports: 2,
+            comp_mask:
+                mlx5_ib_alloc_ucontext_resp_mask::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+            cqe_version,
+            cmds_supp_uhw: Commands::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE
+                | Commands::MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+            eth_min_inline: inline_mode.0 as u8,
+            clock_info_versions: 1 << MLX5_IB_CLOCK_INFO_V1,
+            hca_core_clock_offset: clock::COUNTER_OFFSET as u64,
+            log_uar_size: page_size().ilog2(),
+            num_uars_per_page: 1,
+            ..Default::default()
+        }
+    }
+
+    /// Writes as much of a reply as both sides know. `reply` is given that length.
+    fn reply<T: bytemuck::Pod>(
+        &self,
+        command: &Command,
+        name: &str,
+        reply: impl FnOnce(u32) -> T,
+    ) -> Result<()> {
+        let len = self.config.known_len(name, size_of::<T>()).min(command.driver_reply_room());
+        command.driver_reply(&bytemuck::bytes_of(&reply(len as u32))[..len])
+    }
+}
+
+impl Driver for Mlx5 {
+    fn profile(&self) -> Profile {
+        let mut attributes = common_attributes(ib_uverbs_device_cap_flags::empty());
+        attributes.timestamp_mask = u64::MAX >> 1;
+        attributes.hca_core_clock = clock::KHZ;
+        attributes.raw_packet_caps = ib_uverbs_raw_packet_caps::IB_UVERBS_RAW_PACKET_CAP_IP_CSUM;
+        attributes.base = ib_uverbs_query_device_resp {
+            fw_ver: 16 << 32 | 35 << 16 | 4030,
+            vendor_id: mellanox::IEEE_VENDOR,
+            vendor_part_id: 0x1017,
+            max_qp_wr: MAX_WQES,
+            max_sge: 30,
+            max_sge_rd: 30,
+            max_srq_wr: MAX_WQES - 1,
+            max_srq_sge: MAX_RECEIVE_WQE / SEGMENT as u32 - 1,
+            ..attributes.base
+        };
+        Profile {
+            driver_id: rdma_driver_id::RDMA_DRIVER_MLX5.0,
+            abi_version: 1,
+            pci_vendor: mellanox::PCI_VENDOR,
+            attributes,
+            ipv4_gids: true,
+            max_tso: MAX_TSO,
+            repeats_ip_id: false,
+        }
+    }
+
+    fn query_device(&self, command: &Command) -> Result<()> {
+        let least = offset_of!(mlx5_ib_query_device_resp, tso_caps);
+        require(!(1..least).contains(&command.driver_reply_room()))?;
+        require(command.driver_request.iter().all(|&byte| byte == 0))?;
+        let supported_qpts = 1 << ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET.0;
+        self.reply(command, "mlx5_ib_query_device_resp", |response_length| {
+            mlx5_ib_query_device_resp {
+                response_length,
+                tso_caps: mlx5_ib_tso_caps { max_tso: MAX_TSO, supported_qpts },
+                ..Default::default()
+            }
+        })
+    }
+
+    fn open_context(&self, command: &Command) -> Result<Box<dyn DriverContext>> {
+        type Request = mlx5_ib_alloc_ucontext_req_v2;
+        let len = command.driver_request.len();
+        require(
+            len == size_of::<mlx5_ib_alloc_ucontext_req>()
+                || len >= offset_of!(Request, max_cqe_version),
+        )?;
+        let known = self.config.known_len("mlx5_ib_alloc_ucontext_req_v2", size_of::<Request>());
+        let request: Request = extensible(
+            &command.driver_request,
+            known.max(size_of::<mlx5_ib_alloc_ucontext_req>()),
+        )?;
+        let reserved = (request.comp_mask, request.reserved0, request.reserved1, request.reserved2);
+        if !request.flags.is_empty() || reserved != (0, 0, 0, 0) {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let dynamic = self.config.ioctl
+            && !self.config.static_uars
+            && request.lib_caps.contains(mlx5_lib_caps::MLX5_LIB_CAP_DYN_UAR);
+        let uars = Uars::new(&request, dynamic, self.config.blueflame)?;
+        let cqe_version = request.max_cqe_version.min(self.config.cqe_version);
+        self.reply(command, "mlx5_ib_alloc_ucontext_resp", |response_length| {
+            mlx5_ib_alloc_ucontext_resp {
+                response_length,
+                ..self.context_reply(cqe_version, &uars)
+            }
+        })?;
+        Ok(Box::new(context::Context { device: self.clone(), uars, cqe_version }))
+    }
+
+    fn show_clock(&self, ticks: u64) {
+        self.clock.show(ticks);
+    }
+}
