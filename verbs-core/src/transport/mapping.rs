@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 /// What the CPU may do with a [`Mapping`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,22 @@ impl Mapping {
             unsafe { mm::mmap(ptr::null_mut(), size, protection, MapFlags::SHARED, file, offset) }?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self { start, size })
+    }
+
+    /// Maps `size` bytes of zeroes. Unless `inherited`, a child process does not get them, so that
+    /// an old kernel's copy-on-write cannot part us from the pages that a device uses.
+    pub fn private(size: usize, inherited: bool) -> io::Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }?;
+        let mapping =
+            Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, size };
+        if !inherited {
+            // SAFETY: these whole pages are ours alone, and the advice changes nothing in them.
+            unsafe { mm::madvise(start, size, Advice::LinuxDontFork) }?;
+        }
+        Ok(mapping)
     }
 
     /// The first byte, which is page-aligned.

@@ -5,11 +5,13 @@
 #![allow(unsafe_code)] // Commands carry addresses that the kernel reads and writes.
 
 mod mapping;
+mod system;
 
 use std::fmt::Debug;
 use std::io;
 
 pub use mapping::{Mapping, Protection};
+pub(crate) use system::{SystemNode, node_error};
 
 /// A device that can be opened: its character node and its sysfs folder.
 pub trait Node: Debug + Send + Sync {
@@ -18,6 +20,11 @@ pub trait Node: Debug + Send + Sync {
 
     /// Reads a file such as `ports/1/gids/0` below `/sys/class/infiniband/NAME`.
     fn attribute(&self, path: &str) -> io::Result<String>;
+
+    /// Whether pages that the device uses stay the parent's after a `fork`, with no help from us.
+    fn copies_on_fork(&self) -> bool {
+        true
+    }
 }
 
 /// An open uverbs node. Dropping it closes the node.

@@ -1,0 +1,193 @@
+//! Opening the device, and its control path.
+#![allow(unsafe_code)] // Mapping the device's registers.
+
+use std::sync::Arc;
+
+use verbs_abi::linux::v7_2::*;
+use verbs_abi::{Be32, Reply};
+use verbs_core::provider::*;
+use verbs_core::transport::{Mapping, Protection};
+use verbs_core::{DeviceAttr, DeviceInfo, Error, Provider, Result, Route, TsoCaps};
+
+use crate::hardware::{CHUNK, page};
+use crate::{QpOptions, address, cq, link, qp, recv, send, srq};
+
+const OPEN: &str = "open the device";
+const OLDEST_ABI: u32 = 2;
+
+/// An open mlx4 device.
+#[derive(Debug)]
+pub struct Mlx4 {
+    context: Arc<Context>,
+    attr: DeviceAttr,
+    max_inline_receive: u32,
+    /// The page, and the counter's place in it.
+    clock: Option<(Mapping, usize)>,
+}
+
+/// What every queue of a device needs.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) blueflame: Option<BlueFlame>,
+    _blueflame_page: Option<Mapping>,
+    pub(crate) doorbells: Mapping,
+    pub(crate) records: RecordPool,
+    pub(crate) cqe_size: u32,
+    pub(crate) kernel: Uverbs,
+}
+
+impl Mlx4 {
+    /// The most bytes that [`QpOptions::inline_receive`] may ask for; 0 if the kernel lacks it.
+    pub fn max_inline_receive(&self) -> u32 {
+        self.max_inline_receive
+    }
+}
+
+impl Context {
+    fn open(info: &DeviceInfo) -> Result<Self> {
+        if cfg!(target_arch = "s390x") {
+            return Err(Error::unsupported(
+                OPEN,
+                "s390x cannot ring a doorbell with a plain store",
+            ));
+        }
+        let open = |vendor: Vendor<'_>| {
+            let known = OLDEST_ABI..=MLX4_IB_UVERBS_ABI_VERSION as u32;
+            // SAFETY: there is no vendor input.
+            unsafe { Uverbs::open(info, rdma_driver_id::RDMA_DRIVER_MLX4, known, vendor) }
+        };
+        let mut reply = mlx4_ib_alloc_ucontext_resp::default();
+        let kernel = if info.abi_version() <= MLX4_IB_UVERBS_NO_DEV_CAPS_ABI_VERSION as u32 {
+            let mut old = mlx4_ib_alloc_ucontext_resp_v3::default();
+            let kernel = open(Vendor::reply(&mut old))?;
+            reply.bf_reg_size = old.bf_reg_size;
+            kernel
+        } else {
+            open(Vendor::reply(&mut reply))?
+        };
+        let cqe_size = match reply.cqe_size {
+            _ if reply.dev_caps & MLX4_USER_DEV_CAP_LARGE_CQE as u32 == 0 => 32,
+            size @ (32 | 64 | 128 | 256) => size,
+            size => return Err(Error::bad_reply(OPEN, format!("CQEs of {size} bytes"))),
+        };
+
+        let doorbells = map_page(&kernel, page::DOORBELLS, Protection::Write)?;
+        // BlueFlame only saves time, so a device whose page cannot be had works without.
+        let register = usize::from(reply.bf_reg_size);
+        let usable =
+            register.is_power_of_two() && (2 * CHUNK..=doorbells.size()).contains(&register);
+        let page =
+            usable.then(|| map_page(&kernel, page::BLUEFLAME, Protection::Write).ok()).flatten();
+        // SAFETY: the register is at the start of the page, fits it, and is dropped before it.
+        let blueflame =
+            page.as_ref().map(|page| unsafe { BlueFlame::new(page.start(), register as u32 / 2) });
+        let records = RecordPool::default();
+        Ok(Self { blueflame, _blueflame_page: page, doorbells, records, cqe_size, kernel })
+    }
+}
+
+fn map_page(kernel: &Uverbs, page: u64, protection: Protection) -> Result<Mapping> {
+    let size = rustix::param::page_size();
+    kernel.map(page * size as u64, size, protection)
+}
+
+fn map_clock(
+    kernel: &Uverbs,
+    reply: &Reply<mlx4_uverbs_ex_query_device_resp>,
+) -> Option<(Mapping, usize)> {
+    let has_clock = query_device_resp_mask::MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET;
+    let offset = reply
+        .hca_core_clock_offset()
+        .filter(|_| reply.comp_mask().is_some_and(|mask| mask.contains(has_clock)))?;
+    let page = map_page(kernel, page::CLOCK, Protection::Read).ok()?;
+    let offset = (offset % page.size() as u64) as usize;
+    (offset.is_multiple_of(4) && offset + 8 <= page.size()).then_some((page, offset))
+}
+
+impl Control for Mlx4 {
+    fn name(&self) -> &'static str {
+        "mlx4"
+    }
+
+    fn uverbs(&self) -> Result<&Uverbs> {
+        Ok(&self.context.kernel)
+    }
+
+    fn query_device(&self) -> Result<DeviceAttr> {
+        Ok(self.attr.clone())
+    }
+
+    fn alloc_pd(&self) -> Result<PdId> {
+        let mut reply = mlx4_ib_alloc_pd_resp::default();
+        let handle = self.context.kernel.alloc_pd(&mut reply)?;
+        Ok(PdId::new(handle, reply.pdn))
+    }
+
+    fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
+        let segment = address::datagram_segment(&self.context.kernel, pd, route)?;
+        Ok(NewAh { handle: None, vector: AddressVector::new(&segment) })
+    }
+
+    fn read_clock(&self) -> Result<u64> {
+        let (page, offset) = self.clock.as_ref().ok_or_else(|| {
+            Error::unsupported("read the device's clock", "its kernel does not map the clock")
+        })?;
+        // SAFETY: `map_clock` checked that both words are in the page, and aligned.
+        Ok(unsafe { read_split_counter(page.start().add(*offset).cast::<Be32>()) })
+    }
+}
+
+// SAFETY: `qp::Geometry`, `cq::create` and `srq::create` size each ring for the limits that they
+// report, and return it with its doorbell record.
+unsafe impl Provider for Mlx4 {
+    type Cq = cq::Cq;
+    type CqLink = QpTableHandle<link::Link>;
+    type SendQueue = send::SendQueue;
+    type RecvQueue = recv::RecvQueue;
+    type Srq = srq::Srq;
+    type SrqLink = Arc<srq::Slots>;
+    type QpOptions = QpOptions;
+
+    fn claims(info: &DeviceInfo) -> bool {
+        match info.driver_id() {
+            Some(id) => id == rdma_driver_id::RDMA_DRIVER_MLX4.0,
+            None => info.bus_driver().is_some_and(|driver| driver == "mlx4_core"),
+        }
+    }
+
+    fn open(info: &DeviceInfo) -> Result<Self> {
+        let context = Arc::new(Context::open(info)?);
+        let mut reply = mlx4_uverbs_ex_query_device_resp::default();
+        let mut attr = context.kernel.query_device(&mut reply)?;
+        let reply = Reply::new(reply);
+        attr.tso = reply.tso_caps().and_then(|tso| TsoCaps::new(tso.max_tso, tso.supported_qpts));
+        Ok(Self {
+            max_inline_receive: reply.max_inl_recv_sz().unwrap_or(0),
+            clock: map_clock(&context.kernel, &reply),
+            context,
+            attr,
+        })
+    }
+
+    fn control(self: &Arc<Self>) -> Arc<dyn Control> {
+        self.clone()
+    }
+
+    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Self::Cq, Self::CqLink>> {
+        cq::create(&self.context, spec)
+    }
+
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Self::CqLink, Self::SrqLink>,
+        options: &QpOptions,
+    ) -> Result<NewQp<Self::SendQueue, Self::RecvQueue>> {
+        let inline_receive = options.checked_inline_receive(spec, self.max_inline_receive)?;
+        qp::create(&self.context, spec, links, inline_receive)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Self::SrqLink>> {
+        srq::create(&self.context, spec)
+    }
+}

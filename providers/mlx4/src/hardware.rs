@@ -1,0 +1,51 @@
+//! Facts about the device that no installed header declares.
+
+use std::mem::offset_of;
+
+use verbs_abi::rdma_core::v65::{mlx4_cqe, mlx4_err_cqe, mlx4_wqe_ctrl_seg, mlx4_wqe_data_seg};
+
+/// The pages that the driver maps, by their offset in pages.
+pub(crate) mod page {
+    pub(crate) const DOORBELLS: u64 = 0;
+    pub(crate) const BLUEFLAME: u64 = 1;
+    pub(crate) const CLOCK: u64 = 3;
+}
+
+/// WQE sizes count in these units.
+pub(crate) const UNIT: usize = 16;
+/// The device fetches a WQE in chunks of this size, and takes each by its first word.
+pub(crate) const CHUNK: usize = 64;
+/// The size field has six bits.
+pub(crate) const MAX_WQE: usize = 63 * UNIT;
+/// How far beyond the last valid WQE the device may have read.
+pub(crate) const PREFETCH: u32 = 2048;
+/// As a chunk's first word, it tells the device that what it prefetched is stale.
+pub(crate) const STAMP: u32 = !0;
+
+/// In a WQE's first word: the parity of the lap.
+pub(crate) const WQE_OWNER: u32 = 1 << 31;
+/// In a WQE's first word: fetch it again, since a TSO header may have overwritten a stamp.
+pub(crate) const WQE_REREAD: u32 = 1 << 6;
+
+/// In a CQE's last byte: the payload is in the receive WQE. Known only from the vendor's
+/// out-of-tree library.
+pub(crate) const CQE_INLINED: u8 = 0x20;
+/// In a CQE's `g_mlpath_rqpn`.
+pub(crate) const CQE_GRH: u32 = 1 << 31;
+
+/// In an address vector's `port_pd`.
+pub(crate) const AV_MULTICAST_LOOPBACK: u32 = 1 << 31;
+/// In an address vector's `port_pd`.
+pub(crate) const AV_VLAN: u32 = 1 << 29;
+/// In an address vector's `g_slid`.
+pub(crate) const AV_GLOBAL: u8 = 0x80;
+/// The device's rate codes are InfiniBand's plus this.
+pub(crate) const AV_RATE_OFFSET: u8 = 5;
+
+const _: () = {
+    assert!(size_of::<mlx4_wqe_ctrl_seg>() == UNIT && size_of::<mlx4_wqe_data_seg>() == UNIT);
+    // A failed completion is read through the ordinary one as far as these go.
+    assert!(offset_of!(mlx4_cqe, vlan_my_qpn) == offset_of!(mlx4_err_cqe, vlan_my_qpn));
+    assert!(offset_of!(mlx4_cqe, wqe_index) == offset_of!(mlx4_err_cqe, wqe_index));
+    assert!(offset_of!(mlx4_cqe, owner_sr_opcode) == offset_of!(mlx4_err_cqe, owner_sr_opcode));
+};

@@ -1,0 +1,27 @@
+//! What a CQ's owner knows of a QP.
+
+use std::sync::Arc;
+
+use verbs_abi::Be32;
+use verbs_core::provider::Ledger;
+
+use crate::inline_receive::Scatter;
+use crate::srq;
+
+/// Keeps what two pollers may write on cache lines of their own.
+#[derive(Debug)]
+#[repr(align(64))]
+pub(crate) struct Apart<T>(pub(crate) T);
+
+/// The state that a QP's queues share with its CQs.
+#[derive(Debug)]
+pub struct Link {
+    pub(crate) sends: Apart<Ledger>,
+    pub(crate) receives: Apart<Ledger>,
+    pub(crate) srq: Option<Arc<srq::Slots>>,
+    pub(crate) inline_receive: Option<Scatter>,
+    /// The status bits that vouch for checksums, or none if the QP does not offload them.
+    pub(crate) checksum_bits: Be32,
+    /// The service level is the top 4 bits of its field on InfiniBand, and the top 3 on Ethernet.
+    pub(crate) sl_shift: u8,
+}

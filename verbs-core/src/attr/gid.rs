@@ -1,0 +1,170 @@
+//! Global addresses, and choosing one of a port's.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// A global identifier: 16 bytes in the form of an IPv6 address.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    /// The IP address that this GID is on RoCE.
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+
+    fn is_link_local(self) -> bool {
+        match self.ip() {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        }
+    }
+
+    /// Whether this is how an unused entry of a table reads.
+    pub(crate) fn is_hole(self) -> bool {
+        // InfiniBand fills in the subnet prefix even where there is no GUID.
+        matches!(u128::from_be_bytes(self.0), 0 | 0xfe80_0000_0000_0000_0000_0000_0000_0000)
+    }
+}
+
+impl From<IpAddr> for Gid {
+    fn from(ip: IpAddr) -> Self {
+        Self(match ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        })
+    }
+}
+
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&Ipv6Addr::from(self.0), f)
+    }
+}
+
+impl fmt::Debug for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The protocol that packets from a GID use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GidType {
+    /// InfiniBand, or a device such as iWARP whose GID is only a name.
+    InfiniBand,
+    /// RoCE in plain Ethernet frames, which no router forwards.
+    RoceV1,
+    /// RoCE in UDP.
+    RoceV2,
+}
+
+/// A used entry of a port's GID table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GidEntry {
+    /// Its place in the table, which differs between hosts and containers.
+    pub index: u32,
+    /// The address.
+    pub gid: Gid,
+    /// The protocol.
+    pub gid_type: GidType,
+    /// The network interface that has this address.
+    pub interface: Option<String>,
+}
+
+impl GidEntry {
+    /// An entry that no interface has.
+    pub fn new(index: u32, gid: Gid, gid_type: GidType) -> Self {
+        Self { index, gid, gid_type, interface: None }
+    }
+}
+
+/// Which of a port's GIDs to send from.
+///
+/// Among those that fit, RoCE v2 comes before v1, a routable address before a link-local one,
+/// IPv4 before IPv6, and then the lowest index.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GidChoice {
+    /// Any. A QP on InfiniBand then routes by LID alone, if its port allows that.
+    #[default]
+    Best,
+    /// The entry at this index.
+    Index(u32),
+    /// An entry with this address.
+    Address(IpAddr),
+    /// An entry of this network interface.
+    Interface(String),
+}
+
+impl GidChoice {
+    pub(crate) fn pick<'t>(&self, table: &'t [GidEntry]) -> Option<&'t GidEntry> {
+        let fits = |entry: &&GidEntry| match self {
+            Self::Best => true,
+            Self::Index(index) => entry.index == *index,
+            Self::Address(ip) => entry.gid == Gid::from(*ip),
+            Self::Interface(name) => entry.interface.as_ref() == Some(name),
+        };
+        table.iter().filter(fits).min_by_key(|entry| {
+            let GidEntry { gid, gid_type, index, .. } = entry;
+            (*gid_type != GidType::RoceV2, gid.is_link_local(), gid.ip().is_ipv6(), *index)
+        })
+    }
+}
+
+impl fmt::Display for GidChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Best => write!(f, "usable GID"),
+            Self::Index(index) => write!(f, "GID at index {index}"),
+            Self::Address(ip) => write!(f, "GID for {ip}"),
+            Self::Interface(name) => write!(f, "GID on interface {name:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::GidType::{RoceV1, RoceV2};
+    use super::*;
+
+    /// A pod's table: sparse, with each address in both RoCE versions.
+    fn table() -> Vec<GidEntry> {
+        [
+            (4, "fe80::1", RoceV1, "net1"),
+            (5, "fe80::1", RoceV2, "net1"),
+            (8, "2001:db8::1", RoceV1, "net1"),
+            (9, "2001:db8::1", RoceV2, "net1"),
+            (12, "169.254.0.7", RoceV2, "net2"),
+            (20, "192.0.2.1", RoceV1, "net2"),
+            (21, "192.0.2.1", RoceV2, "net2"),
+        ]
+        .map(|(index, ip, gid_type, interface)| GidEntry {
+            interface: Some(interface.into()),
+            ..GidEntry::new(index, ip.parse::<IpAddr>().unwrap().into(), gid_type)
+        })
+        .into()
+    }
+
+    fn picked(choice: GidChoice, table: &[GidEntry]) -> Option<u32> {
+        choice.pick(table).map(|entry| entry.index)
+    }
+
+    #[test]
+    fn the_best_is_routable_roce_v2() {
+        assert_eq!(picked(GidChoice::Best, &table()), Some(21));
+        assert_eq!(picked(GidChoice::Best, &table()[..5]), Some(9), "IPv6 beats link-local IPv4");
+        assert_eq!(picked(GidChoice::Best, &table()[..2]), Some(5));
+        assert_eq!(picked(GidChoice::Best, &[]), None);
+    }
+
+    #[test]
+    fn a_choice_narrows_the_candidates() {
+        assert_eq!(picked(GidChoice::Interface("net1".into()), &table()), Some(9));
+        assert_eq!(picked(GidChoice::Address("fe80::1".parse().unwrap()), &table()), Some(5));
+        assert_eq!(picked(GidChoice::Index(20), &table()), Some(20));
+        assert_eq!(picked(GidChoice::Index(0), &table()), None);
+    }
+}

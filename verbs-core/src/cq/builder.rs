@@ -1,0 +1,114 @@
+//! Creating a CQ.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use super::fields::{Fields, Selection, Standard};
+use super::notice::CqShared;
+use super::{CompletionChannel, Cq, CqHandle, PollVariant, WcFlags, with_headroom};
+use crate::object::{Hold, Object};
+use crate::provider::{CqSpec, ObjectKind};
+use crate::{Device, Error, ObjectId, Provider, Result};
+
+const CREATE: &str = "create a CQ";
+
+/// The settings of a CQ to be. Unless told otherwise, it decodes the [`Standard`] fields.
+#[derive(Debug)]
+#[must_use]
+pub struct CqBuilder<'d, P, F = Standard> {
+    device: &'d Device<P>,
+    entries: u32,
+    fields: F,
+    variant: PollVariant,
+    channel: Option<CompletionChannel>,
+    vector: u32,
+}
+
+impl<'d, P: Provider> CqBuilder<'d, P> {
+    pub(crate) fn new(device: &'d Device<P>, entries: u32) -> Self {
+        let variant = PollVariant::Typed(Standard::FLAGS);
+        Self { device, entries, fields: Standard::default(), variant, channel: None, vector: 0 }
+    }
+}
+
+impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
+    /// Decodes the fields of `G`, such as `(ByteLen, Timestamp)`. Reading another does not compile.
+    pub fn fields<G: Fields>(self) -> CqBuilder<'d, P, G> {
+        self.select(G::default(), PollVariant::Typed(G::FLAGS))
+    }
+
+    /// Decodes fields that are known only at run time, with the narrowest precompiled routine that
+    /// covers them, or else the general one. Reading another gives `None`.
+    pub fn wc_flags(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
+        self.select(flags, PollVariant::narrowest(flags))
+    }
+
+    /// As [`wc_flags`](Self::wc_flags), but always with the general routine: to compare them.
+    pub fn general(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
+        self.select(flags, PollVariant::General)
+    }
+
+    /// Sends its events to `channel`.
+    pub fn channel(self, channel: &CompletionChannel) -> Self {
+        Self { channel: Some(channel.clone()), ..self }
+    }
+
+    /// Raises its interrupts on this vector. The default is 0.
+    pub fn vector(self, vector: u32) -> Self {
+        Self { vector, ..self }
+    }
+
+    /// Creates it.
+    pub fn create(self) -> Result<Cq<P, F>> {
+        let Self { device, fields, variant, vector, .. } = self;
+        self.check()?;
+        let spec = CqSpec {
+            id: ObjectId::unique(),
+            entries: with_headroom(CREATE, self.entries, device.attr().max_cqe)?,
+            fields: fields.flags(),
+            channel: self.channel.as_ref().map(AsFd::as_fd),
+            vector,
+        };
+        let new = device.provider().create_cq(&spec)?;
+        let channel = self.channel.as_ref().map(|channel| channel.0.clone() as Hold);
+        let holds = new.memory.into_iter().chain(channel).collect();
+        let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
+        let shared = Arc::new(CqShared::new(spec.id, object));
+        self.channel.iter().for_each(|channel| channel.add(&shared));
+        Ok(Cq {
+            engine: new.engine,
+            fields,
+            variant,
+            deferred: None,
+            entries: new.entries,
+            max_entries: device.attr().max_cqe,
+            handle: CqHandle { link: Arc::new(new.link), shared },
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        let (flags, vectors) = (self.fields.flags(), self.device.completion_vectors());
+        if !WcFlags::all().contains(flags) {
+            let unknown = flags.difference(WcFlags::all()).bits();
+            return Err(Error::unsupported(CREATE, format!("wc_flags {unknown:#x} are unknown")));
+        }
+        if flags.contains(WcFlags::TIMESTAMP) && self.device.attr().timestamp_mask.is_none() {
+            return Err(Error::unsupported(CREATE, "the device has no completion timestamps"));
+        }
+        if self.vector >= vectors.max(1) {
+            let cause = format!("there is no vector {}: the device has {vectors}", self.vector);
+            return Err(Error::invalid(CREATE, cause));
+        }
+        match &self.channel {
+            Some(channel) if !Arc::ptr_eq(&channel.0.control, &self.device.control()) => {
+                Err(Error::invalid(CREATE, "the channel belongs to another opening of a device"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn select<G>(self, fields: G, variant: PollVariant) -> CqBuilder<'d, P, G> {
+        let Self { device, entries, channel, vector, .. } = self;
+        CqBuilder { device, entries, fields, variant, channel, vector }
+    }
+}

@@ -1,0 +1,157 @@
+//! Completion queues.
+
+mod builder;
+mod channel;
+pub(crate) mod completion;
+pub mod fields;
+pub(crate) mod notice;
+mod poll;
+mod status;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+pub use builder::CqBuilder;
+pub use channel::CompletionChannel;
+pub use completion::{Completion, Opcode, Slot};
+pub use fields::WcFlags;
+pub use poll::{PollError, PollVariant};
+pub use status::{Failure, Status};
+
+use self::fields::Selection;
+use self::notice::CqShared;
+use crate::error::at_most;
+use crate::provider::CqEngine;
+use crate::{ObjectId, Provider, Result};
+
+/// The most completions delivered before the device is told that their slots are free. A CQ has
+/// this many slots more than it admits to, so that reposting from within a poll cannot overrun it.
+const BURST: u32 = 32;
+
+/// A completion queue. It has one owner, who polls it with no lock.
+///
+/// `F` says which fields of a completion are decoded: a type from [`fields`], or [`WcFlags`] for a
+/// set that is chosen at run time.
+#[derive(Debug)]
+pub struct Cq<P: Provider, F = fields::Standard> {
+    engine: P::Cq,
+    fields: F,
+    variant: PollVariant,
+    /// An error that came up after other completions had been delivered.
+    deferred: Option<PollError>,
+    entries: u32,
+    max_entries: u32,
+    handle: CqHandle<P>,
+}
+
+/// What a QP needs to complete on a CQ. It can go to any thread.
+#[derive(Debug)]
+pub struct CqHandle<P: Provider> {
+    pub(crate) link: Arc<P::CqLink>,
+    pub(crate) shared: Arc<CqShared>,
+}
+
+impl<P: Provider> Clone for CqHandle<P> {
+    fn clone(&self) -> Self {
+        Self { link: self.link.clone(), shared: self.shared.clone() }
+    }
+}
+
+impl<P: Provider> CqHandle<P> {
+    /// The CQ's name in events.
+    pub fn id(&self) -> ObjectId {
+        self.shared.id
+    }
+}
+
+impl<P: Provider, F: Selection> Cq<P, F> {
+    /// The handle by which QPs attach to it.
+    pub fn handle(&self) -> CqHandle<P> {
+        self.handle.clone()
+    }
+
+    /// Its name in events.
+    pub fn id(&self) -> ObjectId {
+        self.handle.id()
+    }
+
+    /// How many completions may be outstanding without overrunning it.
+    pub fn capacity(&self) -> u32 {
+        self.entries.saturating_sub(BURST)
+    }
+
+    /// The poll routine that it uses.
+    pub fn variant(&self) -> PollVariant {
+        self.variant
+    }
+
+    /// Asks for one event on its channel, at the next completion. Poll after arming: what arrived
+    /// before need not raise one.
+    pub fn arm(&mut self) -> Result<()> {
+        self.engine.arm(false, self.handle.shared.events_read.load(Ordering::Relaxed))
+    }
+
+    /// As [`arm`](Self::arm), for the next solicited receive or failure only.
+    pub fn arm_solicited(&mut self) -> Result<()> {
+        self.engine.arm(true, self.handle.shared.events_read.load(Ordering::Relaxed))
+    }
+
+    /// Changes its capacity to at least `entries`. Completions that are waiting stay.
+    pub fn resize(&mut self, entries: u32) -> Result<()> {
+        let entries = with_headroom("resize a CQ", entries, self.max_entries)?;
+        self.entries = self.engine.resize(entries)?;
+        Ok(())
+    }
+}
+
+impl<P: Provider, F> Drop for Cq<P, F> {
+    fn drop(&mut self) {
+        // QPs that outlive their CQ's owner have nobody to wait for.
+        for retired in self.handle.shared.close() {
+            self.engine.purge(retired.qp_num, true);
+        }
+    }
+}
+
+fn with_headroom(verb: &'static str, entries: u32, max_entries: u32) -> Result<u32> {
+    at_most(verb, "entries", entries, max_entries.saturating_sub(BURST))?;
+    Ok(entries + BURST)
+}
+
+/// The CQs of a QP, lent for [`Qp::reset`](crate::Qp::reset): `&mut cq`, or `(&mut send_cq, &mut recv_cq)`.
+pub trait CqsOfQp: sealed::Purge {}
+
+impl<T: sealed::Purge> CqsOfQp for T {}
+
+mod sealed {
+    use super::{Cq, CqEngine, ObjectId, Provider};
+
+    pub trait Purge {
+        fn includes(&self, cq: ObjectId) -> bool;
+        /// Purges a QP from those of these CQs that are among `its_cqs`.
+        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]);
+    }
+
+    impl<P: Provider, F> Purge for &mut Cq<P, F> {
+        fn includes(&self, cq: ObjectId) -> bool {
+            self.handle.id() == cq
+        }
+
+        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]) {
+            if its_cqs.contains(&self.handle.id()) {
+                self.engine.purge(qp_num, false);
+            }
+        }
+    }
+
+    impl<A: Purge, B: Purge> Purge for (A, B) {
+        fn includes(&self, cq: ObjectId) -> bool {
+            self.0.includes(cq) || self.1.includes(cq)
+        }
+
+        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]) {
+            self.0.purge(qp_num, its_cqs);
+            self.1.purge(qp_num, its_cqs);
+        }
+    }
+}

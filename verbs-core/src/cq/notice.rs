@@ -1,0 +1,63 @@
+//! How a dropped QP reaches the owner of its CQ.
+
+use std::mem;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::ObjectId;
+use crate::object::Object;
+use crate::sync::lock;
+
+/// A stopped QP. It exists, and so keeps its number, until its completions are purged.
+#[derive(Debug)]
+pub(crate) struct Retired {
+    pub(crate) qp_num: u32,
+    pub(crate) _object: Arc<Object>,
+}
+
+/// The part of a CQ that its QPs and its channel can reach.
+#[derive(Debug)]
+pub(crate) struct CqShared {
+    /// Whether the owner has something to do before it polls.
+    attention: AtomicBool,
+    /// `None` once the owner is gone.
+    retired: Mutex<Option<Vec<Retired>>>,
+    pub(crate) events_read: AtomicU32,
+    pub(crate) id: ObjectId,
+    pub(crate) object: Arc<Object>,
+}
+
+impl CqShared {
+    pub(super) fn new(id: ObjectId, object: Arc<Object>) -> Self {
+        let retired = Mutex::new(Some(Vec::new()));
+        Self { attention: false.into(), retired, events_read: 0.into(), id, object }
+    }
+
+    pub(crate) fn retire(&self, qp: Retired) {
+        if let Some(retired) = lock(&self.retired).as_mut() {
+            retired.push(qp);
+            self.raise_attention();
+        }
+    }
+
+    pub(super) fn raise_attention(&self) {
+        self.attention.store(true, Ordering::Relaxed);
+    }
+
+    /// Relaxed is enough: the list has its lock, and a poll that is ordered after a QP's drop by
+    /// any means sees the flag.
+    #[inline(always)]
+    pub(super) fn needs_attention(&self) -> bool {
+        self.attention.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn take_retired(&self) -> Vec<Retired> {
+        let mut retired = lock(&self.retired);
+        self.attention.store(false, Ordering::Relaxed);
+        retired.as_mut().map(mem::take).unwrap_or_default()
+    }
+
+    pub(super) fn close(&self) -> Vec<Retired> {
+        lock(&self.retired).take().unwrap_or_default()
+    }
+}

@@ -1,0 +1,213 @@
+//! Polling: one provider's routine, specialised three ways.
+
+use std::hint::cold_path;
+use std::{fmt, slice};
+
+use super::completion::Entry;
+use super::fields::{ByteLen, Fields, Imm, QpNum, Selection, Standard, Timestamp};
+use super::{BURST, Completion, Cq, Failure, Slot, WcFlags};
+use crate::Provider;
+use crate::provider::CqEngine;
+
+/// The device wrote an entry that makes no sense. It was skipped, and the CQ is still usable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PollError {
+    /// It names a QP that does not complete on this CQ.
+    UnknownQp(u32),
+    /// It has an opcode that no request of ours leads to.
+    UnknownOpcode(u32),
+}
+
+impl fmt::Display for PollError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownQp(number) => write!(f, "a completion names the unknown QP {number:#x}"),
+            Self::UnknownOpcode(code) => write!(f, "a completion has the unknown opcode {code:#x}"),
+        }
+    }
+}
+
+impl std::error::Error for PollError {}
+
+/// The routine with which a CQ is polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PollVariant {
+    /// Compiled into the caller, for exactly these fields.
+    Typed(WcFlags),
+    /// Compiled for these fields, which cover the ones that were asked for at run time.
+    Precompiled(WcFlags),
+    /// Tests each field's flag at each entry.
+    General,
+}
+
+impl fmt::Display for PollVariant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Typed(fields) => write!(f, "typed ({fields})"),
+            Self::Precompiled(fields) => write!(f, "precompiled ({fields})"),
+            Self::General => write!(f, "general"),
+        }
+    }
+}
+
+macro_rules! precompiled {
+    ($($fields:ty;)*) => {
+        impl PollVariant {
+            pub(super) fn narrowest(wanted: WcFlags) -> Self {
+                let covering = [$(<$fields>::FLAGS),*].into_iter().filter(|set| set.contains(wanted));
+                covering.min_by_key(|set| set.bits().count_ones()).map_or(Self::General, Self::Precompiled)
+            }
+        }
+
+        impl<P: Provider, F: Selection> Cq<P, F> {
+            /// One jump for the whole batch, to the routine that creation chose.
+            #[inline(always)]
+            fn dispatch(&mut self, max: usize, sink: impl Sink<F>) -> Result<usize, PollError> {
+                match self.variant {
+                    $(PollVariant::Precompiled(<$fields>::FLAGS) => {
+                        self.routine(<$fields>::default(), max, sink)
+                    })*
+                    _ => self.routine(self.fields.flags(), max, sink),
+                }
+            }
+        }
+    };
+}
+
+precompiled! {
+    ();
+    ByteLen;
+    Timestamp;
+    (ByteLen, Imm);
+    (ByteLen, QpNum);
+    (ByteLen, QpNum, Timestamp);
+    Standard;
+}
+
+/// Where completions go.
+trait Sink<F> {
+    fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>);
+}
+
+struct Call<C>(C);
+
+impl<F: Selection, C: FnMut(Result<&Completion<F>, Failure>)> Sink<F> for Call<C> {
+    #[inline(always)]
+    fn accept(&mut self, fields: F, _: impl Selection, entry: Result<Entry, Failure>) {
+        let entry = entry.map(|entry| Completion::new(entry, fields));
+        (self.0)(entry.as_ref().map_err(|failure| *failure));
+    }
+}
+
+impl<F: Selection> Sink<F> for slice::IterMut<'_, Slot<F>> {
+    #[inline(always)]
+    fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>) {
+        if let Some(slot) = self.next() {
+            slot.fill(fields, decoded, entry);
+        }
+    }
+}
+
+impl<P: Provider, F: Selection> Cq<P, F> {
+    /// Calls `each` on up to `max` completions, oldest first, and says how many there were.
+    ///
+    /// `each` may post. If it panics, the completion that it was given counts as delivered.
+    #[inline(always)]
+    pub fn poll(
+        &mut self,
+        max: usize,
+        each: impl FnMut(Result<&Completion<F>, Failure>),
+    ) -> Result<usize, PollError> {
+        self.poll_to(max, Call(each))
+    }
+
+    /// Fills the first of `slots` with completions, oldest first, and says how many.
+    #[inline(always)]
+    pub fn poll_into(&mut self, slots: &mut [Slot<F>]) -> Result<usize, PollError> {
+        self.poll_to(slots.len(), slots.iter_mut())
+    }
+
+    #[inline(always)]
+    fn poll_to(&mut self, max: usize, sink: impl Sink<F>) -> Result<usize, PollError> {
+        if self.handle.shared.needs_attention() {
+            self.attend()?;
+        }
+        if const { F::FIXED } {
+            self.drain(self.fields, max, sink)
+        } else {
+            self.dispatch(max, sink)
+        }
+    }
+
+    #[inline(never)]
+    fn routine(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        sink: impl Sink<F>,
+    ) -> Result<usize, PollError> {
+        self.drain(decoded, max, sink)
+    }
+
+    #[inline(always)]
+    fn drain(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        mut sink: impl Sink<F>,
+    ) -> Result<usize, PollError> {
+        let (fields, mut total) = (self.fields, 0);
+        loop {
+            let burst = (max - total).min(BURST as usize);
+            let polled = self.engine.poll(
+                decoded,
+                burst,
+                #[inline(always)]
+                |entry| sink.accept(fields, decoded, entry),
+            );
+            match polled {
+                Ok(count) if max > BURST as usize && count == BURST as usize => total += count,
+                Ok(count) => return Ok(total + count),
+                Err(error) if total == 0 => return Err(error),
+                Err(error) => {
+                    cold_path();
+                    self.deferred = Some(error);
+                    self.handle.shared.raise_attention();
+                    return Ok(total);
+                }
+            }
+        }
+    }
+
+    /// Purges the QPs that were dropped, and only then lets them be destroyed.
+    #[cold]
+    #[inline(never)]
+    fn attend(&mut self) -> Result<(), PollError> {
+        for retired in self.handle.shared.take_retired() {
+            self.engine.purge(retired.qp_num, true);
+        }
+        self.deferred.take().map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_narrowest_covering_variant_is_chosen() {
+        let chosen = |flags| PollVariant::narrowest(flags).to_string();
+        assert_eq!(chosen(WcFlags::empty()), "precompiled (none)");
+        assert_eq!(chosen(WcFlags::IMM), "precompiled (byte_len+imm)");
+        assert_eq!(chosen(WcFlags::QP_NUM), "precompiled (byte_len+qp_num)");
+        assert_eq!(chosen(WcFlags::TIMESTAMP), "precompiled (timestamp)");
+        assert_eq!(
+            chosen(WcFlags::BYTE_LEN | WcFlags::TIMESTAMP),
+            "precompiled (byte_len+qp_num+timestamp)"
+        );
+        assert_eq!(chosen(WcFlags::SLID), "precompiled (standard)");
+        assert_eq!(chosen(WcFlags::IMM | WcFlags::TIMESTAMP), "general");
+    }
+}

@@ -1,0 +1,131 @@
+//! What is known of a device before it is opened.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
+
+use crate::transport::{Node, SystemNode, node_error};
+use crate::{Error, ErrorKind, Result};
+
+const OPEN: &str = "open the device";
+
+/// A device that discovery found, or that a simulator offers.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    name: String,
+    pub(super) driver_id: Option<u32>,
+    pub(super) node_guid: Option<u64>,
+    /// The kernel's number for the device, by which the connection manager names it.
+    pub(crate) index: Option<u32>,
+    abi_version: u32,
+    node: Arc<dyn Node>,
+    file: File,
+}
+
+/// The device's node in `/dev`.
+#[derive(Clone, Debug)]
+enum File {
+    /// The [`Node`] is not the kernel's.
+    NotNeeded,
+    /// The kernel offers none.
+    NotOffered,
+    At(PathBuf),
+}
+
+impl DeviceInfo {
+    /// Describes the device behind `node`.
+    pub fn new(
+        name: impl Into<String>,
+        driver_id: Option<u32>,
+        abi_version: u32,
+        node: Arc<dyn Node>,
+    ) -> Self {
+        let (name, file) = (name.into(), File::NotNeeded);
+        Self { name, driver_id, node_guid: None, index: None, abi_version, node, file }
+    }
+
+    /// A kernel's device, with the name and the ABI version of its uverbs node if it has one.
+    pub(super) fn of_system(sysfs: &Path, name: String, uverbs: Option<(String, u32)>) -> Self {
+        let path = uverbs.as_ref().map(|(node, _)| Path::new("/dev/infiniband").join(node));
+        let node = SystemNode::new(sysfs.join("class/infiniband").join(&name), path.clone());
+        let abi_version = uverbs.map_or(0, |(_, abi_version)| abi_version);
+        let file = path.map_or(File::NotOffered, File::At);
+        Self { file, ..Self::new(name, None, abi_version, Arc::new(node)) }
+    }
+
+    /// The kernel's name for the device, such as `mlx4_0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The device's GUID, if discovery could tell.
+    pub fn node_guid(&self) -> Option<u64> {
+        self.node_guid
+    }
+
+    /// The driver's `rdma_driver_id`. Only netlink reports it, from Linux 5.3 on.
+    pub fn driver_id(&self) -> Option<u32> {
+        self.driver_id
+    }
+
+    /// The driver of the card on its bus, such as `mlx4_core`. A software device has none.
+    pub fn bus_driver(&self) -> Option<String> {
+        let uevent = self.node.attribute("device/uevent").ok()?;
+        uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.node.attribute("node_type").is_ok_and(|node_type| node_type.contains("RNIC"))
+    }
+
+    /// The version of the driver's own command layouts.
+    pub fn abi_version(&self) -> u32 {
+        self.abi_version
+    }
+
+    /// The way to the device.
+    pub fn node(&self) -> &Arc<dyn Node> {
+        &self.node
+    }
+
+    /// Says why this process could not open the device's node, without trying.
+    pub fn check(&self) -> Result<()> {
+        self.check_module()?;
+        let File::At(path) = &self.file else { return Ok(()) };
+        accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS)
+            .or_else(|errno| if errno == Errno::NOSYS { Ok(()) } else { Err(errno) })
+            .map_err(|errno| self.open_error(errno.into()))
+    }
+
+    pub(crate) fn check_module(&self) -> Result<()> {
+        let File::NotOffered = self.file else { return Ok(()) };
+        let cause = format!("the kernel offers no verbs interface for {}", self.name);
+        Err(Error::new(ErrorKind::ModuleNotLoaded, OPEN, cause)
+            .with_cure("load it with `modprobe ib_uverbs`"))
+    }
+
+    pub(crate) fn require_abi(&self, known: RangeInclusive<u32>) -> Result<()> {
+        if known.contains(&self.abi_version) {
+            return Ok(());
+        }
+        let Self { name, abi_version, .. } = self;
+        let (oldest, newest) = known.into_inner();
+        let cause = format!(
+            "the driver of {name} has ABI version {abi_version}, \
+             and its provider knows {oldest} to {newest}"
+        );
+        let stale = if *abi_version < oldest { "the kernel" } else { "this library" };
+        Err(Error::new(ErrorKind::AbiVersion, OPEN, cause).with_cure(format!("update {stale}")))
+    }
+
+    pub(crate) fn open_error(&self, error: io::Error) -> Error {
+        match &self.file {
+            File::At(path) => node_error(OPEN, path, error),
+            _ => Error::os(OPEN, error),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Memory windows: keys to a part of a region that can be given and taken back on the data path.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use crate::object::Object;
+use crate::provider::ObjectKind;
+use crate::{Access, DeviceFlags, Error, Mr, Pd, Provider, QpHandle, Remote, Result};
+
+/// A memory window of type 2. It is bound by a request on a QP, and serves that QP's peer alone.
+#[derive(Debug)]
+pub struct Mw {
+    _object: Arc<Object>,
+    rkey: u32,
+    /// The kernel destroys neither a region nor a QP while a window is bound to it.
+    bound_to: Option<[Arc<Object>; 2]>,
+}
+
+impl<P: Provider> Pd<P> {
+    /// Allocates a memory window.
+    pub fn alloc_mw(&self) -> Result<Mw> {
+        let type_2 = DeviceFlags::MEMORY_WINDOWS_2A | DeviceFlags::MEMORY_WINDOWS_2B;
+        if !self.device().attr().flags.intersects(type_2) {
+            return Err(Error::unsupported("allocate a memory window", "the device has none"));
+        }
+        let keys = self.object.control().alloc_mw(self.id)?;
+        let object = self.object.child(ObjectKind::Mw, keys.handle, Vec::new());
+        Ok(Mw { _object: object, rkey: keys.rkey, bound_to: None })
+    }
+}
+
+impl Mw {
+    /// Prepares to open `range` of `mr` to the peer of `qp`, under a new key. Post the result on
+    /// that QP with [`Request::bind`](crate::Request::bind), once any earlier key is invalidated.
+    ///
+    /// The window keeps the region and the QP until it is bound anew or dropped.
+    ///
+    /// # Panics
+    ///
+    /// If the range is outside the region.
+    #[track_caller]
+    pub fn binding(
+        &mut self,
+        qp: &QpHandle,
+        mr: &Mr,
+        range: impl RangeBounds<usize>,
+        access: Access,
+    ) -> Binding {
+        let range = mr.within(range);
+        let old_rkey = self.rkey;
+        // The low byte is ours to choose; the rest names the window.
+        self.rkey = old_rkey & !0xff | old_rkey.wrapping_add(1) & 0xff;
+        self.bound_to = Some([mr.object.clone(), qp.object.clone()]);
+        Binding {
+            window: Remote { addr: mr.remote().offset(range.start as u64).addr, rkey: self.rkey },
+            len: range.len() as u64,
+            access: access & Access::REMOTE,
+            lkey: mr.lkey(),
+            old_rkey,
+        }
+    }
+}
+
+/// What a bind request does.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Binding {
+    /// What the peer needs once the request has completed.
+    pub window: Remote,
+    /// The window's length in bytes.
+    pub len: u64,
+    /// What the peer may do.
+    pub access: Access,
+    /// The region's local key.
+    pub lkey: u32,
+    /// The window's key until now.
+    pub old_rkey: u32,
+}

@@ -1,0 +1,60 @@
+//! Protection domains.
+
+use std::sync::Arc;
+
+use crate::kind::{RawPacket, Rc, Uc, Ud};
+use crate::object::Object;
+use crate::provider::{ObjectKind, PdId};
+use crate::{CqHandle, Device, Provider, QpBuilder, Result, SrqBuilder};
+
+/// A protection domain: the QPs of one may use its memory regions, and no others.
+#[derive(Debug)]
+pub struct Pd<P> {
+    device: Device<P>,
+    pub(crate) object: Arc<Object>,
+    pub(crate) id: PdId,
+}
+
+impl<P> Clone for Pd<P> {
+    fn clone(&self) -> Self {
+        Self { device: self.device.clone(), object: self.object.clone(), id: self.id }
+    }
+}
+
+impl<P: Provider> Pd<P> {
+    pub(crate) fn new(device: &Device<P>) -> Result<Self> {
+        let id = device.control().alloc_pd()?;
+        let object = Object::new(device.control(), ObjectKind::Pd, id.handle, Vec::new());
+        Ok(Self { device: device.clone(), object, id })
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device<P> {
+        &self.device
+    }
+
+    /// Starts on a reliable connected QP that completes on `cq`.
+    pub fn rc_qp(&self, cq: CqHandle<P>) -> QpBuilder<P, Rc> {
+        QpBuilder::new(self, cq, None)
+    }
+
+    /// Starts on an unreliable connected QP that completes on `cq`.
+    pub fn uc_qp(&self, cq: CqHandle<P>) -> QpBuilder<P, Uc> {
+        QpBuilder::new(self, cq, None)
+    }
+
+    /// Starts on a datagram QP that completes on `cq`, and takes datagrams that carry `qkey`.
+    pub fn ud_qp(&self, cq: CqHandle<P>, qkey: u32) -> QpBuilder<P, Ud> {
+        QpBuilder::new(self, cq, Some(qkey))
+    }
+
+    /// Starts on a QP for Ethernet frames that completes on `cq`. It needs `CAP_NET_RAW`.
+    pub fn raw_packet_qp(&self, cq: CqHandle<P>) -> QpBuilder<P, RawPacket> {
+        QpBuilder::new(self, cq, None)
+    }
+
+    /// Starts on a shared receive queue that holds at least `depth` requests.
+    pub fn srq(&self, depth: u32) -> SrqBuilder<P> {
+        SrqBuilder::new(self, depth)
+    }
+}

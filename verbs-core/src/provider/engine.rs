@@ -1,0 +1,82 @@
+//! The data path of a provider. Mark these methods `#[inline(always)]`: their arguments are
+//! mostly constants at the caller, and the branches on them then cost nothing.
+
+use std::fmt::Debug;
+
+use super::Entry;
+use crate::fields::Selection;
+use crate::{Error, Failure, PollError, PostError, QpType, Request, Result, Sge};
+
+/// A provider's note on a request that it has posted, handed back when the batch is rung.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Posted(pub u32);
+
+/// The posting end of a send queue.
+pub trait SendEngine: Debug + Send + Sync + 'static {
+    /// Writes one request. It is committed when this returns `Ok`; on `Err` the device must see
+    /// nothing of it.
+    ///
+    /// # Safety
+    ///
+    /// `qp_type` must be this QP's, the request must be within its [`QpCaps`](crate::QpCaps) and
+    /// suit its type, and the contract of [`SendBatch::post`](crate::SendBatch::post) must hold.
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError>;
+
+    /// Tells the device of every request posted so far. `last` is `None` for an empty batch,
+    /// which may yet follow one that was forgotten.
+    ///
+    /// # Safety
+    ///
+    /// `last` must be what the latest successful `post` returned.
+    unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError>;
+
+    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    fn restart(&mut self) {}
+}
+
+/// The posting end of a receive queue or an SRQ.
+pub trait RecvEngine: Debug + Send + Sync + 'static {
+    /// Writes one request.
+    ///
+    /// # Safety
+    ///
+    /// There must be no more SGEs than the queue holds in a request, and the contract of
+    /// [`RecvBatch::post`](crate::RecvBatch::post) must hold.
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError>;
+
+    /// Tells the device of every request posted so far.
+    fn ring(&mut self) {}
+
+    /// The QP has become ready to receive.
+    fn start(&mut self) {}
+
+    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    fn restart(&mut self) {}
+}
+
+/// The polling end of a CQ.
+pub trait CqEngine: Debug + Send + Sync + 'static {
+    /// Delivers up to `max` completions, with at least `fields` filled in, and says how many.
+    ///
+    /// This is the one poll body: `fields` is a constant in every variant but the general one.
+    /// An entry counts as consumed before `deliver` sees it, in case that panics. A corrupt entry
+    /// ends the poll; if it is the first, it is consumed and reported.
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError>;
+
+    /// Removes the completions of a stopped QP. If it is `gone`, there will be no more.
+    fn purge(&mut self, qp_num: u32, gone: bool);
+
+    /// Asks for one event. `events_read` counts those of this CQ that were read so far.
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()>;
+
+    /// Makes room for at least `entries`, keeping what is queued, and says how many now fit.
+    fn resize(&mut self, entries: u32) -> Result<u32> {
+        let _ = entries;
+        Err(Error::unsupported("resize a CQ", "the device's CQs have a fixed size"))
+    }
+}

@@ -1,0 +1,93 @@
+//! What a provider implements, and the parts that providers share.
+//!
+//! A [`Provider`] is an open device. Its [`Control`] half is dynamic and slow; a provider with a
+//! command channel gets nearly all of it from [`Uverbs`]. Its queues are static and inlined:
+//! [`SendEngine`], [`RecvEngine`] and [`CqEngine`]. verbs-core checks arguments, orders
+//! destruction and picks poll variants, so that a provider only encodes and decodes.
+#![allow(unsafe_code)] // Rings, doorbells and the contracts around them.
+
+pub mod barrier;
+mod control;
+mod engine;
+mod ledger;
+mod mmio;
+mod neighbour;
+mod purge;
+mod records;
+mod spec;
+mod table;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+pub use control::Control;
+pub use engine::{CqEngine, Posted, RecvEngine, SendEngine};
+pub use ledger::{Ledger, WorkRing};
+pub use mmio::{BlueFlame, Register64, read_split_counter};
+pub use neighbour::Neighbour;
+pub use purge::{Backlog, purge};
+pub use records::{Record, RecordPool};
+pub use spec::{
+    AddressVector, CqSpec, Keys, MrSource, MrSpec, NewAh, NewCq, NewQp, NewSrq, ObjectKind, PdId,
+    QpChange, QpLinks, QpSpec, SrqSpec,
+};
+pub use table::{QpTable, QpTableHandle};
+
+pub use crate::cq::completion::{Entry, EntryFlags};
+pub use crate::object::Hold;
+pub use crate::qp::request::{Operation, SendFlags};
+pub use crate::uverbs::{Method, Uverbs, Vendor};
+use crate::{DeviceInfo, Error, Result};
+
+/// An open device, and the maker of its queues.
+///
+/// Only verbs-core can make the specs that these methods take, and it has checked them against
+/// the device's limits.
+///
+/// # Safety
+///
+/// A queue must accept every request within the limits that were returned with it, without
+/// touching memory outside its ring. The device must touch no memory of a queue but that which is
+/// returned as its `memory`.
+pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
+    /// The polling end of a CQ.
+    type Cq: CqEngine;
+    /// What a new QP needs of a CQ.
+    type CqLink: Debug + Send + Sync + 'static;
+    /// A QP's send queue.
+    type SendQueue: SendEngine;
+    /// A QP's receive queue.
+    type RecvQueue: RecvEngine;
+    /// The posting end of an SRQ.
+    type Srq: RecvEngine;
+    /// What a new QP needs of an SRQ.
+    type SrqLink: Debug + Send + Sync + 'static;
+    /// The vendor's own options for a QP.
+    type QpOptions: Debug + Default;
+
+    /// Whether this provider drives the device. It must not open it.
+    fn claims(info: &DeviceInfo) -> bool;
+
+    /// Opens a device that it claims.
+    fn open(info: &DeviceInfo) -> Result<Self>;
+
+    /// Its control path: usually itself.
+    fn control(self: &Arc<Self>) -> Arc<dyn Control>;
+
+    /// Creates a CQ.
+    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Self::Cq, Self::CqLink>>;
+
+    /// Creates a QP, in the reset state, with its queues ready for their first request.
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Self::CqLink, Self::SrqLink>,
+        options: &Self::QpOptions,
+    ) -> Result<NewQp<Self::SendQueue, Self::RecvQueue>>;
+
+    /// Creates an SRQ.
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Self::SrqLink>> {
+        let _ = spec;
+        Err(Error::unsupported("create an SRQ", "the provider has none"))
+    }
+}

@@ -1,0 +1,164 @@
+//! Finding the QP that a completion belongs to, without a lock.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+use crate::sync::lock;
+
+type Arrivals<L> = Arc<Mutex<Vec<(u32, Arc<L>)>>>;
+
+/// No `u32` equals it, so one comparison tells both that a slot is used and by whom.
+const VACANT: u64 = u64::MAX;
+
+#[derive(Debug)]
+struct Slot<L> {
+    key: u64,
+    link: Option<Arc<L>>,
+}
+
+/// A CQ owner's private map from the number in a CQE to what it knows of that QP.
+///
+/// Devices number their QPs densely, so the low bits of the number are the hash. A new QP waits in
+/// a locked list until its first completion misses the table.
+#[derive(Debug)]
+pub struct QpTable<L> {
+    /// A power of two long, at most half full, probed linearly.
+    slots: Box<[Slot<L>]>,
+    mask: u32,
+    used: usize,
+    arrivals: Arrivals<L>,
+}
+
+/// Adds QPs to a [`QpTable`] from any thread.
+#[derive(Debug)]
+pub struct QpTableHandle<L>(Arrivals<L>);
+
+impl<L> QpTableHandle<L> {
+    /// Adds a QP. Do so before it can complete anything; doing it twice does no harm.
+    pub fn attach(&self, key: u32, link: &Arc<L>) {
+        lock(&self.0).push((key, link.clone()));
+    }
+}
+
+impl<L> QpTable<L> {
+    /// An empty table, and the way to fill it.
+    pub fn new() -> (Self, QpTableHandle<L>) {
+        let arrivals = Arrivals::default();
+        let table = Self { slots: vacant(8), mask: 7, used: 0, arrivals: arrivals.clone() };
+        (table, QpTableHandle(arrivals))
+    }
+
+    /// The QP with this key, which may be anything that a device wrote.
+    #[inline(always)]
+    pub fn get(&mut self, key: u32) -> Option<&L> {
+        // SAFETY: the mask is one less than the length.
+        let home: *const Slot<L> = unsafe { self.slots.get_unchecked((key & self.mask) as usize) };
+        // SAFETY: `home` points into `self`, and is used only if nothing has changed `self`.
+        // A slot with a key has a link.
+        unsafe {
+            if (*home).key == key.into() {
+                return Some((*home).link.as_deref().unwrap_unchecked());
+            }
+        }
+        self.search(key)
+    }
+
+    /// The key of a QP for which `wanted` holds. This looks at every QP.
+    pub fn find_key(&mut self, wanted: impl Fn(&L) -> bool) -> Option<u32> {
+        self.admit_arrivals();
+        let slot = self.slots.iter().find(|slot| slot.link.as_deref().is_some_and(&wanted))?;
+        Some(slot.key as u32)
+    }
+
+    /// Forgets a QP.
+    pub fn remove(&mut self, key: u32) {
+        self.admit_arrivals();
+        let mut at = self.probe(key);
+        self.take(at);
+        // Entries behind the new gap may have been pushed past it.
+        loop {
+            at = (at + 1) & self.mask as usize;
+            let Some((key, link)) = self.take(at) else { break };
+            self.insert(key, link);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(&mut self, key: u32) -> Option<&L> {
+        let mut at = self.probe(key);
+        if self.slots[at].key == VACANT {
+            self.admit_arrivals();
+            at = self.probe(key);
+        }
+        self.slots[at].link.as_deref()
+    }
+
+    /// Where `key` is, or would go.
+    fn probe(&self, key: u32) -> usize {
+        let mut at = (key & self.mask) as usize;
+        while ![VACANT, key.into()].contains(&self.slots[at].key) {
+            at = (at + 1) & self.mask as usize;
+        }
+        at
+    }
+
+    fn take(&mut self, at: usize) -> Option<(u32, Arc<L>)> {
+        let slot = mem::replace(&mut self.slots[at], Slot { key: VACANT, link: None });
+        let link = slot.link?;
+        self.used -= 1;
+        Some((slot.key as u32, link))
+    }
+
+    fn insert(&mut self, key: u32, link: Arc<L>) {
+        let slot = Slot { key: key.into(), link: Some(link) };
+        let at = self.probe(key);
+        self.used += usize::from(mem::replace(&mut self.slots[at], slot).key == VACANT);
+    }
+
+    fn admit_arrivals(&mut self) {
+        let arrivals = mem::take(&mut *lock(&self.arrivals));
+        let needed = ((self.used + arrivals.len()) * 2).next_power_of_two();
+        if needed > self.slots.len() {
+            let old = mem::replace(&mut self.slots, vacant(needed));
+            (self.mask, self.used) = (needed as u32 - 1, 0);
+            for slot in old {
+                slot.link.into_iter().for_each(|link| self.insert(slot.key as u32, link));
+            }
+        }
+        arrivals.into_iter().for_each(|(key, link)| self.insert(key, link));
+    }
+}
+
+fn vacant<L>(len: usize) -> Box<[Slot<L>]> {
+    (0..len).map(|_| Slot { key: VACANT, link: None }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_hash_map_when_keys_collide() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut table, handle) = QpTable::new();
+        let mut model = HashMap::new();
+        for step in 0..20_000 {
+            let key = random.u32(..12) << random.u32(..8) | random.u32(..2).wrapping_neg() << 8;
+            match random.u8(..3) {
+                0 => {
+                    handle.attach(key, &Arc::new(key));
+                    model.insert(key, key);
+                }
+                1 => {
+                    table.remove(key);
+                    model.remove(&key);
+                }
+                _ => assert_eq!(table.get(key), model.get(&key), "step {step}"),
+            }
+        }
+        assert_eq!(table.get(u32::MAX), None);
+    }
+}

@@ -1,0 +1,159 @@
+//! What a QP offers, and holding a request to that before the device can see any of it.
+
+use std::hint::cold_path;
+use std::{fmt, io};
+
+use super::request::{Operation, SendFlags};
+use super::{Payload, QpType, Request};
+
+/// What one QP offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QpCaps {
+    /// How many sends may be outstanding.
+    pub max_send_wr: u32,
+    /// How many receives may be outstanding; 0 with an SRQ.
+    pub max_recv_wr: u32,
+    /// The most SGEs in a send: at least 1.
+    pub max_send_sge: u32,
+    /// The most SGEs in a receive; 0 with an SRQ.
+    pub max_recv_sge: u32,
+    /// The most bytes in an inline send.
+    pub max_inline_data: u32,
+    /// Whether it fills in checksums on request, and verifies those that it receives.
+    pub checksum: bool,
+    /// Its TCP segmentation offload, if it was created with that.
+    pub tso: Option<TsoLimits>,
+}
+
+/// The limits of one QP's TCP segmentation offload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TsoLimits {
+    /// The longest header, in bytes.
+    pub max_header: u16,
+    /// The longest payload, in bytes.
+    pub max_payload: u32,
+}
+
+/// Why a request was not posted. The device saw nothing of it, and the queue is as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PostError {
+    /// The queue is full until more of its completions are polled.
+    QueueFull,
+    /// The request has more SGEs than the queue was created for.
+    TooManySges,
+    /// The request has more inline bytes than the queue was created for.
+    InlineTooLong,
+    /// This kind of QP, or this device, lacks the operation.
+    Unsupported,
+    /// The QP does not offload checksums.
+    NoChecksumOffload,
+    /// The QP was created without TSO.
+    NoTso,
+    /// The TSO header is longer than the QP's `max_tso_header`.
+    TsoHeaderTooLong,
+    /// The TSO payload is longer than the device's `max_tso`.
+    TsoPayloadTooLong,
+    /// The TSO segment size is 0.
+    ZeroMss,
+    /// A raw frame or a TSO header is too short to hold an Ethernet header.
+    FrameTooShort,
+    /// A datagram has no destination, or another request has one.
+    WrongDestination,
+    /// An atomic needs an aligned remote word, and a local buffer of 8 bytes.
+    BadAtomic,
+    /// The message is 2 GiB or longer.
+    MessageTooLong,
+    /// The QP takes its receives from an SRQ.
+    NoReceiveQueue,
+    /// The requests were posted, but the system call that rings this device's doorbell failed.
+    Doorbell {
+        /// Why.
+        errno: i32,
+    },
+}
+
+impl fmt::Display for PostError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::QueueFull => "the queue is full; poll its CQ",
+            Self::TooManySges => "the request has more SGEs than the queue was created for",
+            Self::InlineTooLong => "the request has more inline bytes than the QP's max_inline",
+            Self::Unsupported => "this kind of QP, or this device, lacks the operation",
+            Self::NoChecksumOffload => "the QP does not offload checksums",
+            Self::NoTso => "the QP was created without max_tso_header",
+            Self::TsoHeaderTooLong => "the TSO header is longer than the QP's max_tso_header",
+            Self::TsoPayloadTooLong => "the TSO payload is longer than the device's max_tso",
+            Self::ZeroMss => "the TSO segment size is 0",
+            Self::FrameTooShort => "the frame is too short to hold an Ethernet header",
+            Self::WrongDestination => "datagrams, and only datagrams, need a destination",
+            Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
+            Self::MessageTooLong => "the message is 2 GiB or longer",
+            Self::NoReceiveQueue => "the QP takes its receives from an SRQ",
+            &Self::Doorbell { errno } => {
+                return write!(f, "the doorbell failed: {}", io::Error::from_raw_os_error(errno));
+            }
+        })
+    }
+}
+
+impl std::error::Error for PostError {}
+
+#[inline(always)]
+pub(super) fn ensure(holds: bool, otherwise: PostError) -> Result<(), PostError> {
+    if holds {
+        Ok(())
+    } else {
+        cold_path();
+        Err(otherwise)
+    }
+}
+
+/// One SGE always fits, so the usual request needs no look at the limit.
+#[inline(always)]
+pub(super) fn ensure_sges(count: usize, limit: &u32) -> Result<(), PostError> {
+    ensure(count <= 1 || count <= *limit as usize, PostError::TooManySges)
+}
+
+impl QpCaps {
+    /// Nearly all of this is decided at compile time.
+    #[inline(always)]
+    pub(super) fn admit(&self, qp_type: QpType, request: &Request<'_>) -> Result<(), PostError> {
+        use Operation::*;
+        let Request { operation, payload, flags, destination, .. } = request;
+        let gathers = matches!(payload, Payload::Gather(_));
+        let connected = matches!(qp_type, QpType::Rc | QpType::Uc);
+        let possible = match operation {
+            Send => true,
+            SendWithImm(_) => qp_type != QpType::RawPacket,
+            Write(_) | WriteWithImm(..) | SendWithInvalidate(_) => connected,
+            Bind(_) | Invalidate(_) => connected && matches!(payload, Payload::Gather([])),
+            Read(_) | CompareSwap { .. } | FetchAdd(..) => qp_type == QpType::Rc && gathers,
+            Tso { .. } => gathers,
+        };
+        ensure(possible, PostError::Unsupported)?;
+        ensure(destination.is_some() == (qp_type == QpType::Ud), PostError::WrongDestination)?;
+        match payload {
+            Payload::Gather(sges) => ensure_sges(sges.len(), &self.max_send_sge)?,
+            Payload::Inline(bytes) => {
+                ensure(bytes.len() <= self.max_inline_data as usize, PostError::InlineTooLong)?;
+            }
+        }
+        match *operation {
+            CompareSwap { remote, .. } | FetchAdd(remote, _) => {
+                let one_word = matches!(payload, Payload::Gather([sge]) if sge.len == 8);
+                ensure(one_word && remote.addr % 8 == 0, PostError::BadAtomic)?;
+            }
+            Tso { header, mss } => {
+                let tso = self.tso.ok_or(PostError::NoTso)?;
+                ensure(header.len() <= tso.max_header.into(), PostError::TsoHeaderTooLong)?;
+                ensure(mss != 0, PostError::ZeroMss)?;
+                ensure(payload.size() <= tso.max_payload.into(), PostError::TsoPayloadTooLong)?;
+            }
+            _ => {}
+        }
+        ensure(!flags.contains(SendFlags::CHECKSUM) || self.checksum, PostError::NoChecksumOffload)
+    }
+}

@@ -1,0 +1,268 @@
+//! Taking a QP through its states.
+
+use super::kind::{Connected, Kind, Unconnected};
+use super::state::{Init, Receiving};
+use super::{Qp, QpState, QpType};
+use crate::error::at_most;
+use crate::provider::{QpChange, RecvEngine, SendEngine};
+use crate::{
+    Access, Address, AtomicCap, CqsOfQp, Device, Endpoint, Error, ErrorKind, GidChoice, GidEntry,
+    GlobalRoute, LinkLayer, PortAttr, Provider, Result, Route,
+};
+
+const CONNECT: &str = "connect a QP";
+
+/// The finer points of a connection. Start from the default, and change its fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// How long to wait for an acknowledgement: 4.096 µs × 2^n, up to 31; 0 is for ever.
+    /// The default is 14, or 67 ms.
+    pub ack_timeout: u8,
+    /// How often to resend when none comes: up to 7, the default.
+    pub retries: u8,
+    /// How often to resend to a peer that has no receive posted. 7, the default, is for ever.
+    pub rnr_retries: u8,
+    /// How long such a peer should wait for us, in InfiniBand's code: up to 31.
+    /// The default is 12, or 0.64 ms.
+    pub rnr_timer: u8,
+    /// How many reads and atomics may be under way in each direction. Both ends should agree.
+    /// The default is 4, or the device's limit if that is lower.
+    pub max_reads: Option<u8>,
+    /// The service level, or VLAN priority: up to 15. The default is 0.
+    pub sl: u8,
+    /// DSCP and ECN. The default is 0.
+    pub traffic_class: u8,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            ack_timeout: 14,
+            retries: 7,
+            rnr_retries: 7,
+            rnr_timer: 12,
+            max_reads: None,
+            sl: 0,
+            traffic_class: 0,
+        }
+    }
+}
+
+impl Tuning {
+    /// Checks every field, and gives the number of reads.
+    pub(crate) fn check<P: Provider>(&self, device: &Device<P>) -> Result<u8> {
+        for (name, value, limit) in [
+            ("ack_timeout", self.ack_timeout, 31),
+            ("retries", self.retries, 7),
+            ("rnr_retries", self.rnr_retries, 7),
+            ("rnr_timer", self.rnr_timer, 31),
+            ("sl", self.sl, 15),
+        ] {
+            if value > limit {
+                return Err(Error::invalid(
+                    CONNECT,
+                    format!("{name} is {value}, and goes up to {limit}"),
+                ));
+            }
+        }
+        let limit = device.attr().max_qp_rd_atom.min(device.attr().max_qp_init_rd_atom);
+        let reads = self.max_reads.unwrap_or(limit.min(4) as u8);
+        at_most(CONNECT, "reads at a time", reads.into(), limit)?;
+        Ok(reads)
+    }
+}
+
+impl<P: Provider, K: Kind, S> Qp<P, K, S> {
+    /// Its device.
+    pub fn device(&self) -> &Device<P> {
+        &self.send.qp.device
+    }
+
+    /// What a peer needs to reach it.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        let port = self.device().active_port("describe a QP to its peer", self.port)?;
+        let gid = self.routes_globally(&port).then(|| self.source()).transpose()?;
+        let address = Address { lid: port.lid, gid: gid.map(|entry| entry.gid) };
+        let endpoint = Endpoint::new(address, self.number, self.send.qp.settings.psn);
+        Ok(Endpoint { mtu: Some(port.active_mtu), ..endpoint })
+    }
+
+    /// The route from its port and its GID to `peer`.
+    pub fn route_to(&self, peer: &Address) -> Result<Route> {
+        self.route(&self.device().active_port("find a route", self.port)?, peer)
+    }
+
+    /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
+    /// from `cqs` at once, so that none of them can be mistaken for one of its next life.
+    pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init>> {
+        let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
+        if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
+            return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
+        }
+        self.change(&QpChange::to(QpState::Reset))?;
+        cqs.purge(self.number, its_cqs);
+        self.send.engine.restart();
+        self.recv.engine().into_iter().for_each(RecvEngine::restart);
+        let qp = self.into_state();
+        qp.initialize()?;
+        Ok(qp)
+    }
+
+    /// Applies a change, and lets the receive queue know when it may go ahead.
+    pub(crate) fn advance(&mut self, change: &QpChange) -> Result<()> {
+        self.change(change)?;
+        if change.state == QpState::Receiving {
+            self.recv.engine().into_iter().for_each(RecvEngine::start);
+        }
+        Ok(())
+    }
+
+    /// What the peer may ask, as far as the QP's type and device have it.
+    pub(crate) fn peer_access(&self) -> Option<Access> {
+        let possible = match K::TYPE {
+            QpType::Rc if self.device().attr().atomics != AtomicCap::None => Access::REMOTE,
+            QpType::Rc => Access::REMOTE_READ | Access::REMOTE_WRITE,
+            QpType::Uc => Access::REMOTE_WRITE,
+            QpType::Ud | QpType::RawPacket => return None,
+        };
+        Some(self.send.qp.settings.access & possible)
+    }
+
+    fn routes_globally(&self, port: &PortAttr) -> bool {
+        port.link_layer == LinkLayer::Ethernet
+            || port.grh_required
+            || self.send.qp.settings.gid != GidChoice::Best
+    }
+
+    fn source(&self) -> Result<&GidEntry> {
+        let shared = &self.send.qp;
+        if let Some(entry) = shared.source.get() {
+            return Ok(entry);
+        }
+        let entry = shared.device.select_gid(self.port, &shared.settings.gid)?;
+        Ok(shared.source.get_or_init(|| entry))
+    }
+
+    fn route(&self, port: &PortAttr, peer: &Address) -> Result<Route> {
+        const VERB: &str = "find a route";
+        let Some(destination) = peer.gid else {
+            if port.link_layer == LinkLayer::InfiniBand && !port.grh_required {
+                return Ok(Route::new(self.port, peer.lid, None));
+            }
+            let cause = format!("port {} routes by GID, and the peer gave none", self.port);
+            return Err(
+                Error::new(ErrorKind::NoGid, VERB, cause).with_cure("have the peer choose a GID")
+            );
+        };
+        let source = self.source()?;
+        if source.gid.ip().is_ipv4() != destination.ip().is_ipv4() {
+            let cause = format!(
+                "our GID {} and the peer's {} differ in IP version",
+                source.gid, destination
+            );
+            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
+                .with_cure("choose alike GIDs at both ends"));
+        }
+        let index = u8::try_from(source.index).map_err(|_| {
+            Error::new(
+                ErrorKind::NoGid,
+                VERB,
+                format!("a route cannot name GID index {}", source.index),
+            )
+        })?;
+        Ok(Route::new(self.port, peer.lid, Some(GlobalRoute::new(index, destination))))
+    }
+}
+
+impl<P: Provider, K: Kind> Qp<P, K, Init> {
+    pub(super) fn initialize(&self) -> Result<()> {
+        let settings = &self.send.qp.settings;
+        self.change(&QpChange {
+            port: Some(self.port),
+            pkey_index: (K::TYPE != QpType::RawPacket).then_some(settings.pkey_index),
+            qkey: settings.qkey,
+            access: self.peer_access(),
+            ..QpChange::to(QpState::Init)
+        })
+    }
+}
+
+impl<P: Provider, K: Connected> Qp<P, K, Init> {
+    /// Connects to the peer, which must do the same before anything is sent to it.
+    pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K>> {
+        self.connect_with(peer, &Tuning::default())
+    }
+
+    /// As [`connect`](Self::connect), with other than the default tuning.
+    pub fn connect_with(self, peer: &Endpoint, tuning: &Tuning) -> Result<Qp<P, K>> {
+        self.ready_to_receive(peer, tuning)?.ready_to_send(tuning)
+    }
+
+    /// Connects two QPs of this process to each other.
+    pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K>, Qp<P, K>)> {
+        let (ours, theirs) = (self.endpoint()?, other.endpoint()?);
+        Ok((self.connect(&theirs)?, other.connect(&ours)?))
+    }
+
+    /// The first half of connecting: enough for a QP that only serves its peer.
+    pub fn ready_to_receive(
+        mut self,
+        peer: &Endpoint,
+        tuning: &Tuning,
+    ) -> Result<Qp<P, K, Receiving>> {
+        let reads = tuning.check(self.device())?;
+        if self.device().is_iwarp() {
+            let cause = "an iWARP connection starts as a TCP connection";
+            return Err(Error::unsupported(CONNECT, cause).with_cure("use the connection manager"));
+        }
+        if (peer.qp_num | peer.psn) >> 24 != 0 {
+            let cause =
+                format!("the peer's QP {:#x} or PSN {:#x} exceeds 24 bits", peer.qp_num, peer.psn);
+            return Err(Error::invalid(CONNECT, cause));
+        }
+        let port = self.device().active_port(CONNECT, self.port)?;
+        let mut route = self.route(&port, &peer.address)?;
+        route.sl = tuning.sl;
+        route.global.iter_mut().for_each(|global| global.traffic_class = tuning.traffic_class);
+        let reliable = K::TYPE == QpType::Rc;
+        self.advance(&QpChange {
+            route: Some(route),
+            mtu: Some(peer.mtu.map_or(port.active_mtu, |theirs| theirs.min(port.active_mtu))),
+            peer_qp_num: Some(peer.qp_num),
+            recv_psn: Some(peer.psn),
+            max_reads_served: reliable.then_some(reads),
+            rnr_timer: reliable.then_some(tuning.rnr_timer),
+            ..QpChange::to(QpState::Receiving)
+        })?;
+        Ok(self.into_state())
+    }
+}
+
+impl<P: Provider, K: Connected> Qp<P, K, Receiving> {
+    /// The second half of connecting.
+    pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K>> {
+        let reads = tuning.check(self.device())?;
+        let reliable = K::TYPE == QpType::Rc;
+        self.advance(&QpChange {
+            send_psn: Some(self.send.qp.settings.psn),
+            max_reads_issued: reliable.then_some(reads),
+            ack_timeout: reliable.then_some(tuning.ack_timeout),
+            retries: reliable.then_some(tuning.retries),
+            rnr_retries: reliable.then_some(tuning.rnr_retries),
+            ..QpChange::to(QpState::Ready)
+        })?;
+        Ok(self.into_state())
+    }
+}
+
+impl<P: Provider, K: Unconnected> Qp<P, K, Init> {
+    /// Makes it ready to receive and to send.
+    pub fn activate(mut self) -> Result<Qp<P, K>> {
+        self.device().active_port("activate a QP", self.port)?;
+        self.advance(&QpChange::to(QpState::Receiving))?;
+        let send_psn = (K::TYPE == QpType::Ud).then_some(self.send.qp.settings.psn);
+        self.advance(&QpChange { send_psn, ..QpChange::to(QpState::Ready) })?;
+        Ok(self.into_state())
+    }
+}

@@ -1,0 +1,87 @@
+//! The kinds of QP, as types. What a kind cannot do is refused at no cost to those that can.
+
+use std::fmt::{self, Debug};
+
+use verbs_abi::linux::v7_2::ib_uverbs_qp_type as Code;
+
+/// The kind of a QP, as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum QpType {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+    /// Ethernet frames.
+    RawPacket,
+}
+
+impl QpType {
+    /// Every type.
+    pub const ALL: &[Self] = &[Self::Rc, Self::Uc, Self::Ud, Self::RawPacket];
+
+    /// The kernel's number for it.
+    pub fn code(self) -> u8 {
+        let code = match self {
+            Self::Rc => Code::IB_UVERBS_QPT_RC,
+            Self::Uc => Code::IB_UVERBS_QPT_UC,
+            Self::Ud => Code::IB_UVERBS_QPT_UD,
+            Self::RawPacket => Code::IB_UVERBS_QPT_RAW_PACKET,
+        };
+        code.0 as u8
+    }
+}
+
+impl fmt::Display for QpType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::RawPacket => "raw packet",
+        })
+    }
+}
+
+/// The kind of a QP.
+pub trait Kind: sealed::Sealed + Debug + Send + Sync + 'static {
+    /// The same, as a value.
+    const TYPE: QpType;
+}
+
+/// A kind that has one peer.
+pub trait Connected: Kind {}
+
+/// A kind that sends to anyone.
+pub trait Unconnected: Kind {}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident: $class:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub enum $kind {}
+
+        impl sealed::Sealed for $kind {}
+        impl $class for $kind {}
+        impl Kind for $kind {
+            const TYPE: QpType = QpType::$kind;
+        }
+    )*};
+}
+
+kinds! {
+    /// Reliable connection: every operation, delivered once and in order.
+    Rc: Connected,
+    /// Unreliable connection: sends and writes, which may be lost.
+    Uc: Connected,
+    /// Unreliable datagram: sends of one packet.
+    Ud: Unconnected,
+    /// Ethernet frames, headers included.
+    RawPacket: Unconnected,
+}
+
+mod sealed {
+    pub trait Sealed {}
+}

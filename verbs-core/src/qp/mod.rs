@@ -1,0 +1,96 @@
+//! Queue pairs.
+
+mod builder;
+mod caps;
+mod connect;
+mod handle;
+pub mod kind;
+mod recv;
+pub(crate) mod request;
+mod send;
+pub mod state;
+mod steering;
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use builder::QpBuilder;
+pub use caps::{PostError, QpCaps, TsoLimits};
+pub use connect::Tuning;
+pub use handle::QpHandle;
+pub use kind::QpType;
+pub(crate) use recv::Receiver;
+pub use recv::{RecvBatch, RecvQueue};
+pub use request::{Destination, Payload, Request};
+pub use send::{SendBatch, SendQueue};
+pub use state::QpState;
+pub use steering::{Flow, FlowRule, Membership};
+
+use self::kind::{Kind, Rc};
+use self::state::{Init, Ready};
+use crate::Provider;
+
+/// A queue pair of kind `K` in state `S`.
+///
+/// It is made in the state [`Init`], where receives can already be posted. Each change of state
+/// takes all that it needs as arguments, and gives a `Qp` of the next type. A [`Ready`] one can
+/// send, and [`split`](Self::split) into halves for two threads.
+///
+/// Dropping its last half stops it. Its number and memory are released when each of its CQs has
+/// next been polled or dropped, and completions that were still queued are then removed.
+#[derive(Debug)]
+pub struct Qp<P: Provider, K = Rc, S = Ready> {
+    send: SendQueue<P, K>,
+    recv: RecvQueue<P>,
+    state: PhantomData<S>,
+}
+
+impl<P: Provider, K: Kind, S> Qp<P, K, S> {
+    /// Its receive queue.
+    #[inline]
+    pub fn recv_queue(&mut self) -> &mut RecvQueue<P> {
+        &mut self.recv
+    }
+
+    pub(crate) fn into_state<T>(self) -> Qp<P, K, T> {
+        Qp { send: self.send, recv: self.recv, state: PhantomData }
+    }
+}
+
+impl<P: Provider, K: Kind> Qp<P, K, Ready> {
+    /// Its send queue.
+    #[inline]
+    pub fn send_queue(&mut self) -> &mut SendQueue<P, K> {
+        &mut self.send
+    }
+
+    /// Its two queues, each free to move to a thread of its own.
+    pub fn split(self) -> (SendQueue<P, K>, RecvQueue<P>) {
+        (self.send, self.recv)
+    }
+
+    /// Undoes [`split`](Self::split).
+    ///
+    /// # Panics
+    ///
+    /// If they are halves of different QPs.
+    pub fn join(send: SendQueue<P, K>, recv: RecvQueue<P>) -> Self {
+        assert!(Arc::ptr_eq(&send.qp, &recv.qp), "the queues belong to different QPs");
+        Self { send, recv, state: PhantomData }
+    }
+}
+
+impl<P: Provider, K: Kind> Qp<P, K, Init> {
+    fn new(send: SendQueue<P, K>, recv: RecvQueue<P>) -> Self {
+        Self { send, recv, state: PhantomData }
+    }
+}
+
+impl<P: Provider, K, S> Deref for Qp<P, K, S> {
+    type Target = QpHandle;
+
+    fn deref(&self) -> &QpHandle {
+        &self.send.qp.handle
+    }
+}

@@ -1,0 +1,143 @@
+//! Posting sends.
+#![allow(unsafe_code)] // Posting lends memory to the device.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use super::handle::Shared;
+use super::kind::{Kind, Rc};
+use super::{Payload, PostError, QpCaps, QpHandle, Request};
+use crate::provider::{Posted, SendEngine};
+use crate::{Provider, Remote, Sge};
+
+/// The sending half of a QP. It has one owner, who posts with no lock.
+#[derive(Debug)]
+pub struct SendQueue<P: Provider, K = Rc> {
+    pub(super) engine: P::SendQueue,
+    /// A copy, to save the data path a pointer.
+    caps: QpCaps,
+    pub(super) qp: Arc<Shared<P>>,
+    kind: PhantomData<K>,
+}
+
+impl<P: Provider, K: Kind> SendQueue<P, K> {
+    pub(super) fn new(engine: P::SendQueue, qp: Arc<Shared<P>>) -> Self {
+        Self { engine, caps: qp.handle.caps, qp, kind: PhantomData }
+    }
+
+    /// The QP that it is half of.
+    #[inline]
+    pub fn qp(&self) -> &QpHandle {
+        &self.qp.handle
+    }
+
+    /// Starts on several requests that share one doorbell.
+    #[inline(always)]
+    pub fn batch(&mut self) -> SendBatch<'_, P, K> {
+        SendBatch { queue: self, last: None }
+    }
+
+    /// Posts one request, and rings the doorbell.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendBatch::post`].
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
+        // Nothing needs ringing if the request is refused.
+        let mut batch = ManuallyDrop::new(self.batch());
+        // SAFETY: the caller's promise.
+        unsafe { batch.post(request) }?;
+        ManuallyDrop::into_inner(batch).ring()
+    }
+}
+
+/// Requests that are built in place, one after another, and announced with one doorbell.
+///
+/// A request is committed when its call returns `Ok`, and the device may start on it at once: there
+/// is no abort. Dropping the batch rings. Forgetting it delays the doorbell until the next batch.
+#[derive(Debug)]
+pub struct SendBatch<'q, P: Provider, K: Kind = Rc> {
+    queue: &'q mut SendQueue<P, K>,
+    last: Option<Posted>,
+}
+
+impl<P: Provider, K: Kind> SendBatch<'_, P, K> {
+    /// Adds a request. If it is refused, the ones before it stay valid.
+    ///
+    /// # Safety
+    ///
+    /// Until this request or a later one has completed, or the QP is reset or dropped:
+    /// - the memory of its SGEs must not be written, nor touched at all if the device writes it;
+    /// - its address handle, which must be of this QP's PD, must live.
+    ///
+    /// On a raw packet QP the frame's first bytes are read at once, so the SGEs that hold its
+    /// Ethernet header must be addresses of this process.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
+        self.queue.caps.admit(K::TYPE, &request)?;
+        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        self.last = Some(unsafe { self.queue.engine.post(K::TYPE, &request) }?);
+        Ok(())
+    }
+
+    /// Adds a signaled send of one buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    pub unsafe fn send(&mut self, wr_id: u64, from: Sge) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(Request::send(wr_id, &from)) }
+    }
+
+    /// Adds a signaled send of a copy of `bytes`.
+    #[inline(always)]
+    pub fn send_inline(&mut self, wr_id: u64, bytes: &[u8]) -> Result<(), PostError> {
+        // SAFETY: there is no SGE and no address handle.
+        unsafe { self.post(Request::send(wr_id, Payload::Inline(bytes))) }
+    }
+
+    /// Adds a signaled RDMA write of one buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    pub unsafe fn write(&mut self, wr_id: u64, from: Sge, to: Remote) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(Request::write(wr_id, &from, to)) }
+    }
+
+    /// Adds a signaled RDMA read into one buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    pub unsafe fn read(&mut self, wr_id: u64, into: Sge, from: Remote) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(Request::read(wr_id, &[into], from)) }
+    }
+
+    /// Rings the doorbell. That can fail only where it is a system call.
+    #[inline(always)]
+    pub fn ring(self) -> Result<(), PostError> {
+        ManuallyDrop::new(self).announce()
+    }
+
+    #[inline(always)]
+    fn announce(&mut self) -> Result<(), PostError> {
+        // SAFETY: `last` is set by each successful post, and by nothing else.
+        unsafe { self.queue.engine.ring(self.last) }
+    }
+}
+
+impl<P: Provider, K: Kind> Drop for SendBatch<'_, P, K> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let _ = self.announce();
+    }
+}
