@@ -13,7 +13,7 @@ pub(crate) const HEADERS: usize = 4096;
 pub(crate) const NESTING: usize = 64;
 
 /// Members of one struct, counting those of the structs inside it. Real headers reach 200.
-pub(crate) const MEMBERS: u64 = 20_000;
+pub(crate) const MEMBERS: u64 = 8192;
 
 /// Bytes in one struct. Real headers reach 4 KiB.
 pub(crate) const RECORD_BYTES: u64 = 1 << 32;

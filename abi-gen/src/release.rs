@@ -6,6 +6,7 @@ use verbs_headers::{INDEX, RELEASES, Release};
 
 use crate::error::{Error, Result, bail};
 use crate::model::Model;
+use crate::target::Target;
 
 /// The pinned release of this name.
 ///
@@ -50,7 +51,7 @@ pub(crate) struct Index {
     varying: HashSet<&'static str>,
 }
 
-const VARYING: &str = "Enumerators whose value differs between releases";
+const VARYING: &str = "Enumerators whose value depends on the release";
 
 impl Index {
     pub(crate) fn pinned() -> Self {
@@ -80,6 +81,7 @@ impl Index {
 ///
 /// # Errors
 /// A snapshot is damaged.
+#[cfg(feature = "check")]
 #[doc(hidden)]
 pub fn build_index() -> Result<String> {
     let mut holders: BTreeMap<String, Vec<usize>> = BTreeMap::new();
@@ -89,7 +91,13 @@ pub fn build_index() -> Result<String> {
             let holders = holders.entry(name).or_default();
             holders.extend((holders.last() != Some(&position)).then_some(position));
         };
-        for item in Model::from_release(release)?.items {
+        let model = Model::from_release(release)?;
+        // A sentinel that has not moved yet will, and a shared type must never lose a constant.
+        let enumerators = model.constants(Target::X86_64).filter(|it| it.item.is_tag());
+        let sentinels =
+            enumerators.filter(|it| crate::check::is_sentinel(&model, Target::X86_64, it));
+        varying.extend(sentinels.map(|it| it.name.to_owned()));
+        for item in model.items {
             for field in item.record().into_iter().flat_map(|record| &record.fields) {
                 hold(format!("{}.{}", item.name, field.name));
             }

@@ -69,9 +69,7 @@ impl Generator {
             file.extend(self.release_modules(&flags)?);
         }
         for (name, model) in &self.models {
-            if model.targets & self.targets != self.targets {
-                bail!("the source has layouts only for {}", model.targets);
-            }
+            model.require(self.targets)?;
             if let Some(name) = name.as_ref().filter(|name| !crate::model::is_identifier(name)) {
                 bail!("`{name}` cannot name a module");
             }
@@ -98,7 +96,7 @@ impl Generator {
         let relatives =
             Relatives { models: models.iter().collect(), flags, index: &Index::pinned() };
 
-        let mut parents = [("linux", TokenStream::new()), ("rdma_core", TokenStream::new())];
+        let (mut linux, mut rdma_core) = (TokenStream::new(), TokenStream::new());
         let mut earlier: Vec<(&Model, HashSet<&str>, TokenStream)> = Vec::new();
         let mut enum_homes = HashMap::new();
         for (release, model) in releases.iter().zip(&models) {
@@ -108,13 +106,13 @@ impl Generator {
             let items = select::select(model, self.vendors.as_deref());
             let mut homes = HashMap::new();
             for (other, tags, path) in earlier.iter().rev() {
-                let shared = select::shared(&items, model, other);
+                let shared = model.same_types(other);
                 homes.extend(shared.intersection(tags).map(|&name| (name, path.clone())));
             }
             homes.extend(enum_homes.clone());
 
-            let (parent, siblings) = &mut parents[usize::from(release.series == Series::RdmaCore)];
-            let name = module_name(release);
+            let (parent, name) = module_names(release);
+            let siblings = if parent == "linux" { &mut linux } else { &mut rdma_core };
             let body = self.body(&relatives, model, &items, &homes);
             siblings.extend(wrap(&name, &model.title, &quote!(super::super), &body));
 
@@ -127,7 +125,7 @@ impl Generator {
             let tags = items.iter().filter(|it| it.is_tag()).map(|it| &*it.name).collect();
             earlier.push((model, tags, path));
         }
-        let [(_, linux), (_, rdma_core)] = parents;
+
         Ok(quote! {
             /// The kernel's `rdma/*.h`, one module per release.
             pub mod linux { #linux }
@@ -206,10 +204,19 @@ fn borrowed_flag_sets<'a>(
     sets
 }
 
-/// The last part of a release's module path: `v6_12`, `rhel9_5`, `v65`.
-pub fn module_name(release: &Release) -> String {
+/// The module that holds a release: `linux::v6_12`, `linux::rhel9_5`, `rdma_core::v65`.
+pub fn module_path(release: &Release) -> String {
+    let (parent, name) = module_names(release);
+    format!("{parent}::{name}")
+}
+
+fn module_names(release: &Release) -> (&'static str, String) {
     let name = release.name.trim_start_matches("rdma-core-").replace(['.', '-'], "_");
-    if release.series == Series::Rhel { name } else { format!("v{name}") }
+    match release.series {
+        Series::Rhel => ("linux", name),
+        Series::RdmaCore => ("rdma_core", format!("v{name}")),
+        _ => ("linux", format!("v{name}")),
+    }
 }
 
 fn support() -> Result<TokenStream> {

@@ -79,7 +79,7 @@ impl<'a> Scope<'a> {
             return Vec::new();
         };
         let (name, doc) = (ident(&item.name), self.doc(item));
-        let signature = signature(&function.signature, &function.param_names);
+        let signature = signature(&function.signature, &function.params);
         vec![
             quote!(#doc pub type #name = unsafe extern "C" fn #signature;),
             quote!(unsafe extern "C" { #doc pub fn #name #signature; }),

@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::quote;
 
-use crate::model::{Scalar, Signature, Type};
+use crate::model::{Param, Scalar, Signature, Type};
 
 #[rustfmt::skip]
 fn is_keyword(name: &str) -> bool {
@@ -76,10 +76,10 @@ pub(super) fn rust_type(ty: &Type) -> TokenStream {
 }
 
 /// What follows the name in a function's declaration. Parameters beyond `names` are `_`.
-pub(super) fn signature(signature: &Signature, names: &[String]) -> TokenStream {
+pub(super) fn signature(signature: &Signature, names: &[Param]) -> TokenStream {
     let params = signature.params.iter().enumerate().map(|(position, ty)| {
         let ty = rust_type(ty);
-        match names.get(position).map(|name| ident(name)) {
+        match names.get(position).map(|param| ident(&param.name)) {
             Some(name) => quote!(#name: #ty),
             None => quote!(_: #ty),
         }

@@ -1,14 +1,17 @@
 //! The facts of one set of headers, on every target.
 
+mod flatten;
+mod same;
 mod types;
 mod validate;
 
 use std::collections::HashMap;
 
+pub(crate) use flatten::{Hole, Member};
 pub(crate) use types::{Scalar, Signature, Type};
 pub(crate) use validate::is_identifier;
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::target::{PerTarget, Target, Targets};
 
 /// Everything that a set of headers declares, with its layout on each target.
@@ -17,6 +20,10 @@ pub struct Model {
     pub(crate) title: String,
     pub(crate) targets: Targets,
     pub(crate) items: Vec<Item>,
+    /// Where the user has each header, if the model was parsed from files.
+    pub(crate) paths: HashMap<String, String>,
+    /// The header that was parsed, if it was given alone.
+    pub(crate) sole_header: Option<String>,
     /// The definitions of each struct, union and enum.
     tags: HashMap<String, Vec<usize>>,
 }
@@ -112,18 +119,39 @@ pub(crate) struct Integer {
     pub(crate) value: i128,
 }
 
+/// An enumerator or an integer macro, on one target.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NamedConstant<'a> {
+    pub(crate) name: &'a str,
+    /// Its enum, or the macro itself.
+    pub(crate) item: &'a Item,
+    pub(crate) line: u32,
+    pub(crate) integer: Integer,
+    pub(crate) uses: &'a [String],
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Function {
     pub(crate) signature: Signature,
-    pub(crate) param_names: Vec<String>,
+    pub(crate) params: Vec<Param>,
     /// It is compiled into the caller, so no library exports it.
     pub(crate) is_inline: bool,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Param {
+    pub(crate) name: String,
+    /// It is declared with `[]`, so it points at several elements.
+    pub(crate) is_array: bool,
+}
+
 /// Whose header declares an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Family {
+#[non_exhaustive]
+pub enum Family {
+    /// The kernel's `rdma/`.
     Kernel,
+    /// rdma-core's `infiniband/`.
     RdmaCore,
     /// A header that the RDMA headers include, such as `linux/in.h`.
     Foreign,
@@ -135,7 +163,7 @@ impl Model {
         for (position, item) in items.iter().enumerate().filter(|(_, item)| item.is_tag()) {
             tags.entry(item.name.clone()).or_default().push(position);
         }
-        let model = Self { title, targets, items, tags };
+        let model = Self { title, targets, items, paths: HashMap::new(), sole_header: None, tags };
         validate::validate(&model)?;
         Ok(model)
     }
@@ -153,6 +181,19 @@ impl Model {
     /// The targets that were measured.
     pub fn targets(&self) -> Targets {
         self.targets
+    }
+
+    /// Whose headers it holds, unless it holds both the kernel's and rdma-core's.
+    pub fn family(&self) -> Option<Family> {
+        let mut families = self.items.iter().map(Item::family).filter(|&it| it != Family::Foreign);
+        families.next().filter(|&first| families.all(|it| it == first))
+    }
+
+    pub(crate) fn require(&self, targets: Targets) -> Result<()> {
+        if self.targets & targets != targets {
+            bail!("{} has layouts only for {}", self.title, self.targets);
+        }
+        Ok(())
     }
 
     pub(crate) fn items_on(&self, target: Target) -> impl Iterator<Item = &Item> {
@@ -173,12 +214,43 @@ impl Model {
         self.tag(name, target)?.record()
     }
 
-    /// The struct or union that a member is, or is an array of.
-    pub(crate) fn embedded(&self, ty: &Type, target: Target) -> Option<&Record> {
-        match ty.element() {
-            Type::Record(name) => self.record(name, target),
-            _ => None,
-        }
+    /// `struct` or `union`.
+    fn keyword(&self, tag: &str) -> &'static str {
+        self.definitions(tag).find_map(Item::record).map_or("struct", Record::keyword)
+    }
+
+    /// A C declaration of `name`; with an empty name, the type alone.
+    pub(crate) fn declare(&self, ty: &Type, name: &str) -> String {
+        ty.declare(name, &|tag| self.keyword(tag))
+    }
+
+    pub(crate) fn declare_function(&self, function: &Function, name: &str) -> String {
+        function.signature.declare(name, &|tag| self.keyword(tag))
+    }
+
+    /// Every enumerator and integer macro, in the order of the headers.
+    pub(crate) fn constants(&self, target: Target) -> impl Iterator<Item = NamedConstant<'_>> {
+        self.items_on(target).flat_map(move |item| {
+            let members = item.enumeration().into_iter().flat_map(|it| &it.members);
+            let members = members.map(|it| (&it.name, it.line, &it.constant));
+            let own = if let Def::Constant(it) = &item.def {
+                Some((&item.name, item.line, it))
+            } else {
+                None
+            };
+            members.chain(own).map(move |(name, line, constant)| NamedConstant {
+                name,
+                item,
+                line,
+                integer: constant.value[target],
+                uses: &constant.uses,
+            })
+        })
+    }
+
+    /// Where the user has a header, or else its name.
+    pub(crate) fn path<'a>(&'a self, file: &'a str) -> &'a str {
+        self.paths.get(file).map_or(file, |path| path)
     }
 
     /// The layout of a type, before any attribute on the member that has it.
@@ -273,6 +345,18 @@ impl Span {
     /// How many bytes it touches.
     pub(crate) fn size(self) -> u64 {
         self.end.div_ceil(8) - self.offset()
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.start.max(other.start) < self.end.min(other.end)
+    }
+
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    pub(crate) fn is_whole_bytes(self) -> bool {
+        self.start.is_multiple_of(8) && self.end.is_multiple_of(8)
     }
 
     pub(crate) fn shifted(self, bits: u64) -> Self {

@@ -124,6 +124,31 @@ impl Type {
         }
     }
 
+    /// A C declaration of `name`, which may be empty.
+    pub(crate) fn declare(&self, name: &str, keyword: &dyn Fn(&str) -> &'static str) -> String {
+        let base = match self {
+            Self::Void => "void".to_owned(),
+            Self::Scalar(scalar) => scalar.c_name().to_owned(),
+            Self::Record(tag) if tag.contains('.') => format!("{} {{...}}", keyword(tag)),
+            Self::Record(tag) => format!("{} {tag}", keyword(tag)),
+            Self::Enum(tag) => format!("enum {tag}"),
+            Self::Pointer { to, is_const } => {
+                let is_array = matches!(**to, Self::Array { .. });
+                let name = if is_array { format!("(*{name})") } else { format!("*{name}") };
+                return format!(
+                    "{}{}",
+                    if *is_const { "const " } else { "" },
+                    to.declare(&name, keyword)
+                );
+            }
+            Self::Array { of, len: 0 } => return of.declare(&format!("{name}[]"), keyword),
+            Self::Array { of, len } => return of.declare(&format!("{name}[{len}]"), keyword),
+            Self::Function(signature) => return signature.declare(&format!("(*{name})"), keyword),
+        };
+        let space = if name.is_empty() || name.starts_with('[') { "" } else { " " };
+        format!("{base}{space}{name}")
+    }
+
     /// Reads what `Display` writes.
     pub(crate) fn parse(mut text: &str) -> Option<Self> {
         let parsed = Self::take(&mut text, 0)?;
@@ -165,6 +190,16 @@ impl Type {
             None if word == "void" => Some(Self::Void),
             _ => Scalar::from_name(word).map(Self::Scalar),
         }
+    }
+}
+
+impl Signature {
+    /// A C declaration of the function `name`.
+    pub(crate) fn declare(&self, name: &str, keyword: &dyn Fn(&str) -> &'static str) -> String {
+        let mut params: Vec<_> = self.params.iter().map(|it| it.declare("", keyword)).collect();
+        params.extend(self.is_variadic.then(|| "...".to_owned()));
+        params.extend(params.is_empty().then(|| "void".to_owned()));
+        self.returns.declare(&format!("{name}({})", params.join(", ")), keyword)
     }
 }
 

@@ -39,7 +39,7 @@ fn check_item(model: &Model, item: &Item, extents: &mut Extents) -> Check {
             extent(model, item, 0, extents).map(drop)
         }
         Def::Enum(it) => it.members.iter().try_for_each(|member| check_name(&member.name)),
-        Def::Function(it) => it.param_names.iter().try_for_each(|name| check_name(name)),
+        Def::Function(it) => it.params.iter().try_for_each(|param| check_name(&param.name)),
         _ => Ok(()),
     }
 }

@@ -188,6 +188,10 @@ impl<'unit> Cursor<'unit> {
         ffi!(clang_Cursor_isMacroFunctionLike(self.0)) != 0
     }
 
+    pub(super) fn is_declared_as_array(self) -> bool {
+        matches!(self.ty().0.kind, CXType_ConstantArray | CXType_IncompleteArray)
+    }
+
     pub(super) fn is_inline(self) -> bool {
         ffi!(clang_Cursor_isFunctionInlined(self.0)) != 0
     }
@@ -288,10 +292,6 @@ impl<'unit> Ty<'unit> {
         let size = if is_flexible { 0 } else { ffi!(clang_Type_getSizeOf(self.0)) };
         let align = ffi!(clang_Type_getAlignOf(self.0));
         Some(Layout { size: size.try_into().ok()?, align: align.try_into().ok()? })
-    }
-
-    pub(super) fn is_array(self) -> bool {
-        self.canonical().kind == CXType_ConstantArray
     }
 
     /// The struct, union or enum that it is.

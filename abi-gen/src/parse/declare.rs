@@ -159,7 +159,6 @@ impl Filler<'_> {
                 let mut params = Vec::new();
                 for input in &found.inputs {
                     let syn::FnArg::Typed(param) = input else { return None };
-                    function.param_names.push(param.pat.to_token_stream().to_string());
                     params.push(&*param.ty);
                 }
                 function.signature =

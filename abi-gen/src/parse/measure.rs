@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use clang_sys::{
-    CXCursor_EnumConstantDecl, CXCursor_EnumDecl, CXCursor_FunctionDecl, CXCursor_StructDecl,
-    CXCursor_TypedefDecl, CXCursor_UnionDecl,
+    CXCursor_EnumConstantDecl, CXCursor_EnumDecl, CXCursor_FunctionDecl, CXCursor_ParmDecl,
+    CXCursor_StructDecl, CXCursor_TypedefDecl, CXCursor_UnionDecl,
 };
 
 use super::clang::{Cursor, Token, Ty};
@@ -17,8 +17,8 @@ use super::stage::Stage;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::model::{
-    Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Record, Scalar, Signature,
-    Span, Type,
+    Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Param, Record, Scalar,
+    Signature, Span, Type,
 };
 use crate::target::{PerTarget, Target};
 
@@ -130,7 +130,14 @@ impl<'a> Walk<'a> {
         if cursor.kind() == CXCursor_FunctionDecl {
             let signature = Signature { params: vec![], is_variadic: false, returns: Type::Void };
             let is_inline = cursor.is_inline();
-            let function = Function { signature, param_names: Vec::new(), is_inline };
+            let params = cursor.children().into_iter().filter(|it| it.kind() == CXCursor_ParmDecl);
+            let params = params.zip(1..).map(|(param, position)| Param {
+                name: Some(param.name())
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or(format!("arg{position}")),
+                is_array: param.is_declared_as_array(),
+            });
+            let function = Function { signature, params: params.collect(), is_inline };
             self.push(cursor, name, Def::Function(function));
         } else if cursor.ty().tag().is_none_or(|tag| self.names[&tag.identity()] != name) {
             self.push(cursor, name, Def::Alias(placeholder));
@@ -191,7 +198,7 @@ impl<'a> Walk<'a> {
             // bindgen does not mention a bitfield without a name.
             ty = Type::Scalar(cursor.ty().integer().unwrap_or(Scalar::U64));
         }
-        let tokens = if cursor.ty().is_array() { cursor.tokens() } else { Vec::new() };
+        let tokens = if cursor.is_declared_as_array() { cursor.tokens() } else { Vec::new() };
         let declarator = tokens.iter().rposition(|token| token.text == name);
         Ok(Field {
             uses: declarator.map(|name| identifiers(&tokens[name + 1..])).unwrap_or_default(),

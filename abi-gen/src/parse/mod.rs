@@ -20,7 +20,7 @@ use clang_sys::CXCursor_InclusionDirective;
 use declare::Declarations;
 use merge::Merger;
 use stage::Stage;
-use tree::Tree;
+use tree::{Header, Tree};
 
 use crate::error::{Error, Result};
 use crate::model::{Family, Item, Model};
@@ -32,7 +32,11 @@ impl Model {
     /// # Errors
     /// There is no RDMA header at `path`, one does not parse, or libclang is not installed.
     pub fn from_headers(path: &Path, targets: Targets) -> Result<Self> {
-        let tree = Tree::find(path)?;
+        Self::from_family(path, targets, None)
+    }
+
+    pub(crate) fn from_family(path: &Path, targets: Targets, only: Option<Family>) -> Result<Self> {
+        let tree = Tree::find(path, only)?;
         let mut merger = Merger::default();
         // Apart, because rdma-core installs its own copies of two kernel headers.
         for family in [Family::Kernel, Family::RdmaCore] {
@@ -48,7 +52,16 @@ impl Model {
                 }
             }
         }
-        Self::new("RDMA headers".to_owned(), targets, merger.finish())
+        let mut model = Self::new("RDMA headers".to_owned(), targets, merger.finish())?;
+        if model.items.is_empty() {
+            return Err(Error::at(path, "its RDMA headers declare nothing"));
+        }
+        model.sole_header =
+            tree.headers.first().filter(|_| !path.is_dir()).map(|it| it.name.clone());
+        for Header { name, path, .. } in tree.headers {
+            model.paths.insert(name, path.strip_prefix(".").unwrap_or(&path).display().to_string());
+        }
+        Ok(model)
     }
 }
 

@@ -48,8 +48,11 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    pub(super) fn find(path: &Path) -> Result<Self> {
-        let tree = if path.is_dir() { Self::in_folder(path)? } else { Self::single(path)? };
+    pub(super) fn find(path: &Path, only: Option<Family>) -> Result<Self> {
+        let mut tree = if path.is_dir() { Self::in_folder(path)? } else { Self::single(path)? };
+        if tree.headers.iter().any(|header| Some(header.family) == only) {
+            tree.headers.retain(|header| Some(header.family) == only);
+        }
         if tree.headers.is_empty() {
             bail!(
                 "{}: no RDMA headers: found neither rdma/*.h nor infiniband/verbs.h, here or \

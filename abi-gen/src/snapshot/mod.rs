@@ -30,7 +30,7 @@ impl Word for Layout {
 /// `20+4` in bytes, or `161b3` in bits.
 impl Word for Span {
     fn write(self) -> String {
-        if self == Self::bytes(self.offset(), self.size()) {
+        if self.is_whole_bytes() {
             format!("{}+{}", self.offset(), self.size())
         } else {
             format!("{}b{}", self.start, self.bits())

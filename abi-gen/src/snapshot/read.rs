@@ -6,7 +6,7 @@ use std::str::Split;
 use super::{FORMAT, MAGIC, Word, checksum, significant_lines};
 use crate::error::{Error, Result, bail};
 use crate::model::{
-    Constant, Def, Enum, Enumerator, Field, Function, Item, Model, Record, Scalar, Type,
+    Constant, Def, Enum, Enumerator, Field, Function, Item, Model, Param, Record, Scalar, Type,
 };
 use crate::target::{PerTarget, Targets};
 
@@ -108,8 +108,12 @@ impl Reader {
             "alias" => Def::Alias(words.ty()?),
             "function" | "inline" => {
                 let Type::Function(signature) = words.ty()? else { return None };
-                let (param_names, is_inline) = (words.names(), keyword == "inline");
-                Def::Function(Function { signature: *signature, param_names, is_inline })
+                let params = words.names().into_iter().map(|name| Param {
+                    is_array: name.ends_with("[]"),
+                    name: name.trim_end_matches("[]").to_owned(),
+                });
+                let (params, is_inline) = (params.collect(), keyword == "inline");
+                Def::Function(Function { signature: *signature, params, is_inline })
             }
             _ => return None,
         };

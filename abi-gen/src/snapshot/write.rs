@@ -68,11 +68,10 @@ fn write_item(item: &Item, lines: &mut Vec<String>) {
         Def::Alias(ty) => lines.push(format!("alias {name} {line} {ty}")),
         Def::Function(it) => {
             let keyword = if it.is_inline { "inline" } else { "function" };
-            lines.push(format!(
-                "{keyword} {name} {line} {}{}",
-                it.signature,
-                uses(&it.param_names)
-            ));
+            let params =
+                it.params.iter().map(|it| it.name.clone() + if it.is_array { "[]" } else { "" });
+            let params = uses(&params.collect::<Vec<_>>());
+            lines.push(format!("{keyword} {name} {line} {}{params}", it.signature));
         }
     }
 }

@@ -1,0 +1,170 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use abi_gen::{Family, Rule, Target, Verdict};
+use clap::{Args, Parser, ValueEnum};
+
+const SOURCES: &str = "\
+A SOURCE is a release (see `abi-gen releases`), a snapshot file, an include folder, the source tree
+of the kernel or of rdma-core, a single header, or git:REV in the current repository.
+
+Exit status: 0 when done and clean, 1 when a check fails, 2 when it could not be done.";
+
+/// Turns the RDMA headers into Rust, and checks their ABI across versions and architectures.
+#[derive(Parser)]
+#[command(version, after_help = SOURCES)]
+pub(crate) enum Command {
+    /// List the pinned releases
+    Releases {
+        /// Print the index of names that verbs-headers ships
+        #[arg(long, hide = true)]
+        index: bool,
+    },
+    /// Record the facts of a source, for all targets
+    Snapshot {
+        source: OsString,
+        #[command(flatten)]
+        output: Output,
+        /// What the headers are [default: the source's name]
+        #[arg(long)]
+        title: Option<String>,
+        /// Parse only these headers of a tree that has both
+        #[arg(long)]
+        only: Option<Headers>,
+    },
+    /// Write a source as Rust, with compile-time layout checks
+    Generate {
+        source: OsString,
+        #[command(flatten)]
+        output: Output,
+        /// Only these targets [default: all]
+        #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
+        targets: Vec<Target>,
+    },
+    /// Print layouts, with their holes, and values
+    Show {
+        source: OsString,
+        /// A struct, enum, constant or function [default: all]
+        name: Option<String>,
+        #[command(flatten)]
+        view: View,
+    },
+    /// Judge the changes from one source to another
+    Diff {
+        old: OsString,
+        new: OsString,
+        #[command(flatten)]
+        check: Check,
+    },
+    /// Report the hazards of one source
+    Lint {
+        source: OsString,
+        #[command(flatten)]
+        check: Check,
+    },
+    /// Follow a struct, member, constant or function through all releases
+    History {
+        /// Such as mlx4_ib_create_qp, mlx4_ib_create_qp.inl_recv_sz or inl_recv_sz
+        name: String,
+        #[command(flatten)]
+        view: View,
+    },
+    /// Give a rule's reason and an example, or list the rules
+    Explain { rule: Option<Rule> },
+    /// Write one HTML page: what changed in each header, and each struct's bytes
+    Report {
+        /// Sources to compare in turn [default: all releases]
+        #[arg(value_name = "SOURCE")]
+        sources: Vec<OsString>,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Output {
+    /// Write to this file, whole or not at all [default: standard output]
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct View {
+    /// x86_64, i686, aarch64, armv7, ppc64le, riscv64 or s390x
+    #[arg(long, default_value = "x86_64")]
+    pub(crate) target: Target,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: ViewFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// Only these of x86_64, i686, aarch64, armv7, ppc64le, riscv64 and s390x
+    #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
+    pub(crate) targets: Vec<Target>,
+    #[arg(long, default_value = "text")]
+    pub(crate) format: ReportFormat,
+    /// Exit 1 on a finding of this verdict or a worse one
+    #[arg(long, value_name = "VERDICT", default_value = "hazard")]
+    pub(crate) fail_on: Threshold,
+    /// Accept the findings in this file: one `RULE ITEM REASON` a line
+    #[arg(long, value_name = "FILE")]
+    pub(crate) allow: Option<PathBuf>,
+    /// Spell out every finding, in text and Markdown
+    #[arg(long)]
+    pub(crate) all: bool,
+    #[command(flatten)]
+    pub(crate) output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ViewFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ReportFormat {
+    Text,
+    Json,
+    Markdown,
+    Sarif,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Threshold {
+    Break,
+    Hazard,
+    Source,
+    Compatible,
+    Never,
+}
+
+impl Threshold {
+    pub(crate) fn verdict(self) -> Option<Verdict> {
+        match self {
+            Self::Break => Some(Verdict::Break),
+            Self::Hazard => Some(Verdict::Hazard),
+            Self::Source => Some(Verdict::Source),
+            Self::Compatible => Some(Verdict::Compatible),
+            Self::Never => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Headers {
+    Kernel,
+    RdmaCore,
+}
+
+impl From<Headers> for Family {
+    fn from(headers: Headers) -> Self {
+        match headers {
+            Headers::Kernel => Self::Kernel,
+            Headers::RdmaCore => Self::RdmaCore,
+        }
+    }
+}

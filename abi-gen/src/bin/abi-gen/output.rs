@@ -1,0 +1,37 @@
+//! Writes a command's result.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use abi_gen::{Error, Result};
+
+/// To `file`, or else to standard output.
+pub(crate) fn write(file: Option<&Path>, text: &str) -> Result<()> {
+    match file.filter(|&file| file != "-") {
+        Some(file) => replace(file, text).map_err(|cause| Error::at(file, cause)),
+        None => match io::stdout().write_all(text.as_bytes()) {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Error::at("standard output".as_ref(), cause))
+            }
+            _ => Ok(()),
+        },
+    }
+}
+
+/// Renames a complete file into place, so that a failure leaves the old one.
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let existing = fs::metadata(file).ok();
+    if existing.as_ref().is_some_and(|it| !it.is_file()) {
+        return fs::write(file, text);
+    }
+    let file = fs::canonicalize(file).or_else(|_| std::path::absolute(file))?;
+    let folder = file.parent().unwrap_or(&file);
+    fs::metadata(folder)?;
+    let permissions = existing.map_or(Permissions::from_mode(0o666), |it| it.permissions());
+    let mut draft = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.persist(&file)?;
+    Ok(())
+}

@@ -1,0 +1,384 @@
+//! Compares two versions of a struct on one target, by their bytes.
+
+use std::collections::HashMap;
+
+use super::finding::{Findings, Site};
+use super::pairing::{Counterparts, Pairing};
+use super::rule::{Rule, Verdict};
+use super::shape::{Shape, length, offset};
+use super::types::{Change, Types};
+use super::usage::{Usage, is_extensible};
+use crate::model::{Span, Type};
+
+/// How many of the members that moved together a message names.
+const NAMED_MOVES: usize = 8;
+
+/// For each name in the bound of an array that changed: whether all such arrays could grow.
+pub(super) type Bounds<'a> = HashMap<&'a str, bool>;
+
+pub(super) struct Comparison<'s, 'a> {
+    old: &'s Shape<'a>,
+    new: &'s Shape<'a>,
+    pairing: Pairing,
+    in_new: Counterparts<'s, 'a>,
+    in_old: Counterparts<'s, 'a>,
+    usage: &'s Usage<'a>,
+    bounds: &'s mut Bounds<'a>,
+    findings: &'s mut Findings,
+    is_broken: bool,
+    moves: Vec<Move<'a>>,
+    /// The first new member, which is where the edit is.
+    first_addition: Option<usize>,
+}
+
+/// An old member, and where it is now.
+struct Move<'a> {
+    was: usize,
+    to: Span,
+    site: Site<'a>,
+}
+
+impl<'s, 'a> Comparison<'s, 'a> {
+    pub(super) fn run(
+        old: &'s Shape<'a>,
+        new: &'s Shape<'a>,
+        usage: &'s Usage<'a>,
+        bounds: &'s mut Bounds<'a>,
+        findings: &'s mut Findings,
+    ) {
+        let mut comparison = Self {
+            old,
+            new,
+            pairing: Pairing::new(old, new),
+            in_new: Counterparts::new(old, new),
+            in_old: Counterparts::new(new, old),
+            usage,
+            bounds,
+            findings,
+            is_broken: false,
+            moves: Vec::new(),
+            first_addition: None,
+        };
+        for was in old.live() {
+            match (comparison.in_new.seal(was), comparison.pairing.successor[was]) {
+                (Some(holder), _) => comparison.sealed(holder),
+                (None, Some(is)) => comparison.kept(was, is),
+                (None, None) => comparison.gone(was),
+            }
+        }
+        comparison.report_moves();
+        for is in new.live() {
+            if !comparison.pairing.is_taken[is] && comparison.in_old.seal(is).is_none() {
+                comparison.added(is);
+            }
+        }
+        comparison.named_padding();
+        comparison.size();
+    }
+
+    fn report(&mut self, rule: Rule, path: &str, site: Site<'_>, text: String) {
+        self.is_broken |= rule.verdict() == Verdict::Break;
+        let item = self.new.qualify(path);
+        let text = format!("`{item}` {text}");
+        self.findings.add(self.new.target, rule, item, site, text);
+    }
+
+    fn sealed(&mut self, holder: usize) {
+        let was = &self.old.members[holder];
+        if let Some(is) = self.in_new.of(holder).filter(|is| is.span.start != was.span.start) {
+            self.moved(holder, is.span, Site { line: is.field.line, ..self.new.site() });
+        }
+    }
+
+    /// Notes the outermost member that moved as this one did, and not each one inside it.
+    fn moved(&mut self, was: usize, to: Span, site: Site<'a>) {
+        let distance =
+            |from: usize, to: Span| to.start.wrapping_sub(self.old.members[from].span.start);
+        let holders =
+            self.old.lineage(was).skip(1).filter_map(|it| Some((it, self.in_new.of(it)?)));
+        let (was, to, site) =
+            match holders.filter(|(it, is)| distance(*it, is.span) == distance(was, to)).last() {
+                Some((holder, is)) if is.within.is_none() => {
+                    (holder, is.span, Site { line: is.field.line, ..site })
+                }
+                _ => (was, to, site),
+            };
+        if self.moves.last().is_none_or(|last| last.was != was) {
+            self.moves.push(Move { was, to, site });
+        }
+    }
+
+    /// One edit pushes every later member equally far, and is one finding.
+    fn report_moves(&mut self) {
+        let (old, moves) = (self.old, std::mem::take(&mut self.moves));
+        let distance = |it: &Move<'_>| it.to.start.wrapping_sub(old.members[it.was].span.start);
+        for run in moves.chunk_by(|a, b| distance(a) == distance(b)) {
+            let was = &old.members[run[0].was];
+            let mut text =
+                format!("moved from offset {} to {}", offset(was.span), offset(run[0].to));
+            if old.extent.start > 0 {
+                text += ", with the ends of both versions lined up";
+            }
+            if let [_, others @ ..] = run
+                && !others.is_empty()
+            {
+                let names = others
+                    .iter()
+                    .take(NAMED_MOVES)
+                    .map(|it| format!("`{}`", old.members[it.was].path));
+                let more =
+                    others.len().checked_sub(NAMED_MOVES + 1).map(|it| format!("{} more", it + 1));
+                text += &format!(
+                    "; with it moved {}",
+                    names.chain(more).collect::<Vec<_>>().join(", ")
+                );
+            }
+            self.report(Rule::FieldMoved, &was.path, run[0].site, text);
+        }
+    }
+
+    fn kept(&mut self, from: usize, to: usize) {
+        let (was, is, site) =
+            (&self.old.members[from], &self.new.members[to], self.new.site_of(to));
+        if was.span.start != is.span.start {
+            self.moved(from, is.span, site);
+        } else if was.path != is.path {
+            let (old_path, new_path) = differing_parts(&was.path, &is.path);
+            self.report(
+                Rule::FieldRenamed,
+                old_path,
+                site,
+                format!("is now `{new_path}`, at the same offset"),
+            );
+        }
+
+        let target = self.new.target;
+        let stride = |shape: &Shape<'_>, ty: &Type| match ty {
+            Type::Array { of, .. } => shape.model.layout(of, target).map(|it| it.size),
+            _ => None,
+        };
+        let strides = stride(self.old, &was.field.ty).zip(stride(self.new, &is.field.ty));
+        if let Some((old, new)) = strides.filter(|(old, new)| old != new) {
+            let text = format!("has elements of {new} bytes, and had elements of {old}");
+            return self.report(Rule::ElementResized, &was.path, site, text);
+        }
+        if was.span.bits() != is.span.bits() {
+            let could_grow = strides.is_some() && self.array_grew(from, to);
+            for name in &is.field.uses {
+                *self.bounds.entry(name).or_insert(true) &= could_grow;
+            }
+            if !could_grow {
+                let text = format!("went from {} to {}", length(was.span), length(is.span));
+                return self.report(Rule::FieldResized, &was.path, site, text);
+            }
+        }
+
+        let types = Types { old: self.old.model, new: self.new.model, target };
+        let rule = match types.compare(&was.field.ty, &is.field.ty) {
+            Change::None => return,
+            Change::Spelling => Rule::FieldRetyped,
+            Change::ByteOrder => Rule::FieldByteOrder,
+            Change::Meaning => Rule::FieldReplaced,
+        };
+        let text =
+            format!("changed from `{}` to `{}`", self.old.type_of(from), self.new.type_of(to));
+        self.report(rule, &was.path, site, text);
+    }
+
+    /// Reports an array that grew without pushing anything, and says whether it did.
+    fn array_grew(&mut self, from: usize, to: usize) -> bool {
+        let (was, is) = (&self.old.members[from], &self.new.members[to]);
+        let gain = Span { start: was.span.end, end: is.span.end };
+        if was.span.start != is.span.start || gain.end < gain.start || self.displaces(gain) {
+            return false;
+        }
+        let text = format!("grew from {} to {}", length(was.span), length(is.span));
+        match self.takes_command_padding(&is.path, gain) {
+            true => self.report(
+                Rule::FieldInPadding,
+                &is.path,
+                self.new.site_of(to),
+                text + ", into padding",
+            ),
+            false => self.report(Rule::ArrayGrew, &is.path, self.new.site_of(to), text),
+        }
+        true
+    }
+
+    /// Whether a live member used to be in `span` and no longer is.
+    fn displaces(&self, span: Span) -> bool {
+        self.old.live_in(span).any(|it| {
+            !self.pairing.stays(self.old, self.new, it)
+                && !self.pairing.is_aliased(self.old, self.new, it)
+        })
+    }
+
+    /// Whether old binaries leave their leftovers in `span`, where the other side now reads `path`.
+    fn takes_command_padding(&self, path: &str, span: Span) -> bool {
+        let is_below = |parent: &str| {
+            parent.is_empty()
+                || path.strip_prefix(parent).is_some_and(|it| it.starts_with(['.', '[']))
+        };
+        self.old.holes.iter().any(|hole| hole.span.overlaps(span) && is_below(&hole.parent))
+            && !self.old.is_reply()
+            && (self.old.is_kernel()
+                || self.usage.is_allocated_by_callers(self.old) && !is_extensible(self.old))
+    }
+
+    fn gone(&mut self, position: usize) {
+        let was = &self.old.members[position];
+        let subject = &self.old.members[self.in_new.outermost_unmatched(position)].path;
+        let is_aliased = self.pairing.is_aliased(self.old, self.new, position);
+
+        // Beside another view of a union, only its own view can have taken its bytes.
+        let heirs: Vec<_> = self
+            .new
+            .live_in(was.span)
+            .filter(|&it| {
+                let is_own_view =
+                    was.parent.is_some() && self.new.members[it].holder_path() == was.holder_path();
+                !is_aliased || is_own_view && !self.pairing.is_taken[it]
+            })
+            .collect();
+
+        let has_no_bytes = was.span.bits() == 0 || !self.old.extent.contains(was.span);
+        let (rule, site, text) = match heirs.first() {
+            None if is_aliased || has_no_bytes => {
+                (Rule::FieldRemoved, self.new.site(), "is gone".to_owned())
+            }
+            None if self.new.extent.contains(was.span) => {
+                let cover =
+                    self.new.reserved().find(|&it| self.new.members[it].span.overlaps(was.span));
+                let text = if cover.is_some() { "is now reserved" } else { "is now padding" };
+                (
+                    Rule::FieldRetired,
+                    cover.map_or(self.new.site(), |it| self.new.site_of(it)),
+                    text.to_owned(),
+                )
+            }
+            None => (
+                Rule::FieldReplaced,
+                self.new.site(),
+                "is gone, and the struct ends before its end".to_owned(),
+            ),
+            Some(&heir) => {
+                let name = &self.new.members[self.in_old.outermost_unmatched(heir)].path;
+                match self.is_other_view(position, &heirs) {
+                    true => (
+                        Rule::FieldRetyped,
+                        self.new.site_of(heir),
+                        format!("has its bytes in `{name}`, as another type"),
+                    ),
+                    false => (
+                        Rule::FieldReplaced,
+                        self.new.site_of(heir),
+                        format!("is gone, and `{name}` has its bytes"),
+                    ),
+                }
+            }
+        };
+        self.report(rule, subject, site, text);
+    }
+
+    /// Whether raw bytes were given a structure, or a structure became raw bytes, under one name.
+    fn is_other_view(&self, position: usize, heirs: &[usize]) -> bool {
+        let is_bytes = |shape: &Shape<'_>, it: usize| {
+            let ty = &shape.members[it].field.ty;
+            shape.members[it].field.is_array()
+                && shape.model.layout(ty.element(), shape.target).is_some_and(|it| it.size == 1)
+        };
+        let keeps_span =
+            |it| self.in_new.of(it).is_some_and(|is| is.span == self.old.members[it].span);
+        let is_opaque = |shape: &Shape<'_>, it: usize| {
+            is_bytes(shape, it)
+                || !shape.members[it].has_members
+                    && matches!(shape.members[it].field.ty, Type::Record(_))
+        };
+        is_opaque(self.old, position) && keeps_span(position)
+            || heirs.iter().all(|&it| is_opaque(self.new, it))
+                && self.old.lineage(position).skip(1).any(keeps_span)
+    }
+
+    fn added(&mut self, position: usize) {
+        let span = self.new.members[position].span;
+        let subject = self.in_old.outermost_unmatched(position);
+        self.first_addition.get_or_insert(subject);
+        if self.displaces(span) {
+            return;
+        }
+        let (is, site) = (&self.new.members[subject], self.new.site_of(subject));
+        let place = format!("{} at offset {}", length(is.span), offset(is.span));
+        let reserved = self.old.reserved().find(|&it| self.old.members[it].span.overlaps(span));
+        let (rule, text) = if self.takes_command_padding(&is.path, span) {
+            (
+                Rule::FieldInPadding,
+                format!("takes {place}, where old binaries leave padding uncleared"),
+            )
+        } else if let Some(reserved) = reserved {
+            (
+                Rule::ReservedSpent,
+                format!("takes {place}, from `{}`", self.old.members[reserved].path),
+            )
+        } else {
+            (Rule::FieldAdded, format!("is new: {place}"))
+        };
+        self.report(rule, &is.path, site, text);
+    }
+
+    fn named_padding(&mut self) {
+        for position in self.new.reserved() {
+            let is = &self.new.members[position];
+            if !self.is_broken
+                && is.within.is_none()
+                && self.old.holes.iter().any(|hole| hole.span.overlaps(is.span))
+            {
+                let text = format!("names the padding at offset {}", offset(is.span));
+                self.report(Rule::PaddingNamed, &is.path, self.new.site_of(position), text);
+            }
+        }
+    }
+
+    fn size(&mut self) {
+        let (old, new) = (self.old, self.new);
+        let (was, is) = (old.record.layout[old.target], new.record.layout[new.target]);
+        let site = self.first_addition.map_or(new.site(), |it| new.site_of(it));
+        let grew = format!("grew from {} to {} bytes", was.size, is.size);
+        if is.size < was.size {
+            self.report(
+                Rule::StructShrank,
+                "",
+                site,
+                format!("shrank from {} to {} bytes", was.size, is.size),
+            );
+        } else if is.size == was.size {
+            if is.align != was.align {
+                let text = format!("is aligned to {} bytes, and was to {}", is.align, was.align);
+                self.report(Rule::AlignmentChanged, "", site, text);
+            }
+        } else if let Some((rule, reason)) = self.usage.forbids_growth(old) {
+            self.report(rule, "", site, format!("{grew}, but {reason}"));
+        } else if !self.is_broken {
+            let mut spans = new.live().map(|it| new.members[it].span);
+            if new.is_kernel()
+                && !spans.any(|it| new.extent.contains(it) && !old.extent.contains(it))
+            {
+                let text = format!("{grew}, and the new bytes are all reserved or padding");
+                self.report(Rule::ReservedGrowth, "", site, text);
+            } else {
+                self.report(Rule::StructGrew, "", site, grew);
+            }
+        }
+    }
+}
+
+/// Two paths without the tail that they share: `av.grh.dgid` and `ud.av.grh.dgid` differ as `av`
+/// and `ud.av`.
+fn differing_parts<'p>(mut old: &'p str, mut new: &'p str) -> (&'p str, &'p str) {
+    while let (Some((old_head, a)), Some((new_head, b))) =
+        (old.rsplit_once('.'), new.rsplit_once('.'))
+        && a == b
+    {
+        (old, new) = (old_head, new_head);
+    }
+    (old.trim_end_matches("[]"), new.trim_end_matches("[]"))
+}
