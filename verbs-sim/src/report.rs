@@ -48,6 +48,8 @@ pub enum Trace {
     Send {
         /// The queue pair.
         qp_num: u32,
+        /// The WQE's index, as its completion has it.
+        index: u16,
         /// The WQE, as long as it says it is.
         wqe: Vec<u8>,
     },

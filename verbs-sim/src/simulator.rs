@@ -68,6 +68,7 @@ impl Simulator {
     pub fn spawn(&self) -> Running {
         let stop = Arc::new(AtomicBool::new(false));
         let (sim, stopped) = (self.clone(), Arc::clone(&stop));
+        self.kernel().threads += 1;
         let thread = thread::spawn(move || {
             let mut idle_scans = 0_u32;
             while !stopped.load(Ordering::Relaxed) {
@@ -75,6 +76,7 @@ impl Simulator {
                 idle_scans = if worked { 0 } else { idle_scans.saturating_add(1) };
                 if idle_scans < EAGER_SCANS { thread::yield_now() } else { thread::sleep(NAP) }
             }
+            sim.kernel().threads -= 1;
         });
         Running { stop, thread: Some(thread) }
     }

@@ -8,6 +8,7 @@ use super::command::split;
 use super::{Command, Kernel, Method, require};
 use crate::Trace;
 use crate::memory::{Caller, Memory};
+use crate::nic::Timers;
 use crate::uapi::*;
 
 const EXTENDED: u32 = IB_USER_VERBS_CMD_FLAG_EXTENDED;
@@ -180,6 +181,10 @@ impl Kernel {
     ) -> Result<()> {
         if request.len() < definition.request.min_len || reply.len() < definition.reply.min_len {
             return Err(Errno::NOSPC);
+        }
+        // A card needs less time for what was posted than a command takes. A thread may not.
+        if self.threads > 0 {
+            self.step(Timers::Real);
         }
         let known = (self.known_len(definition.request), self.known_len(definition.reply));
         let command = Command { caller, file, request, reply, driver_request, driver_reply, known };

@@ -35,6 +35,8 @@ pub(crate) struct Kernel {
     driver: Box<dyn Driver>,
     pub(crate) profile: Profile,
     pub(crate) nic: Nic,
+    /// How many threads run the device.
+    pub(crate) threads: usize,
     /// An open file has a context once it has asked for one.
     files: Table<Option<Context>>,
     pds: Table<()>,
@@ -60,6 +62,7 @@ impl Kernel {
             driver,
             profile,
             nic,
+            threads: 0,
             files: Table::new(0, MAX_OBJECTS),
             pds: Table::new(0x10, MAX_OBJECTS),
             qp_settings: HashMap::new(),

@@ -84,7 +84,7 @@ impl Nic {
     }
 
     fn retire(&mut self, qp_num: u32, wqe: &Wqe, result: Result<Option<Delivered>, Failure>) {
-        self.note(|| Trace::Send { qp_num, wqe: wqe.bytes.clone() });
+        self.note(|| Trace::Send { qp_num, index: wqe.index, wqe: wqe.bytes.clone() });
         let qp = &mut self.qps[qp_num];
         qp.retrying = None;
         if let Some(ring) = &mut qp.rings.send {
@@ -164,9 +164,9 @@ impl Nic {
         wqe: &Wqe,
         data: &'a mut Vec<u8>,
     ) -> Result<Delivered<'a>, Setback> {
-        let buffers = wqe.data.iter().map(|piece| match piece {
-            Piece::Pointer(sge) => Ok(*sge),
-            Piece::Inline(_) => Err(Failure::LocalOperation),
+        let buffers = wqe.data.iter().filter_map(|piece| match piece {
+            Piece::Pointer(sge) => Some(Ok(*sge)),
+            Piece::Inline(bytes) => (!bytes.is_empty()).then_some(Err(Failure::LocalOperation)),
         });
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let len = buffers.iter().map(|sge| u64::from(sge.len)).sum::<u64>();
