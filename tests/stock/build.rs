@@ -1,0 +1,14 @@
+//! Links the comparison to the system's rdma-core.
+
+fn main() {
+    println!("cargo::rerun-if-changed=inline.c");
+    #[cfg(feature = "system-tests")]
+    {
+        cc::Build::new().file("inline.c").warnings_into_errors(true).compile("inline");
+        for library in ["ibverbs", "mlx4", "mlx5"] {
+            println!("cargo::rustc-link-lib={library}");
+        }
+        // The libraries must find our stand-ins for libc's functions.
+        println!("cargo::rustc-link-arg=-rdynamic");
+    }
+}

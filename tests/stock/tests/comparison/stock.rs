@@ -1,0 +1,531 @@
+//! The script on rdma-core, called through the generated `verbs.h` types.
+#![allow(unsafe_code)] // Every function here calls C with objects that `Stock` keeps alive.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::ptr::{NonNull, null_mut};
+use std::{io, mem, slice};
+
+use rustix::fs::{OFlags, fcntl_setfl};
+use verbs_abi::Be32;
+use verbs_abi::rdma_core::v65::functions::*;
+use verbs_abi::rdma_core::v65::*;
+use verbs_core::{Access, Opcode, QpType, Remote, Route, Sge, Status, WcFlags};
+use verbs_sim::Simulator;
+
+use crate::script::*;
+
+// From inline.c.
+unsafe extern "C" {
+    fn stock_post_send(qp: *mut ibv_qp, wr: *mut ibv_send_wr, bad: &mut *mut ibv_send_wr) -> c_int;
+    fn stock_post_recv(
+        qp: *mut ibv_qp,
+        srq: *mut ibv_srq,
+        wr: *mut ibv_recv_wr,
+        bad: &mut *mut ibv_recv_wr,
+    ) -> c_int;
+    fn stock_arm(cq: *mut ibv_cq, solicited_only: c_int) -> c_int;
+    fn stock_alloc_mw(pd: *mut ibv_pd) -> *mut ibv_mw;
+    fn stock_dealloc_mw(mw: *mut ibv_mw) -> c_int;
+    fn stock_create_flow(qp: *mut ibv_qp, mac: &[u8; 6]) -> *mut c_void;
+    fn stock_destroy_flow(flow: *mut c_void) -> c_int;
+    fn stock_create_cq(
+        context: *mut ibv_context,
+        attr: &mut ibv_cq_init_attr_ex,
+        wide: bool,
+    ) -> *mut ibv_cq;
+    fn stock_create_qp(
+        context: *mut ibv_context,
+        attr: &mut ibv_qp_init_attr_ex,
+        inline_receive: u32,
+        inline_responses: bool,
+    ) -> *mut ibv_qp;
+    fn stock_poll_cq(cq: *mut ibv_cq, max: c_int, wc: *mut ibv_wc) -> c_int;
+    fn stock_poll_cq_ex(
+        cq: *mut ibv_cq,
+        fields: u64,
+        max: c_int,
+        wc: *mut ibv_wc,
+        stamps: *mut u64,
+    ) -> c_int;
+    fn stock_read_clock(context: *mut ibv_context) -> u64;
+    fn stock_wall_time(context: *mut ibv_context, ticks: u64) -> u64;
+}
+
+/// The slots that our CQs add to what is asked of them.
+const CQ_HEADROOM: u32 = 32;
+
+type Mask = ibv_qp_attr_mask;
+
+#[track_caller]
+fn made<T>(object: *mut T) -> *mut T {
+    assert!(!object.is_null(), "stock failed: {}", io::Error::last_os_error());
+    object
+}
+
+#[track_caller]
+fn done(status: c_int) {
+    assert_eq!(status, 0, "stock failed");
+}
+
+#[derive(Clone, Copy)]
+struct Qp {
+    qp: *mut ibv_qp,
+    window: *mut ibv_mw,
+    flow: *mut c_void,
+    plan: QpPlan,
+}
+
+/// It is never closed: the process ends soon after.
+pub(crate) struct Stock {
+    context: *mut ibv_context,
+    pd: *mut ibv_pd,
+    mr: *mut ibv_mr,
+    srq: *mut ibv_srq,
+    channel: *mut ibv_comp_channel,
+    ahs: Vec<*mut ibv_ah>,
+    cqs: [Option<(*mut ibv_cq, CqPlan)>; CQS],
+    qps: [Option<Qp>; QPS],
+}
+
+impl Stock {
+    /// # Safety
+    ///
+    /// `memory` must stay valid, and be what the script's addresses point into.
+    pub(crate) unsafe fn open(sim: &Simulator, memory: NonNull<[u8]>, access: Access) -> Self {
+        let name = verbs_preload::install(sim.clone());
+        // SAFETY: each object is checked before it is used, and the region is the caller's.
+        unsafe {
+            let mut count = 0;
+            let list = made(ibv_get_device_list(&mut count));
+            let named =
+                |&device: &_| CStr::from_ptr(ibv_get_device_name(device)).to_str() == Ok(&name);
+            let device = slice::from_raw_parts(list, count as usize).iter().copied().find(named);
+            let context = made(ibv_open_device(device.expect("ibverbs-providers is installed")));
+            ibv_free_device_list(list);
+            let pd = made(ibv_alloc_pd(context));
+            let mr =
+                made(ibv_reg_mr(pd, memory.as_ptr().cast(), memory.len(), access.bits() as c_int));
+            let attr = ibv_srq_attr { max_wr: SRQ_DEPTH, max_sge: SRQ_SGES, ..Default::default() };
+            let srq =
+                made(ibv_create_srq(pd, &mut ibv_srq_init_attr { attr, ..Default::default() }));
+            let channel = made(ibv_create_comp_channel(context));
+            for fd in [(*channel).fd, (*context).async_fd] {
+                fcntl_setfl(BorrowedFd::borrow_raw(fd), OFlags::NONBLOCK).unwrap();
+            }
+            Self { context, pd, mr, srq, channel, ahs: Vec::new(), cqs: [None; _], qps: [None; _] }
+        }
+    }
+
+    fn cq(&self, slot: usize) -> *mut ibv_cq {
+        self.cqs[slot].unwrap().0
+    }
+
+    fn qp(&self, slot: usize) -> Qp {
+        self.qps[slot].unwrap()
+    }
+
+    fn create_cq(&mut self, slot: usize, plan: CqPlan) {
+        let mut attr = ibv_cq_init_attr_ex {
+            cqe: plan.entries + CQ_HEADROOM,
+            cq_context: slot as *mut c_void,
+            channel: self.channel,
+            wc_flags: ibv_create_cq_wc_flags(plan.fields.bits().into()),
+            ..Default::default()
+        };
+        // SAFETY: see the module.
+        unsafe {
+            self.cqs[slot].into_iter().for_each(|(old, _)| done(ibv_destroy_cq(old)));
+            self.cqs[slot] =
+                Some((made(stock_create_cq(self.context, &mut attr, plan.wide)), plan));
+        }
+    }
+
+    fn create_qp(&mut self, slot: usize, plan: QpPlan) -> NewQp {
+        let mut comp_mask = ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD;
+        comp_mask.set(ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_MAX_TSO_HEADER, plan.tso_header != 0);
+        let own = |size| if plan.srq { 0 } else { size };
+        let mut attr = ibv_qp_init_attr_ex {
+            send_cq: self.cq(plan.send_cq),
+            recv_cq: self.cq(plan.recv_cq),
+            srq: if plan.srq { self.srq } else { null_mut() },
+            cap: ibv_qp_cap {
+                max_send_wr: plan.send_depth,
+                max_recv_wr: own(plan.recv_depth),
+                max_send_sge: plan.send_sges,
+                max_recv_sge: own(plan.recv_sges),
+                max_inline_data: plan.inline,
+            },
+            qp_type: ibv_qp_type(plan.kind.code().into()),
+            comp_mask,
+            pd: self.pd,
+            max_tso_header: plan.tso_header,
+            ..Default::default()
+        };
+        // SAFETY: see the module.
+        unsafe {
+            let qp = made(stock_create_qp(
+                self.context,
+                &mut attr,
+                plan.inline_receive,
+                plan.inline_responses,
+            ));
+            let window = made(stock_alloc_mw(self.pd));
+            self.qps[slot] = Some(Qp { qp, window, flow: null_mut(), plan });
+            self.initialize(slot);
+            if plan.kind == QpType::RawPacket {
+                self.qps[slot] =
+                    Some(Qp { flow: made(stock_create_flow(qp, &MAC)), ..self.qp(slot) });
+            }
+            let (send_depth, recv_depth) = (attr.cap.max_send_wr, own(attr.cap.max_recv_wr));
+            NewQp {
+                number: (*qp).qp_num,
+                window_key: (*window).rkey,
+                inline: attr.cap.max_inline_data,
+                send_depth,
+                recv_depth,
+            }
+        }
+    }
+
+    fn modify(&self, slot: usize, qp_state: ibv_qp_state, attr: ibv_qp_attr, mask: Mask) {
+        let mask = (mask | Mask::IBV_QP_STATE).bits() as c_int;
+        // SAFETY: see the module.
+        done(unsafe {
+            ibv_modify_qp(self.qp(slot).qp, &mut ibv_qp_attr { qp_state, ..attr }, mask)
+        });
+    }
+
+    fn initialize(&self, slot: usize) {
+        let QpPlan { kind, port: port_num, .. } = self.qp(slot).plan;
+        let access = if kind == QpType::Rc { Access::REMOTE } else { Access::REMOTE_WRITE };
+        let qp_access_flags = ibv_access_flags(access.bits());
+        let mask = match kind {
+            QpType::RawPacket => Mask::empty(),
+            QpType::Ud => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_QKEY,
+            _ => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_ACCESS_FLAGS,
+        };
+        let attr = ibv_qp_attr { port_num, qkey: QKEY, qp_access_flags, ..Default::default() };
+        self.modify(slot, ibv_qp_state::IBV_QPS_INIT, attr, mask | Mask::IBV_QP_PORT);
+    }
+
+    fn connect(&self, slot: usize, peer: &Peer) {
+        let plan = self.qp(slot).plan;
+        let attr = ibv_qp_attr {
+            path_mtu: ibv_mtu::IBV_MTU_4096,
+            ah_attr: address(&peer.route),
+            dest_qp_num: peer.qp_num,
+            rq_psn: peer.psn,
+            sq_psn: plan.psn,
+            max_rd_atomic: 4,
+            max_dest_rd_atomic: 4,
+            min_rnr_timer: 12,
+            timeout: 14,
+            retry_cnt: 7,
+            rnr_retry: peer.rnr_retries,
+            ..Default::default()
+        };
+        let path =
+            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        let (to_receive, to_send) = match plan.kind {
+            QpType::Rc => (
+                path | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+                retries | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            ),
+            QpType::Uc => (path, Mask::IBV_QP_SQ_PSN),
+            QpType::Ud => (Mask::empty(), Mask::IBV_QP_SQ_PSN),
+            _ => (Mask::empty(), Mask::empty()),
+        };
+        self.modify(slot, ibv_qp_state::IBV_QPS_RTR, attr, to_receive);
+        self.modify(slot, ibv_qp_state::IBV_QPS_RTS, attr, to_send);
+    }
+
+    fn destroy_qp(&mut self, slot: usize) {
+        let Qp { qp, window, flow, .. } = self.qps[slot].take().unwrap();
+        // SAFETY: see the module.
+        unsafe {
+            done(if flow.is_null() { 0 } else { stock_destroy_flow(flow) });
+            done(stock_dealloc_mw(window));
+            done(ibv_destroy_qp(qp));
+        }
+    }
+
+    fn request(&self, qp: &Qp, send: &Send, sges: &mut [ibv_sge]) -> ibv_send_wr {
+        type Flags = ibv_send_flags;
+        type Code = ibv_wr_opcode;
+        let mut wr = ibv_send_wr { wr_id: send.wr_id, ..Default::default() };
+        (wr.sg_list, wr.num_sge) = (sges.as_mut_ptr(), sges.len() as c_int);
+        wr.send_flags.set(Flags::IBV_SEND_SIGNALED, send.signaled);
+        wr.send_flags.set(Flags::IBV_SEND_SOLICITED, send.solicited);
+        wr.send_flags.set(Flags::IBV_SEND_FENCE, send.fenced);
+        wr.send_flags.set(Flags::IBV_SEND_IP_CSUM, send.checksum);
+        wr.send_flags.set(Flags::IBV_SEND_INLINE, send.inline.is_some());
+        let rdma = |Remote { addr, rkey }| ibv_send_wr__wr__rdma {
+            remote_addr: addr,
+            rkey,
+            ..Default::default()
+        };
+        let atomic = |Remote { addr, rkey }, compare_add, swap| ibv_send_wr__wr__atomic {
+            remote_addr: addr,
+            rkey,
+            compare_add,
+            swap,
+            ..Default::default()
+        };
+        match send.verb {
+            Verb::SendWithImm(imm) | Verb::WriteWithImm(_, imm) => {
+                *wr.imm_data_mut() = Be32::new(imm)
+            }
+            Verb::SendWithInvalidate(rkey) | Verb::Invalidate(rkey) => {
+                *wr.invalidate_rkey_mut() = rkey
+            }
+            _ => {}
+        }
+        match send.verb {
+            Verb::Write(at) | Verb::WriteWithImm(at, _) | Verb::Read(at) => {
+                *wr.wr.rdma_mut() = rdma(at)
+            }
+            Verb::CompareSwap(at, expected, new) => *wr.wr.atomic_mut() = atomic(at, expected, new),
+            Verb::FetchAdd(at, addend) => *wr.wr.atomic_mut() = atomic(at, addend, 0),
+            Verb::Bind { rkey, ref range, access } => {
+                let bind = wr.bind_mw_mut();
+                (bind.mw, bind.rkey, bind.bind_info.mr) = (qp.window, rkey, self.mr);
+                // SAFETY: see the module.
+                bind.bind_info.addr = unsafe { (*self.mr).addr } as u64 + range.start as u64;
+                bind.bind_info.length = range.len() as u64;
+                bind.bind_info.mw_access_flags = ibv_access_flags(access.bits());
+            }
+            Verb::Tso { ref header, mss } => {
+                let tso = wr.tso_mut();
+                (tso.hdr, tso.hdr_sz, tso.mss) = (header.as_ptr() as _, header.len() as u16, mss);
+            }
+            _ => {}
+        }
+        if let Some((ah, qp_num, qkey)) = send.to {
+            let ud = wr.wr.ud_mut();
+            (ud.ah, ud.remote_qpn, ud.remote_qkey) = (self.ahs[ah], qp_num, qkey);
+        }
+        wr.opcode = match send.verb {
+            Verb::Send => Code::IBV_WR_SEND,
+            Verb::SendWithImm(_) => Code::IBV_WR_SEND_WITH_IMM,
+            Verb::SendWithInvalidate(_) => Code::IBV_WR_SEND_WITH_INV,
+            Verb::Write(_) => Code::IBV_WR_RDMA_WRITE,
+            Verb::WriteWithImm(..) => Code::IBV_WR_RDMA_WRITE_WITH_IMM,
+            Verb::Read(_) => Code::IBV_WR_RDMA_READ,
+            Verb::CompareSwap(..) => Code::IBV_WR_ATOMIC_CMP_AND_SWP,
+            Verb::FetchAdd(..) => Code::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            Verb::Bind { .. } => Code::IBV_WR_BIND_MW,
+            Verb::Invalidate(_) => Code::IBV_WR_LOCAL_INV,
+            Verb::Tso { .. } => Code::IBV_WR_TSO,
+        };
+        wr
+    }
+
+    fn send(&self, slot: usize, sends: &[Send]) -> usize {
+        let qp = self.qp(slot);
+        let mut lists = Vec::from_iter(sends.iter().map(|send| match send.inline.as_deref() {
+            None => gather_list(&send.sges),
+            Some([]) => Vec::new(),
+            Some(bytes) => gather_list(&[Sge {
+                addr: bytes.as_ptr() as u64,
+                len: bytes.len() as u32,
+                lkey: 0,
+            }]),
+        }));
+        let wrs = sends.iter().zip(&mut lists).map(|(send, list)| self.request(&qp, send, list));
+        // SAFETY: see the module; the lists outlive the call.
+        post_chain(
+            wrs.collect(),
+            |wr| &mut wr.next,
+            |wr, bad| unsafe { stock_post_send(qp.qp, wr, bad) },
+        )
+    }
+
+    fn receive(&self, slot: Option<usize>, receives: &[(u64, Vec<Sge>)]) -> usize {
+        let qp = slot.map_or(null_mut(), |slot| self.qp(slot).qp);
+        let mut lists = Vec::from_iter(receives.iter().map(|(_, sges)| gather_list(sges)));
+        let wrs = receives.iter().zip(&mut lists).map(|(&(wr_id, _), list)| ibv_recv_wr {
+            wr_id,
+            sg_list: list.as_mut_ptr(),
+            num_sge: list.len() as c_int,
+            ..Default::default()
+        });
+        // SAFETY: as in `send`.
+        post_chain(
+            wrs.collect(),
+            |wr| &mut wr.next,
+            |wr, bad| unsafe { stock_post_recv(qp, self.srq, wr, bad) },
+        )
+    }
+
+    fn poll(&self, slot: usize, max: usize) -> Vec<Completion> {
+        let (cq, CqPlan { fields, general, .. }) = self.cqs[slot].unwrap();
+        // Fresh entries, since mlx4 keeps old flags on a send with invalidate.
+        let (mut wcs, mut stamps) = (vec![ibv_wc::default(); max], vec![0; max]);
+        let (max, wc) = (max as c_int, wcs.as_mut_ptr());
+        // SAFETY: see the module; both arrays hold `max`.
+        let count = unsafe {
+            match general && !fields.contains(WcFlags::TIMESTAMP) {
+                true => stock_poll_cq(cq, max, wc),
+                false => stock_poll_cq_ex(cq, fields.bits().into(), max, wc, stamps.as_mut_ptr()),
+            }
+        };
+        wcs.truncate(count.try_into().expect("stock failed to poll"));
+        wcs.iter().zip(stamps).map(|(wc, stamp)| completion(wc, stamp, fields)).collect()
+    }
+
+    fn events(&self) -> Answer {
+        let (mut fired, mut kinds) = (Vec::new(), Vec::new());
+        let (mut cq, mut slot, mut event) = (null_mut(), null_mut(), ibv_async_event::default());
+        // SAFETY: see the module.
+        unsafe {
+            while ibv_get_cq_event(self.channel, &mut cq, &mut slot) == 0 {
+                ibv_ack_cq_events(cq, 1);
+                fired.push(slot as usize);
+            }
+            while ibv_get_async_event(self.context, &mut event) == 0 {
+                ibv_ack_async_event(&mut event);
+                kinds.push(event.event_type.0);
+            }
+        }
+        Answer::Events(fired, kinds)
+    }
+}
+
+impl Stack for Stock {
+    fn keys(&self) -> (u32, u32) {
+        // SAFETY: see the module.
+        unsafe { ((*self.mr).lkey, (*self.mr).rkey) }
+    }
+
+    fn run(&mut self, op: &Op) -> Answer {
+        let only_state = |stock: &Self, slot, state| {
+            stock.modify(slot, state, Default::default(), Mask::empty())
+        };
+        match *op {
+            Op::CreateAh(route) => {
+                // SAFETY: see the module.
+                self.ahs.push(made(unsafe { ibv_create_ah(self.pd, &mut address(&route)) }))
+            }
+            Op::CreateCq(slot, plan) => self.create_cq(slot, plan),
+            Op::ResizeCq(slot, entries) => {
+                // SAFETY: see the module.
+                done(unsafe { ibv_resize_cq(self.cq(slot), (entries + CQ_HEADROOM) as c_int) });
+            }
+            Op::Arm { cq, solicited_only } => {
+                // SAFETY: see the module.
+                done(unsafe { stock_arm(self.cq(cq), solicited_only.into()) })
+            }
+            Op::Poll { cq, max } => return Answer::Polled(self.poll(cq, max)),
+            Op::CreateQp(slot, plan) => return Answer::Created(self.create_qp(slot, plan)),
+            Op::Connect(slot, ref peer) => self.connect(slot, peer),
+            Op::Flush(slot) => only_state(self, slot, ibv_qp_state::IBV_QPS_ERR),
+            Op::Reset(slot) => {
+                only_state(self, slot, ibv_qp_state::IBV_QPS_RESET);
+                self.initialize(slot);
+            }
+            Op::DestroyQp(slot) => self.destroy_qp(slot),
+            Op::Send(slot, ref sends) => return Answer::Posted(self.send(slot, sends)),
+            Op::Receive(slot, ref receives) => return Answer::Posted(self.receive(slot, receives)),
+            Op::ArmSrq(srq_limit) => {
+                let mut attr = ibv_srq_attr { srq_limit, ..Default::default() };
+                let mask = ibv_srq_attr_mask::IBV_SRQ_LIMIT.bits() as c_int;
+                // SAFETY: see the module.
+                done(unsafe { ibv_modify_srq(self.srq, &mut attr, mask) });
+            }
+            Op::ReadEvents => return self.events(),
+            // SAFETY: see the module.
+            Op::ReadClock(ago) => unsafe {
+                let ticks = stock_read_clock(self.context);
+                return Answer::Clock {
+                    ticks,
+                    wall_nanoseconds: stock_wall_time(self.context, ticks - ago),
+                };
+            },
+        }
+        Answer::Done
+    }
+}
+
+/// Links requests, posts them and counts those before the first that was refused.
+fn post_chain<T>(
+    mut wrs: Vec<T>,
+    next: impl Fn(&mut T) -> &mut *mut T,
+    post: impl FnOnce(*mut T, &mut *mut T) -> c_int,
+) -> usize {
+    let first = wrs.as_mut_ptr();
+    for (at, wr) in wrs.iter_mut().enumerate().rev().skip(1) {
+        *next(wr) = first.wrapping_add(at + 1);
+    }
+    let mut bad = null_mut();
+    match post(first, &mut bad) {
+        0 => wrs.len(),
+        _ => (bad.addr() - first.addr()) / mem::size_of::<T>(),
+    }
+}
+
+fn gather_list(sges: &[Sge]) -> Vec<ibv_sge> {
+    sges.iter().map(|&Sge { addr, len, lkey }| ibv_sge { addr, length: len, lkey }).collect()
+}
+
+fn address(route: &Route) -> ibv_ah_attr {
+    let mut attr = ibv_ah_attr {
+        dlid: route.lid,
+        sl: route.sl,
+        src_path_bits: route.path_bits,
+        static_rate: route.static_rate,
+        port_num: route.port,
+        ..Default::default()
+    };
+    if let Some(global) = route.global {
+        let grh = &mut attr.grh;
+        *grh.dgid.raw_mut() = global.destination.0;
+        (grh.sgid_index, grh.hop_limit) = (global.source_index, global.hop_limit);
+        (grh.traffic_class, grh.flow_label) = (global.traffic_class, global.flow_label);
+        attr.is_global = 1;
+    }
+    attr
+}
+
+/// Keeps the fields that were asked for, and that the verbs manual calls valid.
+fn completion(wc: &ibv_wc, stamp: u64, fields: WcFlags) -> Completion {
+    type Code = ibv_wc_opcode;
+    type Flags = ibv_wc_flags;
+    let qp_num = fields.contains(WcFlags::QP_NUM).then_some(wc.qp_num);
+    if let Some(status) = Status::from_code(wc.status.0) {
+        return Completion { wr_id: wc.wr_id, qp_num, result: Err((status, wc.vendor_err)) };
+    }
+    let (opcode, has_length) = match wc.opcode {
+        Code::IBV_WC_RECV => (Opcode::Recv, true),
+        Code::IBV_WC_RECV_RDMA_WITH_IMM => (Opcode::RecvWriteWithImm, true),
+        Code::IBV_WC_RDMA_READ => (Opcode::Read, true),
+        Code::IBV_WC_COMP_SWAP => (Opcode::CompareSwap, true),
+        Code::IBV_WC_FETCH_ADD => (Opcode::FetchAdd, true),
+        Code::IBV_WC_SEND => (Opcode::Send, false),
+        Code::IBV_WC_RDMA_WRITE => (Opcode::Write, false),
+        Code::IBV_WC_TSO => (Opcode::Tso, false),
+        Code::IBV_WC_BIND_MW => (Opcode::Bind, false),
+        Code::IBV_WC_LOCAL_INV => (Opcode::Invalidate, false),
+        other => panic!("stock gave the opcode {other:?}"),
+    };
+    let received = |field| opcode.is_recv() && fields.contains(field);
+    let flagged = |flag| opcode.is_recv() && wc.wc_flags.contains(flag);
+    let word = |flag| received(WcFlags::IMM) && flagged(flag);
+    let success = Success {
+        opcode,
+        byte_len: (has_length && fields.contains(WcFlags::BYTE_LEN)).then_some(wc.byte_len),
+        imm: word(Flags::IBV_WC_WITH_IMM).then_some(wc.imm_data().get()),
+        invalidated: word(Flags::IBV_WC_WITH_INV).then_some(*wc.invalidated_rkey()),
+        timestamp: fields.contains(WcFlags::TIMESTAMP).then_some(stamp),
+        source: Source {
+            has_grh: flagged(Flags::IBV_WC_GRH),
+            checksum_ok: flagged(Flags::IBV_WC_IP_CSUM_OK),
+            qp_num: received(WcFlags::SRC_QP).then_some(wc.src_qp),
+            lid: received(WcFlags::SLID).then_some(wc.slid),
+            sl: received(WcFlags::SL).then_some(wc.sl),
+            path_bits: received(WcFlags::PATH_BITS).then_some(wc.dlid_path_bits),
+        },
+    };
+    Completion { wr_id: wc.wr_id, qp_num, result: Ok(success) }
+}
