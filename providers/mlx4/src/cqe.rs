@@ -15,7 +15,7 @@ const IS_SEND: u8 = MLX4_CQE_IS_SEND_MASK as u8;
 const OPCODE: u8 = MLX4_CQE_OPCODE_MASK as u8;
 const PLAIN_RECEIVE: u8 = MLX4_RECV_OPCODE_SEND as u8;
 
-pub(crate) type Decoded = Result<Entry, Failure>;
+type Decoded = Result<Entry, Failure>;
 
 #[inline(always)]
 pub(crate) fn qp_num(cqe: &mlx4_cqe) -> u32 {

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
+use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
-use verbs_abi::{Be32, Reply};
 use verbs_core::provider::*;
 use verbs_core::transport::{Mapping, Protection};
 use verbs_core::{DeviceAttr, DeviceInfo, Error, Provider, Result, Route, TsoCaps};
 
 use crate::hardware::{CHUNK, page};
-use crate::{QpOptions, address, cq, link, qp, recv, send, srq};
+use crate::wqe::DataSegments;
+use crate::{QpOptions, address, cq, link, qp, recv, send};
 
 const OPEN: &str = "open the device";
 const OLDEST_ABI: u32 = 2;
@@ -21,8 +22,7 @@ pub struct Mlx4 {
     context: Arc<Context>,
     attr: DeviceAttr,
     max_inline_receive: u32,
-    /// The page, and the counter's place in it.
-    clock: Option<(Mapping, usize)>,
+    clock: Option<ClockPage>,
 }
 
 /// What every queue of a device needs.
@@ -71,13 +71,13 @@ impl Context {
             size => return Err(Error::bad_reply(OPEN, format!("CQEs of {size} bytes"))),
         };
 
-        let doorbells = map_page(&kernel, page::DOORBELLS, Protection::Write)?;
+        let doorbells = kernel.map_page(page::DOORBELLS, Protection::Write)?;
         // BlueFlame only saves time, so a device whose page cannot be had works without.
         let register = usize::from(reply.bf_reg_size);
         let usable =
             register.is_power_of_two() && (2 * CHUNK..=doorbells.size()).contains(&register);
         let page =
-            usable.then(|| map_page(&kernel, page::BLUEFLAME, Protection::Write).ok()).flatten();
+            usable.then(|| kernel.map_page(page::BLUEFLAME, Protection::Write).ok()).flatten();
         // SAFETY: the register is at the start of the page, fits it, and is dropped before it.
         let blueflame =
             page.as_ref().map(|page| unsafe { BlueFlame::new(page.start(), register as u32 / 2) });
@@ -86,22 +86,13 @@ impl Context {
     }
 }
 
-fn map_page(kernel: &Uverbs, page: u64, protection: Protection) -> Result<Mapping> {
-    let size = rustix::param::page_size();
-    kernel.map(page * size as u64, size, protection)
-}
-
 fn map_clock(
     kernel: &Uverbs,
     reply: &Reply<mlx4_uverbs_ex_query_device_resp>,
-) -> Option<(Mapping, usize)> {
+) -> Option<ClockPage> {
     let has_clock = query_device_resp_mask::MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET;
-    let offset = reply
-        .hca_core_clock_offset()
-        .filter(|_| reply.comp_mask().is_some_and(|mask| mask.contains(has_clock)))?;
-    let page = map_page(kernel, page::CLOCK, Protection::Read).ok()?;
-    let offset = (offset % page.size() as u64) as usize;
-    (offset.is_multiple_of(4) && offset + 8 <= page.size()).then_some((page, offset))
+    reply.comp_mask().filter(|mask| mask.contains(has_clock))?;
+    ClockPage::map(kernel, page::CLOCK, reply.hca_core_clock_offset()?)
 }
 
 impl Control for Mlx4 {
@@ -129,23 +120,19 @@ impl Control for Mlx4 {
     }
 
     fn read_clock(&self) -> Result<u64> {
-        let (page, offset) = self.clock.as_ref().ok_or_else(|| {
-            Error::unsupported("read the device's clock", "its kernel does not map the clock")
-        })?;
-        // SAFETY: `map_clock` checked that both words are in the page, and aligned.
-        Ok(unsafe { read_split_counter(page.start().add(*offset).cast::<Be32>()) })
+        ClockPage::read(self.clock.as_ref())
     }
 }
 
-// SAFETY: `qp::Geometry`, `cq::create` and `srq::create` size each ring for the limits that they
+// SAFETY: `qp::Geometry`, `cq::create` and `LinkedSrq` size each ring for the limits that they
 // report, and return it with its doorbell record.
 unsafe impl Provider for Mlx4 {
     type Cq = cq::Cq;
     type CqLink = QpTableHandle<link::Link>;
     type SendQueue = send::SendQueue;
     type RecvQueue = recv::RecvQueue;
-    type Srq = srq::Srq;
-    type SrqLink = Arc<srq::Slots>;
+    type Srq = LinkedSrq<DataSegments>;
+    type SrqLink = Arc<SrqSlots<DataSegments>>;
     type QpOptions = QpOptions;
 
     fn claims(info: &DeviceInfo) -> bool {
@@ -188,6 +175,12 @@ unsafe impl Provider for Mlx4 {
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Self::SrqLink>> {
-        srq::create(&self.context, spec)
+        let Context { kernel, records, .. } = &*self.context;
+        LinkedSrq::create(kernel, records, spec, |buf_addr, db_addr| {
+            let request = mlx4_ib_create_srq { buf_addr, db_addr };
+            let mut reply = mlx4_ib_create_srq_resp::default();
+            // SAFETY: both are returned as the SRQ's memory.
+            Ok(unsafe { kernel.create_srq(spec, Vendor::new(&request, &mut reply)) }?.srq_handle)
+        })
     }
 }

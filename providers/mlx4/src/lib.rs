@@ -17,7 +17,7 @@ mod link;
 mod qp;
 mod recv;
 mod send;
-mod srq;
+
 mod wqe;
 
 pub use device::Mlx4;

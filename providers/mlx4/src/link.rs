@@ -3,22 +3,17 @@
 use std::sync::Arc;
 
 use verbs_abi::Be32;
-use verbs_core::provider::Ledger;
+use verbs_core::provider::{Apart, Ledger, SrqSlots};
 
 use crate::inline_receive::Scatter;
-use crate::srq;
-
-/// Keeps what two pollers may write on cache lines of their own.
-#[derive(Debug)]
-#[repr(align(64))]
-pub(crate) struct Apart<T>(pub(crate) T);
+use crate::wqe::DataSegments;
 
 /// The state that a QP's queues share with its CQs.
 #[derive(Debug)]
 pub struct Link {
     pub(crate) sends: Apart<Ledger>,
     pub(crate) receives: Apart<Ledger>,
-    pub(crate) srq: Option<Arc<srq::Slots>>,
+    pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
     pub(crate) inline_receive: Option<Scatter>,
     /// The status bits that vouch for checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: Be32,

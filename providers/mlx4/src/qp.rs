@@ -13,10 +13,10 @@ use verbs_core::{Error, LinkLayer, QpCaps, QpType, Result};
 use crate::device::Context;
 use crate::hardware::{CHUNK, MAX_WQE, PREFETCH, UNIT};
 use crate::inline_receive::Scatter;
-use crate::link::{Apart, Link};
+use crate::link::Link;
 use crate::recv::RecvQueue;
 use crate::send::SendQueue;
-use crate::{srq, wqe};
+use crate::wqe::{self, DataSegments};
 
 const CREATE: &str = "create a QP";
 
@@ -70,17 +70,7 @@ impl Geometry {
             )
         })?;
 
-        let slots = |requests: u32| {
-            requests
-                .checked_next_power_of_two()
-                .filter(|&slots| slots <= Ledger::MAX_SLOTS)
-                .ok_or_else(|| {
-                    Error::invalid(
-                        CREATE,
-                        format!("a ring has at most {} slots", Ledger::MAX_SLOTS),
-                    )
-                })
-        };
+        let slots = Ledger::slots_for;
         let send =
             Shape { slots: slots(wanted.max_send_wr.saturating_add(headroom(stride)))?, stride };
         caps.max_send_wr = send.slots - headroom(stride);
@@ -133,7 +123,7 @@ fn send_limits(qp_type: QpType, wanted: &QpCaps, stride: u32) -> QpCaps {
 pub(crate) fn create(
     context: &Arc<Context>,
     spec: &QpSpec,
-    links: QpLinks<'_, QpTableHandle<Link>, Arc<srq::Slots>>,
+    links: QpLinks<'_, QpTableHandle<Link>, Arc<SrqSlots<DataSegments>>>,
     inline_receive: u32,
 ) -> Result<NewQp<SendQueue, RecvQueue>> {
     let kernel = &context.kernel;
@@ -192,9 +182,11 @@ pub(crate) fn create(
     // SAFETY: the ring has the ledger's slots, and the queue holds `memory`.
     let send_ring = unsafe { WorkRing::new(send_start, send.stride, &link.sends.0) };
     let recv = memory.record.as_ref().map(|record| {
-        // SAFETY: as above.
-        let ring = unsafe { WorkRing::new(recv_start, recv.stride, &link.receives.0) };
-        RecvQueue::new(ring, record.word(0), link.clone(), memory.clone())
+        // SAFETY: as above, and the record is in `memory` too.
+        let ring = unsafe {
+            RecvRing::new(WorkRing::new(recv_start, recv.stride, &link.receives.0), record.word(0))
+        };
+        RecvQueue { ring, link: link.clone(), _memory: memory.clone() }
     });
     Ok(NewQp {
         handle: reply.qp_handle,

@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
-use verbs_core::provider::{Operation, Posted, SendEngine, SendFlags, WorkRing, barrier};
+use verbs_core::provider::{
+    Operation, Posted, SendEngine, SendFlags, WorkRing, barrier, check_lengths,
+};
 use verbs_core::{Payload, PostError, QpType, Request};
 
 use crate::device::Context;
 use crate::hardware::{CHUNK, MAX_WQE, STAMP, UNIT, WQE_OWNER, WQE_REREAD};
 use crate::link::Link;
 use crate::qp::{Memory, headroom};
-use crate::wqe::{self, Writer};
+use crate::wqe::Writer;
 
 /// The bits of `fence_size` that are the size.
 const SIZE_MASK: u8 = (MAX_WQE / UNIT) as u8;
@@ -242,9 +244,8 @@ impl SendEngine for SendQueue {
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let opcode = opcode(request.operation)?;
-        if matches!(request.payload, Payload::Gather(sges) if wqe::too_long(sges)) {
-            cold_path();
-            return Err(PostError::MessageTooLong);
+        if let Payload::Gather(sges) = request.payload {
+            check_lengths(sges)?;
         }
         // SAFETY: the caller's promise.
         let [flags, immediate] = unsafe { flags_and_immediate(qp_type, request) }?;

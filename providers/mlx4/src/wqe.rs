@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 use verbs_abi::rdma_core::v65::*;
 use verbs_abi::{Be32, Be64};
-use verbs_core::provider::barrier;
+use verbs_core::provider::{ScatterFormat, barrier};
 use verbs_core::{Access, Binding, Destination, Remote, Sge};
 
 use crate::hardware::{CHUNK, UNIT};
@@ -158,40 +158,24 @@ impl Writer {
     }
 }
 
-/// Whether a length would read as the mark of an inline segment.
-#[inline(always)]
-pub(crate) fn too_long(sges: &[Sge]) -> bool {
-    sges.iter().any(|sge| sge.len & MLX4_INLINE_SEG != 0)
-}
+/// The format of a receive's scatter list.
+#[derive(Debug)]
+pub enum DataSegments {}
 
-/// Writes a receive's scatter list, and ends it early if it is shorter than `room`.
-///
-/// # Safety
-///
-/// `list` must be ours to write and hold `room` segments, which is no less than there are SGEs.
-#[inline(always)]
-pub(crate) unsafe fn scatter(list: NonNull<mlx4_wqe_data_seg>, room: u32, sges: &[Sge]) {
-    let mut count = 0;
-    for sge in sges {
-        if sge.len == 0 {
-            // The device would take it for 2 GiB.
-            cold_path();
-            continue;
+impl ScatterFormat for DataSegments {
+    type Entry = mlx4_wqe_data_seg;
+    const END: Self::Entry = mlx4_wqe_data_seg {
+        byte_count: Be32::new(0),
+        lkey: Be32::new(MLX4_INVALID_LKEY as u32),
+        addr: Be64::new(0),
+    };
+
+    #[inline(always)]
+    fn entry(&Sge { addr, len, lkey }: &Sge) -> Self::Entry {
+        mlx4_wqe_data_seg {
+            byte_count: Be32::new(len),
+            lkey: Be32::new(lkey),
+            addr: Be64::new(addr),
         }
-        let (byte_count, lkey, addr) =
-            (Be32::new(sge.len), Be32::new(sge.lkey), Be64::new(sge.addr));
-        // SAFETY: the caller's promise.
-        unsafe { list.add(count).write(mlx4_wqe_data_seg { byte_count, lkey, addr }) };
-        count += 1;
-    }
-    if (count as u32) < room {
-        // SAFETY: there is room for one more.
-        unsafe { list.add(count).write(END_OF_LIST) };
     }
 }
-
-pub(crate) const END_OF_LIST: mlx4_wqe_data_seg = mlx4_wqe_data_seg {
-    byte_count: Be32::new(0),
-    lkey: Be32::new(MLX4_INVALID_LKEY as u32),
-    addr: Be64::new(0),
-};

@@ -4,6 +4,13 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use crate::{Error, Result};
+
+/// Keeps what different threads write on cache lines of their own.
+#[derive(Debug)]
+#[repr(align(64))]
+pub struct Apart<T>(pub T);
+
 /// The poller's view of a ring: which id each slot holds, and how far requests have completed.
 ///
 /// Ids need no ordering of their own: a completion is read only after the device has read the
@@ -19,6 +26,13 @@ pub struct Ledger {
 impl Ledger {
     /// The most slots for which 16-bit indexes can tell a full ring from an empty one.
     pub const MAX_SLOTS: u32 = 1 << 15;
+
+    /// The slots of a ring that holds `requests`.
+    pub fn slots_for(requests: u32) -> Result<u32> {
+        let slots = requests.checked_next_power_of_two().filter(|&slots| slots <= Self::MAX_SLOTS);
+        let cause = || format!("its ring would have more than {} slots", Self::MAX_SLOTS);
+        slots.ok_or_else(|| Error::invalid("create a QP", cause()))
+    }
 
     /// A ledger for `slots` requests, rounded up to a power of two.
     pub fn new(slots: u32) -> Self {
@@ -52,8 +66,13 @@ impl Ledger {
     /// How many more requests fit, when `head` is the next index and `capacity` fit in all.
     #[inline]
     pub fn room(&self, head: u32, capacity: u32) -> u32 {
-        let in_flight = head.wrapping_sub(self.retired.load(Ordering::Acquire)) as u16;
-        capacity.saturating_sub(in_flight.into())
+        capacity.saturating_sub(self.in_flight(head))
+    }
+
+    /// How many indexes lie between the last completed one and `head`.
+    #[inline]
+    pub fn in_flight(&self, head: u32) -> u32 {
+        (head.wrapping_sub(self.retired.load(Ordering::Acquire)) as u16).into()
     }
 
     /// Goes back to index 0.

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use verbs_abi::Be32;
 
-use super::barrier;
+use super::{Uverbs, barrier};
+use crate::transport::{Mapping, Protection};
+use crate::{Error, Result};
 
 /// A register that takes two words at once.
 #[derive(Debug)]
@@ -124,18 +126,34 @@ unsafe fn copy_block(from: NonNull<u8>, to: NonNull<u8>) {
     }
 }
 
-/// Reads a running 64-bit counter that a device shows as two big-endian words, high then low.
-///
-/// # Safety
-///
-/// Both words must be mapped for reading, and aligned.
-pub unsafe fn read_split_counter(high: NonNull<Be32>) -> u64 {
-    consistent(|word| {
-        // SAFETY: the caller's promise.
-        let value = unsafe { high.add(word).read_volatile() };
-        barrier::after_ownership_check();
-        value.get()
-    })
+/// A running 64-bit counter that a device shows as two big-endian words, high then low.
+#[derive(Debug)]
+pub struct ClockPage {
+    page: Mapping,
+    offset: usize,
+}
+
+impl ClockPage {
+    /// Maps the driver's page of that number, if it can be had and holds a counter at `offset`.
+    pub fn map(kernel: &Uverbs, page: u64, offset: u64) -> Option<Self> {
+        let page = kernel.map_page(page, Protection::Read).ok()?;
+        let offset = (offset % page.size() as u64) as usize;
+        (offset.is_multiple_of(4) && offset + 8 <= page.size()).then_some(Self { page, offset })
+    }
+
+    /// Reads the counter of a device that may lack one.
+    pub fn read(clock: Option<&Self>) -> Result<u64> {
+        let Self { page, offset } = clock.ok_or_else(|| {
+            Error::unsupported("read the device's clock", "its kernel does not map the clock")
+        })?;
+        Ok(consistent(|word| {
+            // SAFETY: `map` checked that both words are in the page, and aligned.
+            let value =
+                unsafe { page.start().add(*offset).cast::<Be32>().add(word).read_volatile() };
+            barrier::after_ownership_check();
+            value.get()
+        }))
+    }
 }
 
 fn consistent(mut read: impl FnMut(usize) -> u32) -> u64 {

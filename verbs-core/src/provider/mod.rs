@@ -7,26 +7,32 @@
 #![allow(unsafe_code)] // Rings, doorbells and the contracts around them.
 
 pub mod barrier;
+mod completion_ring;
 mod control;
 mod engine;
 mod ledger;
+mod linked_srq;
 mod mmio;
 mod neighbour;
 mod purge;
 mod records;
+mod recv_ring;
 mod spec;
 mod table;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
+pub use completion_ring::{CompletionRing, CqeFormat, Written};
 pub use control::Control;
 pub use engine::{CqEngine, Posted, RecvEngine, SendEngine};
-pub use ledger::{Ledger, WorkRing};
-pub use mmio::{BlueFlame, Register64, read_split_counter};
+pub use ledger::{Apart, Ledger, WorkRing};
+pub use linked_srq::{LinkedSrq, SrqSlots};
+pub use mmio::{BlueFlame, ClockPage, Register64};
 pub use neighbour::Neighbour;
 pub use purge::{Backlog, purge};
 pub use records::{Record, RecordPool};
+pub use recv_ring::{RecvRing, ScatterFormat, check_lengths};
 pub use spec::{
     AddressVector, CqSpec, Keys, MrSource, MrSpec, NewAh, NewCq, NewQp, NewSrq, ObjectKind, PdId,
     QpChange, QpLinks, QpSpec, SrqSpec,

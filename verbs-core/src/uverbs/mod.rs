@@ -82,6 +82,12 @@ impl Uverbs {
         mapped.map_err(|error| Error::os("map device memory", error))
     }
 
+    /// Maps one page, by its offset in pages.
+    pub fn map_page(&self, page: u64, protection: Protection) -> Result<Mapping> {
+        let size = rustix::param::page_size();
+        self.map(page * size as u64, size, protection)
+    }
+
     /// Zeroed pages for the device to read and write, which stay the parent's across a `fork`.
     pub fn dma_memory(&self, size: usize) -> Result<Mapping> {
         Mapping::private(size, self.node.copies_on_fork())

@@ -1,0 +1,158 @@
+//! A shared receive queue whose WQEs complete in any order, and so form a linked list: the poster
+//! takes free ones from its head, and pollers append used ones to its tail.
+//!
+//! A WQE's first entry holds the index of the next in its bytes 2 and 3. The others list buffers.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use verbs_abi::Be16;
+
+use super::recv_ring::write_list;
+use super::*;
+use crate::sync::lock;
+use crate::transport::Mapping;
+use crate::{PostError, Sge};
+
+/// What an SRQ's poster shares with its pollers and the device.
+#[derive(Debug)]
+pub struct SrqSlots<S> {
+    ring: WorkRing,
+    ledger: Ledger,
+    /// How many buffers a WQE can list.
+    room: u32,
+    /// The last WQE of the list. It is never posted, so that there is always one to link from.
+    tail: AtomicU32,
+    /// How many WQEs have ever come back.
+    returned: AtomicU32,
+    /// Only where several CQs return WQEs.
+    lock: Option<Mutex<()>>,
+    record: Record,
+    _buffer: Mapping,
+    format: PhantomData<S>,
+}
+
+impl<S: ScatterFormat> SrqSlots<S> {
+    /// Takes back the WQE that a CQE names, and gives the id that it held.
+    #[inline]
+    pub fn retire(&self, index: u16) -> u64 {
+        let _guard = self.lock.as_ref().map(lock);
+        let wr_id = self.ledger.id(index.into());
+        let index = u32::from(index) & (self.ring.slots() - 1);
+        // SAFETY: this WQE and the tail are nobody else's until `returned` says that it has a successor.
+        unsafe {
+            self.list(index).0.write(S::END);
+            self.next_of(self.tail.load(Ordering::Relaxed)).write_volatile(Be16::new(index as u16));
+        }
+        self.tail.store(index, Ordering::Relaxed);
+        self.returned
+            .store(self.returned.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
+        wr_id
+    }
+
+    /// A WQE's scatter list and the room that it has. The list of one that is not posted is empty.
+    #[inline(always)]
+    pub fn list(&self, index: u32) -> (NonNull<S::Entry>, u32) {
+        // SAFETY: a slot holds at least two entries.
+        (unsafe { self.ring.slot(index).cast().add(1) }, self.room)
+    }
+
+    #[inline(always)]
+    fn next_of(&self, index: u32) -> NonNull<Be16> {
+        // SAFETY: the field is within the slot.
+        unsafe { self.ring.slot(index).cast().add(1) }
+    }
+}
+
+/// The posting end of an SRQ.
+#[derive(Debug)]
+pub struct LinkedSrq<S> {
+    slots: Arc<SrqSlots<S>>,
+    /// The first WQE of the list.
+    head: u32,
+    posted: u32,
+    /// The count of posts at which `returned` must be read again.
+    checkpoint: u32,
+}
+
+impl<S: ScatterFormat> LinkedSrq<S> {
+    /// Makes the list. `command` creates the SRQ from the addresses of its ring and its record,
+    /// which are returned to be kept, and gives its handle.
+    pub fn create(
+        kernel: &Uverbs,
+        records: &RecordPool,
+        spec: &SrqSpec,
+        command: impl FnOnce(u64, u64) -> Result<u32>,
+    ) -> Result<NewSrq<Self, Arc<SrqSlots<S>>>> {
+        const { assert!(size_of::<S::Entry>() >= 4 && size_of::<S::Entry>().is_power_of_two()) };
+        let count = spec.max_wr.saturating_add(1).checked_next_power_of_two();
+        let count =
+            count.filter(|&count| count <= 1 << 16 && spec.max_sge <= 64).ok_or_else(|| {
+                Error::invalid("create an SRQ", "an SRQ holds at most 65535 requests of 64 SGEs")
+            })?;
+        let entries = (1 + spec.max_sge.max(1)).next_power_of_two();
+        let stride = entries * size_of::<S::Entry>() as u32;
+        let size = (count * stride) as usize;
+        let (buffer, ledger) = (kernel.dma_memory(size)?, Ledger::new(count));
+        let slots = Arc::new(SrqSlots {
+            // SAFETY: the buffer holds `count` slots, and stays with the ring.
+            ring: unsafe { WorkRing::new(buffer.start(), stride, &ledger) },
+            ledger,
+            room: entries - 1,
+            tail: AtomicU32::new(count - 1),
+            returned: AtomicU32::new(0),
+            lock: spec.feeds_many_cqs.then(Mutex::default),
+            record: records.take(kernel)?,
+            _buffer: buffer,
+            format: PhantomData,
+        });
+        for index in 0..count {
+            let (list, room) = slots.list(index);
+            // SAFETY: nobody else has the ring yet.
+            unsafe {
+                slots.next_of(index).write(Be16::new(((index + 1) % count) as u16));
+                (0..room as usize).for_each(|at| list.add(at).write(S::END));
+            }
+        }
+        let handle = command(slots.ring.slot(0).as_ptr() as u64, slots.record.address());
+        Ok(NewSrq {
+            handle: handle.map_err(|error| error.while_pinning(size))?,
+            max_wr: count - 1,
+            max_sge: spec.max_sge,
+            engine: Self { slots: slots.clone(), head: 0, posted: 0, checkpoint: 0 },
+            link: slots.clone(),
+            memory: Some(slots),
+        })
+    }
+}
+
+impl<S: ScatterFormat> RecvEngine for LinkedSrq<S> {
+    #[inline(always)]
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let slots = &*self.slots;
+        check_lengths(sges)?;
+        if self.posted == self.checkpoint {
+            self.checkpoint =
+                slots.returned.load(Ordering::Acquire).wrapping_add(slots.ring.slots() - 1);
+            if self.posted == self.checkpoint {
+                return Err(PostError::QueueFull);
+            }
+        }
+        let list = slots.ring.claim(self.head, wr_id).cast::<S::Entry>();
+        // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit.
+        unsafe {
+            self.head = slots.next_of(self.head).read_volatile().get().into();
+            write_list::<S>(list.add(1), slots.room, sges);
+        }
+        self.posted = self.posted.wrapping_add(1);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        barrier::before_handover();
+        self.slots.record.set(0, self.posted & 0xffff);
+    }
+}

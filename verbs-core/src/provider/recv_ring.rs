@@ -1,0 +1,143 @@
+//! A receive queue that is a ring of scatter lists, and a counter that the device reads.
+
+use std::fmt::Debug;
+use std::hint::cold_path;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+use verbs_abi::Be32;
+
+use super::{WorkRing, barrier};
+use crate::{PostError, Sge};
+
+/// How a device lists buffers. Its entries can say neither 0 bytes nor 2 GiB or more.
+pub trait ScatterFormat: Debug + Send + Sync + 'static {
+    /// One buffer.
+    type Entry: Pod;
+    /// Ends a list that is shorter than its slot.
+    const END: Self::Entry;
+
+    /// Encodes one buffer.
+    fn entry(sge: &Sge) -> Self::Entry;
+}
+
+/// Refuses a buffer of 2 GiB or more.
+#[inline(always)]
+pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
+    if sges.iter().any(|sge| sge.len >= 1 << 31) {
+        cold_path();
+        return Err(PostError::MessageTooLong);
+    }
+    Ok(())
+}
+
+/// Writes a scatter list without its empty buffers, and ends it if it is shorter than `room`.
+///
+/// # Safety
+///
+/// `list` must be ours to write and hold `room` entries, which is no less than there are SGEs.
+#[inline(always)]
+pub(super) unsafe fn write_list<S: ScatterFormat>(
+    list: NonNull<S::Entry>,
+    room: u32,
+    sges: &[Sge],
+) {
+    let mut count = 0;
+    for sge in sges {
+        if sge.len == 0 {
+            cold_path();
+            continue;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { list.add(count).write(S::entry(sge)) };
+        count += 1;
+    }
+    if (count as u32) < room {
+        // SAFETY: there is room for one more.
+        unsafe { list.add(count).write(S::END) };
+    }
+}
+
+/// The posting end of such a queue.
+#[derive(Debug)]
+pub struct RecvRing<S> {
+    ring: WorkRing,
+    /// The index of the next request.
+    head: u32,
+    /// The first index that may not be posted without asking for room.
+    checkpoint: u32,
+    /// How many entries the device looks for in a slot.
+    entries: u32,
+    counter: NonNull<Be32>,
+    format: PhantomData<S>,
+}
+
+// SAFETY: the counter is valid from any thread, and all writes need `&mut self`.
+unsafe impl<S: Send> Send for RecvRing<S> {}
+// SAFETY: as above.
+unsafe impl<S: Sync> Sync for RecvRing<S> {}
+
+impl<S: ScatterFormat> RecvRing<S> {
+    /// An empty queue that announces its requests in `counter`.
+    ///
+    /// # Safety
+    ///
+    /// The ring's slots must be aligned for entries, and the counter stay valid for writes.
+    pub unsafe fn new(ring: WorkRing, counter: NonNull<Be32>) -> Self {
+        let entries = ring.stride() / size_of::<S::Entry>() as u32;
+        Self { ring, head: 0, checkpoint: 0, entries, counter, format: PhantomData }
+    }
+
+    /// Announces its requests in another counter from now on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub unsafe fn use_counter(&mut self, counter: NonNull<Be32>) {
+        self.counter = counter;
+    }
+
+    /// Writes one request. Now and then it asks `room` how many may be posted from an index on,
+    /// in a ring of so many slots, before it has to ask again.
+    ///
+    /// # Safety
+    ///
+    /// The SGEs must fit a slot, and the slots that `room` grants must be free.
+    #[inline(always)]
+    pub unsafe fn post(
+        &mut self,
+        wr_id: u64,
+        sges: &[Sge],
+        room: impl FnOnce(u32, u32) -> u32,
+    ) -> Result<(), PostError> {
+        check_lengths(sges)?;
+        let index = self.head;
+        if index == self.checkpoint {
+            cold_path();
+            self.checkpoint = index.wrapping_add(room(index, self.ring.slots()));
+            if index == self.checkpoint {
+                return Err(PostError::QueueFull);
+            }
+        }
+        self.head = index.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        unsafe { write_list::<S>(self.ring.claim(index, wr_id).cast(), self.entries, sges) };
+        Ok(())
+    }
+
+    /// Tells the device of every request posted so far.
+    #[inline(always)]
+    pub fn ring(&mut self) {
+        let (counter, posted) = (self.counter, Be32::new(self.head & 0xffff));
+        barrier::before_handover();
+        // SAFETY: promised to `new`.
+        unsafe { counter.write_volatile(posted) };
+    }
+
+    /// Goes back to index 0, and says so in the counter.
+    pub fn restart(&mut self) {
+        (self.head, self.checkpoint) = (0, 0);
+        self.ring();
+    }
+}
