@@ -63,12 +63,20 @@ struct Details {
     cause: String,
     cure: Option<String>,
     errno: Option<i32>,
+    private_data: Vec<u8>,
 }
 
 impl Error {
     /// An error in `verb`, which reads well after "cannot": `"create a CQ"`.
     pub fn new(kind: ErrorKind, verb: &'static str, cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, verb, cause: cause.into(), cure: None, errno: None }))
+        Self(Box::new(Details {
+            kind,
+            verb,
+            cause: cause.into(),
+            cure: None,
+            errno: None,
+            private_data: Vec::new(),
+        }))
     }
 
     /// The one error for everything that a device, kernel or provider lacks.
@@ -147,6 +155,16 @@ impl Error {
     /// The errno behind it, if a system call failed.
     pub fn raw_os_error(&self) -> Option<i32> {
         self.0.errno
+    }
+
+    /// What the peer sent along, if this is its rejection of a connection.
+    pub fn private_data(&self) -> &[u8] {
+        &self.0.private_data
+    }
+
+    pub(crate) fn with_private_data(mut self, data: Vec<u8>) -> Self {
+        self.0.private_data = data;
+        self
     }
 
     pub(crate) fn cause(&self) -> &str {

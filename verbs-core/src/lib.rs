@@ -11,6 +11,7 @@
 mod ah;
 mod attr;
 mod clock;
+pub mod cm;
 mod cq;
 mod device;
 mod discovery;

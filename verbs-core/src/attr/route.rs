@@ -106,6 +106,23 @@ impl Route {
         Self { port, lid, global, sl: 0, path_bits: 0, static_rate: 0 }
     }
 
+    pub(crate) fn decode(attr: &ib_uverbs_ah_attr) -> Self {
+        Self {
+            port: attr.port_num,
+            lid: attr.dlid,
+            global: (attr.is_global != 0).then_some(GlobalRoute {
+                destination: Gid(attr.grh.dgid),
+                source_index: attr.grh.sgid_index,
+                hop_limit: attr.grh.hop_limit,
+                traffic_class: attr.grh.traffic_class,
+                flow_label: attr.grh.flow_label,
+            }),
+            sl: attr.sl,
+            path_bits: attr.src_path_bits,
+            static_rate: attr.static_rate,
+        }
+    }
+
     pub(crate) fn ah_attr(&self) -> ib_uverbs_ah_attr {
         let grh = self.global.map(|global| ib_uverbs_global_route {
             dgid: global.destination.0,

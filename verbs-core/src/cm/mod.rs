@@ -1,0 +1,47 @@
+//! The connection manager: connecting RC QPs by IP address, on InfiniBand, RoCE and iWARP alike.
+//!
+//! The address decides which device is used, so a QP is made only once that is known:
+//!
+//! - A client [`resolve`]s an address to a [`Target`], makes a QP on the target's device and port,
+//!   and calls [`Target::connect`].
+//! - A server binds a [`Listener`], takes an [`Incoming`] request, makes a QP on its device and
+//!   port, and calls [`Incoming::accept`] or [`Incoming::reject`].
+//!
+//! Each blocking call has a pollable form, [`Resolving`] or [`Connecting`], whose descriptor is
+//! readable when calling `poll` can make progress.
+
+mod connection;
+mod event;
+mod handshake;
+mod id;
+mod listen;
+mod resolve;
+
+use std::time::Duration;
+
+pub use connection::Connection;
+pub use handshake::Connecting;
+pub use listen::{Incoming, Listener};
+pub use resolve::{Resolving, Target, resolve};
+
+use crate::Tuning;
+
+/// What one end brings to a connection. Start from the default, and change its fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Params {
+    /// Bytes for the peer. InfiniBand and RoCE carry up to 56 in a request and 196 in an
+    /// acceptance, and pad them with zeroes; iWARP carries up to 255.
+    pub private_data: Vec<u8>,
+    /// Of this, `retries`, `rnr_retries` and `max_reads` count. The kernel chooses the rest.
+    pub tuning: Tuning,
+    /// How long a blocking call waits for the peer. The default is 30 s.
+    pub timeout: Option<Duration>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        let timeout = Some(Duration::from_secs(30));
+        Self { private_data: Vec::new(), tuning: Tuning::default(), timeout }
+    }
+}
