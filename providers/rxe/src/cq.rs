@@ -1,0 +1,151 @@
+//! The completion queue. Each entry carries its request's id, so no QP has to be looked up.
+#![allow(unsafe_code)] // Reads a ring that the kernel writes.
+
+use std::sync::Arc;
+
+use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
+use verbs_abi::rdma_core::v65::ibv_wc_opcode as Op;
+use verbs_core::fields::Selection;
+use verbs_core::provider::{Backlog, CqEngine, Entry, EntryFlags, Uverbs, Vendor, purge};
+use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
+
+use crate::ring::Ring;
+
+// The kernel's own `ib_wc_flags`, which no installed header declares. `ibv_wc_flags` differs: there
+// the bit for an invalidated key stands for a good checksum.
+const WITH_GRH: u32 = 1;
+const WITH_IMM: u32 = 1 << 1;
+const WITH_INVALIDATE: u32 = 1 << 2;
+
+/// The polling end of a CQ.
+#[derive(Debug)]
+pub struct Cq {
+    ring: Ring,
+    handle: u32,
+    kernel: Arc<Uverbs>,
+}
+
+impl Cq {
+    pub(crate) fn map(kernel: &Arc<Uverbs>, handle: u32, place: mminfo) -> Result<Self> {
+        let ring = Ring::map(kernel, place, size_of::<ib_uverbs_wc>())?;
+        Ok(Self { ring, handle, kernel: kernel.clone() })
+    }
+
+    pub(crate) fn capacity(&self) -> u32 {
+        self.ring.capacity()
+    }
+
+    /// The entry at `index`, which must be waiting.
+    #[inline(always)]
+    fn entry(&self, index: u32) -> ib_uverbs_wc {
+        // SAFETY: the slot holds an entry, and the kernel leaves a waiting one alone.
+        unsafe { self.ring.slot(index).read() }
+    }
+}
+
+#[inline(always)]
+fn decode(wc: &ib_uverbs_wc, fields: impl Selection) -> Result<Result<Entry, Failure>, PollError> {
+    if let Some(status) = Status::from_code(wc.status) {
+        return Ok(Err(Failure::new(wc.wr_id, wc.qp_num, status, wc.vendor_err)));
+    }
+    let opcode = match Op(wc.opcode) {
+        Op::IBV_WC_RECV => Opcode::Recv,
+        Op::IBV_WC_RECV_RDMA_WITH_IMM => Opcode::RecvWriteWithImm,
+        Op::IBV_WC_SEND => Opcode::Send,
+        Op::IBV_WC_RDMA_WRITE => Opcode::Write,
+        Op::IBV_WC_RDMA_READ => Opcode::Read,
+        Op::IBV_WC_COMP_SWAP => Opcode::CompareSwap,
+        Op::IBV_WC_FETCH_ADD => Opcode::FetchAdd,
+        Op::IBV_WC_BIND_MW => Opcode::Bind,
+        Op::IBV_WC_LOCAL_INV => Opcode::Invalidate,
+        Op(unknown) => return Err(PollError::UnknownOpcode(unknown)),
+    };
+    let mut entry = Entry::new(wc.wr_id, opcode);
+    (entry.byte_len, entry.qp_num, entry.src_qp) = (wc.byte_len, wc.qp_num, wc.src_qp);
+    (entry.slid, entry.sl, entry.path_bits) = (wc.slid, wc.sl, wc.dlid_path_bits);
+    if opcode.is_recv() {
+        // rxe claims a header for every receive. Only a datagram has one, and a sender.
+        entry.flags.set(EntryFlags::GRH, wc.wc_flags & WITH_GRH != 0 && wc.src_qp != 0);
+        if fields.has(WcFlags::IMM) && wc.wc_flags & WITH_IMM != 0 {
+            entry.flags |= EntryFlags::IMM;
+            entry.word = wc.ex.imm_data().get();
+        } else if fields.has(WcFlags::IMM) && wc.wc_flags & WITH_INVALIDATE != 0 {
+            entry.flags |= EntryFlags::INVALIDATED;
+            entry.word = *wc.ex.invalidate_rkey();
+        }
+    }
+    Ok(Ok(entry))
+}
+
+impl CqEngine for Cq {
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        mut deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        let (oldest, waiting) = self.ring.waiting();
+        let count = max.min(waiting as usize);
+        for taken in 0..count {
+            let index = oldest.wrapping_add(taken as u32);
+            let decoded = decode(&self.entry(index), fields);
+            if decoded.is_err() && taken != 0 {
+                return Ok(taken);
+            }
+            self.ring.release_to(index.wrapping_add(1));
+            deliver(decoded?);
+        }
+        Ok(count)
+    }
+
+    fn purge(&mut self, qp_num: u32, _: bool) {
+        purge(OfQp { oldest: self.ring.waiting().0, cq: self, qp_num });
+    }
+
+    fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {
+        self.kernel.arm_cq(self.handle, solicited_only)
+    }
+
+    fn resize(&mut self, entries: u32) -> Result<u32> {
+        let (_, waiting) = self.ring.waiting();
+        if waiting > entries {
+            return Err(Error::invalid(
+                "resize a CQ",
+                format!("{waiting} completions are waiting in it"),
+            ));
+        }
+        let mut reply = rxe_resize_cq_resp::default();
+        // SAFETY: there is no vendor input. The kernel moves the waiting entries itself.
+        unsafe { self.kernel.resize_cq(self.handle, entries, Vendor::reply(&mut reply)) }?;
+        *self = Self::map(&self.kernel, self.handle, reply.mi)?;
+        Ok(self.capacity())
+    }
+}
+
+/// The waiting entries, seen as those of one QP and the others.
+struct OfQp<'c> {
+    cq: &'c mut Cq,
+    oldest: u32,
+    qp_num: u32,
+}
+
+impl Backlog for OfQp<'_> {
+    fn waiting(&mut self) -> u32 {
+        self.cq.ring.waiting().1
+    }
+
+    fn discard(&mut self, at: u32) -> bool {
+        self.cq.entry(self.oldest.wrapping_add(at)).qp_num == self.qp_num
+    }
+
+    fn shift(&mut self, from: u32, to: u32) {
+        let entry = self.cq.entry(self.oldest.wrapping_add(from));
+        // SAFETY: a waiting entry is ours until it is released.
+        unsafe { self.cq.ring.slot(self.oldest.wrapping_add(to)).write(entry) };
+    }
+
+    fn release(&mut self, count: u32) {
+        self.cq.ring.release_to(self.oldest.wrapping_add(count));
+    }
+}

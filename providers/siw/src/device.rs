@@ -1,0 +1,142 @@
+//! Opening the device, and making its queues.
+#![allow(unsafe_code)] // The commands take vendor parts, though none of siw's holds an address.
+
+use std::sync::Arc;
+
+use verbs_abi::linux::v7_2::*;
+use verbs_core::provider::*;
+use verbs_core::{DeviceInfo, Error, Provider, QpState, QpType, Result};
+
+use crate::cq::Cq;
+use crate::work::{RecvQueue, SendQueue};
+
+/// An open siw device.
+#[derive(Debug)]
+pub struct Siw(Arc<Uverbs>);
+
+impl Control for Siw {
+    fn name(&self) -> &'static str {
+        "siw"
+    }
+
+    fn uverbs(&self) -> Result<&Uverbs> {
+        Ok(&self.0)
+    }
+
+    fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
+        let (request, mut reply) = (siw_ureq_reg_mr::default(), siw_uresp_reg_mr::default());
+        // SAFETY: the vendor input holds no address.
+        unsafe { self.0.register(spec, Vendor::new(&request, &mut reply)) }
+    }
+
+    fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
+        if change.state == QpState::Reset {
+            // The kernel would say yes, and do nothing.
+            return Err(Error::unsupported("reset a QP", "an siw QP serves one connection")
+                .with_cure("make another"));
+        }
+        self.0.modify_qp(qp, change)
+    }
+
+    fn stop_qp(&self, qp: u32) -> Result<()> {
+        self.0.modify_qp(qp, &QpChange::to(QpState::Error))
+    }
+}
+
+// SAFETY: every entry has room for the limits that are reported, and the memory of the rings is
+// the kernel's.
+unsafe impl Provider for Siw {
+    type Cq = Cq;
+    type CqLink = ();
+    type SendQueue = SendQueue;
+    type RecvQueue = RecvQueue;
+    type Srq = RecvQueue;
+    type SrqLink = ();
+    type QpOptions = ();
+
+    fn claims(info: &DeviceInfo) -> bool {
+        match info.driver_id() {
+            Some(id) => id == rdma_driver_id::RDMA_DRIVER_SIW.0,
+            None => info
+                .node()
+                .attribute("node_desc")
+                .is_ok_and(|text| text.starts_with("Software iWARP")),
+        }
+    }
+
+    fn open(info: &DeviceInfo) -> Result<Self> {
+        let (version, mut reply) = (SIW_ABI_VERSION as u32, siw_uresp_alloc_ctx::default());
+        let driver = rdma_driver_id::RDMA_DRIVER_SIW;
+        // SAFETY: there is no vendor input.
+        let kernel =
+            unsafe { Uverbs::open(info, driver, version..=version, Vendor::reply(&mut reply)) };
+        Ok(Self(Arc::new(kernel?)))
+    }
+
+    fn control(self: &Arc<Self>) -> Arc<dyn Control> {
+        self.clone()
+    }
+
+    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Cq, ()>> {
+        let mut ring = siw_uresp_create_cq::default();
+        // SAFETY: there is no vendor input.
+        let handle =
+            unsafe { self.0.create_cq(spec, spec.entries, Vendor::reply(&mut ring)) }?.cq_handle;
+        let engine = self
+            .0
+            .or_destroy(ObjectKind::Cq, handle, || Cq::map(&self.0, ring.cq_key, ring.num_cqe))?;
+        Ok(NewCq { handle, entries: ring.num_cqe, engine, link: (), memory: None })
+    }
+
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        _: QpLinks<'_, (), ()>,
+        _: &(),
+    ) -> Result<NewQp<SendQueue, RecvQueue>> {
+        const VERB: &str = "create a QP";
+        let (mut caps, max_inline) = (spec.caps, SIW_MAX_INLINE as u32);
+        if spec.qp_type != QpType::Rc {
+            return Err(Error::unsupported(VERB, format!("iWARP has no {} QPs", spec.qp_type)));
+        }
+        if caps.max_inline_data > max_inline {
+            let cause = format!(
+                "{} inline bytes asked for, but siw allows {max_inline}",
+                caps.max_inline_data
+            );
+            return Err(Error::invalid(VERB, cause));
+        }
+        let mut rings = siw_uresp_create_qp::default();
+        // SAFETY: there is no vendor input.
+        let reply = unsafe { self.0.create_qp(spec, Vendor::reply(&mut rings)) }?;
+        let handle = reply.qp_handle;
+        self.0.or_destroy(ObjectKind::Qp, handle, || {
+            let send = SendQueue::map(&self.0, handle, rings.sq_key, rings.num_sqe)?;
+            let recv = spec
+                .srq
+                .is_none()
+                .then(|| RecvQueue::map(&self.0, rings.rq_key, rings.num_rqe))
+                .transpose()?;
+            (caps.max_send_wr, caps.max_inline_data) = (rings.num_sqe, max_inline);
+            caps.max_recv_wr = if recv.is_some() { rings.num_rqe } else { 0 };
+            Ok(NewQp { handle, number: reply.qpn, caps, send, recv, memory: None })
+        })
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, ()>> {
+        let mut ring = siw_uresp_create_srq::default();
+        // SAFETY: there is no vendor input.
+        let handle = unsafe { self.0.create_srq(spec, Vendor::reply(&mut ring)) }?.srq_handle;
+        let engine = self.0.or_destroy(ObjectKind::Srq, handle, || {
+            RecvQueue::map(&self.0, ring.srq_key, ring.num_rqe)
+        })?;
+        Ok(NewSrq {
+            handle,
+            max_wr: ring.num_rqe,
+            max_sge: spec.max_sge,
+            engine,
+            link: (),
+            memory: None,
+        })
+    }
+}

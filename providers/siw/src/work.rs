@@ -1,0 +1,157 @@
+//! Send and receive queues.
+#![allow(unsafe_code)] // Writes into a ring.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use bytemuck::{Pod, bytes_of, cast_slice_mut};
+use verbs_abi::linux::v7_2::{siw_opcode as Op, siw_wqe_flags as Flag, *};
+use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags, Uverbs};
+use verbs_core::{Payload, PostError, QpType, Request, Result, Sge};
+
+use crate::ring::Ring;
+
+const VALID: u16 = Flag::SIW_WQE_VALID.bits();
+/// Where the flags are in both kinds of entry.
+const FLAGS: usize = offset_of!(siw_sqe, flags);
+const _: () = assert!(FLAGS == offset_of!(siw_rqe, flags));
+
+impl<T: Pod> Ring<T> {
+    /// The flags of a send or receive entry.
+    #[inline(always)]
+    fn flags(&self, index: u32) -> &AtomicU16 {
+        // SAFETY: they are aligned and within the entry, and both sides access them atomically.
+        unsafe { AtomicU16::from_ptr(self.slot(index).byte_add(FLAGS).cast()) }
+    }
+
+    /// Copies all of `entry` but its flags, and then makes it valid.
+    #[inline(always)]
+    fn push(&mut self, entry: &T, flags: u16) -> Result<(), PostError> {
+        if self.flags(self.next).load(Ordering::Acquire) & VALID != 0 {
+            return Err(PostError::QueueFull);
+        }
+        let (from, to) = (bytes_of(entry), self.slot(self.next).cast::<u8>());
+        for part in [0..FLAGS, FLAGS + size_of::<u16>()..from.len()] {
+            // SAFETY: a slot that is not valid is ours to write.
+            unsafe {
+                to.add(part.start).copy_from_nonoverlapping(from[part.clone()].as_ptr(), part.len())
+            };
+        }
+        self.flags(self.next).store(flags | VALID, Ordering::Release);
+        self.next = self.next.wrapping_add(1);
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn list(to: &mut [siw_sge], sges: &[Sge]) -> Result<u8, PostError> {
+    if Payload::Gather(sges).size() > i32::MAX as u64 {
+        return Err(PostError::MessageTooLong);
+    }
+    for (to, sge) in to.iter_mut().zip(sges) {
+        *to = siw_sge { laddr: sge.addr, length: sge.len, lkey: sge.lkey };
+    }
+    Ok(sges.len() as u8)
+}
+
+/// The posting end of a send queue.
+#[derive(Debug)]
+pub struct SendQueue {
+    ring: Ring<siw_sqe>,
+    /// The index that the kernel was last told of.
+    rung: u32,
+    qp_handle: u32,
+    kernel: Arc<Uverbs>,
+}
+
+impl SendQueue {
+    pub(crate) fn map(
+        kernel: &Arc<Uverbs>,
+        qp_handle: u32,
+        key: u64,
+        entries: u32,
+    ) -> Result<Self> {
+        Ok(Self {
+            ring: Ring::map(kernel, key, entries, 0)?,
+            rung: 0,
+            qp_handle,
+            kernel: kernel.clone(),
+        })
+    }
+}
+
+impl SendEngine for SendQueue {
+    #[inline(always)]
+    unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        let inline = matches!(request.payload, Payload::Inline(_));
+        let (opcode, raddr, rkey) = match (request.operation, request.payload) {
+            (Operation::Send, _) => (Op::SIW_OP_SEND, 0, 0),
+            (Operation::Write(remote), _) => (Op::SIW_OP_WRITE, remote.addr, remote.rkey),
+            // The protocol's read request names one local buffer.
+            (Operation::Read(_), Payload::Gather([_, _, ..])) => {
+                return Err(PostError::TooManySges);
+            }
+            (Operation::Read(remote), _) => (Op::SIW_OP_READ, remote.addr, remote.rkey),
+            (Operation::SendWithInvalidate(rkey), _) if !inline => {
+                (Op::SIW_OP_SEND_REMOTE_INV, 0, rkey)
+            }
+            (Operation::Invalidate(rkey), _) => (Op::SIW_OP_INVAL_STAG, 0, rkey),
+            _ => return Err(PostError::Unsupported),
+        };
+        let mut entry =
+            siw_sqe { id: request.wr_id, opcode: opcode.0 as u8, rkey, ..Default::default() };
+        *entry.raddr_mut() = raddr;
+        entry.num_sge = match request.payload {
+            Payload::Gather(sges) => list(entry.sge_mut(), sges)?,
+            Payload::Inline(bytes) => {
+                let [first, rest @ ..] = entry.sge_mut();
+                first.length = bytes.len() as u32;
+                cast_slice_mut(rest)[..bytes.len()].copy_from_slice(bytes);
+                1
+            }
+        };
+        let mut flags = Flag::empty();
+        flags.set(Flag::SIW_WQE_INLINE, inline);
+        flags.set(Flag::SIW_WQE_SIGNALLED, request.flags.contains(SendFlags::SIGNALED));
+        flags.set(Flag::SIW_WQE_SOLICITED, request.flags.contains(SendFlags::SOLICITED));
+        flags.set(Flag::SIW_WQE_READ_FENCE, request.flags.contains(SendFlags::FENCE));
+        self.ring.push(&entry, flags.bits()).map(|()| Posted::default())
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, _: Option<Posted>) -> Result<(), PostError> {
+        let waiting = self.ring.next.wrapping_sub(self.rung);
+        if waiting == 0 {
+            return Ok(());
+        }
+        // A kernel that has yet to take the entry before ours will go on to ours. It clears that
+        // flag and then looks at the next, as we set the next and then look at that.
+        std::sync::atomic::fence(Ordering::SeqCst);
+        let before = self.ring.flags(self.rung.wrapping_sub(1)).load(Ordering::Relaxed);
+        if waiting >= self.ring.entries() || before & VALID == 0 {
+            self.kernel.ring_send_queue(self.qp_handle)?;
+        }
+        self.rung = self.ring.next;
+        Ok(())
+    }
+}
+
+/// The posting end of a receive queue or an SRQ.
+#[derive(Debug)]
+pub struct RecvQueue(Ring<siw_rqe>);
+
+impl RecvQueue {
+    pub(crate) fn map(kernel: &Uverbs, key: u64, entries: u32) -> Result<Self> {
+        Ring::map(kernel, key, entries, 0).map(Self)
+    }
+}
+
+impl RecvEngine for RecvQueue {
+    #[inline(always)]
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let mut entry = siw_rqe { id: wr_id, ..Default::default() };
+        entry.num_sge = list(&mut entry.sge, sges)?;
+        self.0.push(&entry, 0)
+    }
+}

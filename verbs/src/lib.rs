@@ -1,0 +1,81 @@
+//! RDMA verbs in pure Rust, on any device that one of its providers drives.
+//!
+//! ```
+//! use rdma_verbs::fields::{ByteLen, Timestamp};
+//! # let simulator = verbs_sim::Simulator::new("sim:mlx4")?;
+//! # let _running = simulator.spawn();
+//! # let device = rdma_verbs::Device::open(&simulator.device_info())?;
+//! # /*
+//! let device = rdma_verbs::open("mlx4_0")?;
+//! # */
+//! let pd = device.alloc_pd()?;
+//! let mut cq = device.cq(256).fields::<(ByteLen, Timestamp)>().create()?;
+//! let qp = || pd.rc_qp(cq.handle()).max_inline(16).create();
+//! let (mut alice, mut bob) = qp()?.connect_pair(qp()?)?;
+//!
+//! let inbox = pd.alloc_mr(4096)?;
+//! // SAFETY: `inbox` is left alone until the receive has completed.
+//! unsafe { bob.recv_queue().post(1, &[inbox.sge(..)]) }?;
+//! let mut batch = alice.send_queue().batch();
+//! batch.send_inline(2, b"hello")?;
+//! batch.ring()?;
+//!
+//! let mut received = None;
+//! while received.is_none() {
+//!     cq.poll(16, |entry| match entry {
+//!         Ok(wc) if wc.opcode().is_recv() => received = wc.byte_len(),
+//!         Ok(_) => {}
+//!         Err(failure) => panic!("{failure}"),
+//!     })?;
+//! }
+//! assert_eq!(received, Some(5));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The types here are those of [`verbs_core`] with the provider [`Any`], which finds the vendor
+//! with a `match`. Each provider is a cargo feature, and all are on by default.
+
+mod any;
+
+pub use any::{Any, QpOptions};
+pub use verbs_core::*;
+#[cfg(feature = "mlx4")]
+pub use verbs_mlx4 as mlx4;
+#[cfg(feature = "rxe")]
+pub use verbs_rxe as rxe;
+#[cfg(feature = "siw")]
+pub use verbs_siw as siw;
+
+/// An open device.
+pub type Device = verbs_core::Device<Any>;
+/// A protection domain.
+pub type Pd = verbs_core::Pd<Any>;
+/// A completion queue that decodes the fields `F`.
+pub type Cq<F = fields::Standard> = verbs_core::Cq<Any, F>;
+/// What a QP needs to complete on a CQ.
+pub type CqHandle = verbs_core::CqHandle<Any>;
+/// The settings of a CQ to be.
+pub type CqBuilder<'d, F = fields::Standard> = verbs_core::CqBuilder<'d, Any, F>;
+/// A queue pair of kind `K` in state `S`.
+pub type Qp<K = kind::Rc, S = state::Ready> = verbs_core::Qp<Any, K, S>;
+/// The settings of a QP to be.
+pub type QpBuilder<K = kind::Rc> = verbs_core::QpBuilder<Any, K>;
+/// The sending half of a QP.
+pub type SendQueue<K = kind::Rc> = verbs_core::SendQueue<Any, K>;
+/// Sends that share one doorbell.
+pub type SendBatch<'q, K = kind::Rc> = verbs_core::SendBatch<'q, Any, K>;
+/// The receiving half of a QP.
+pub type RecvQueue = verbs_core::RecvQueue<Any>;
+/// A shared receive queue with one owner.
+pub type Srq = verbs_core::Srq<Any>;
+/// A shared receive queue under a lock.
+pub type SharedSrq = verbs_core::SharedSrq<Any>;
+/// What a QP needs to take its receives from an SRQ.
+pub type SrqHandle = verbs_core::SrqHandle<Any>;
+/// The settings of an SRQ to be.
+pub type SrqBuilder = verbs_core::SrqBuilder<Any>;
+
+/// Opens the machine's device called `name`, such as `mlx4_0`. It never falls back to another.
+pub fn open(name: &str) -> Result<Device> {
+    Device::open_named(name)
+}
