@@ -1,0 +1,101 @@
+//! Unreliable datagrams.
+
+use verbs_core::kind::Ud;
+use verbs_core::*;
+
+use crate::rig::*;
+use crate::verdict::*;
+
+pub(super) const QKEY: u32 = 0x1234_5678;
+/// Every datagram's buffer starts with room for a global routing header.
+pub(super) const GRH: usize = 40;
+
+pub(super) fn end<P: Provider>(rig: &Rig<'_, P>) -> Check<End<P, Ud>> {
+    let cq = rig.cq()?;
+    let qp = rig.placed(rig.pd.ud_qp(cq.handle(), QKEY)).max_inline(64).create().or_skip()?;
+    rig.end(qp.activate()?, cq)
+}
+
+pub(super) fn way<P: Provider>(rig: &Rig<'_, P>, from: &End<P, Ud>, to: &End<P, Ud>) -> Check<Ah> {
+    Ok(rig.pd.create_ah(&from.qp.route_to(&to.qp.endpoint()?.address)?)?)
+}
+
+pub(super) fn expect_datagram<P: Provider>(
+    end: &mut End<P, Ud>,
+    id: u64,
+    bytes: &[u8],
+) -> Check<Done> {
+    let done = end.expect(id, Opcode::Recv)?;
+    check_eq!(done.byte_len(), Some((GRH + bytes.len()) as u32));
+    holds(&end.mr, GRH, bytes)?;
+    Ok(done)
+}
+
+pub(super) fn unicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = (end(rig)?, end(rig)?);
+    let ah = way(rig, &a, &b)?;
+    let to = Destination { ah: &ah, qp_num: b.qp.number(), qkey: QKEY };
+    for id in 0..150 {
+        let bytes = pattern(id, 1 + id as usize);
+        b.receive_at(id, 0..1024)?;
+        let from = a.stage(0, &bytes);
+        let payload =
+            if bytes.len() <= 64 { Payload::Inline(&bytes) } else { Payload::from(&from) };
+        let imm = (id % 3 == 0).then_some(id as u32);
+        a.post(
+            imm.map_or(Request::send(id, payload), |imm| Request::send_with_imm(id, payload, imm))
+                .to(to),
+        )?;
+        a.expect(id, Opcode::Send)?;
+        let done = expect_datagram(&mut b, id, &bytes)?;
+        check_eq!((done.src_qp(), done.imm()), (Some(a.qp.number()), imm));
+        check_eq!(done.has_grh(), a.qp.endpoint()?.address.gid.is_some());
+    }
+    check_eq!(a.post(Request::send(0, &[])), Err(PostError::WrongDestination));
+    check_eq!(a.post(Request::write(0, &[], b.mr.remote()).to(to)), Err(PostError::Unsupported));
+    Ok(())
+}
+
+pub(super) fn wrong_qkey<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = (end(rig)?, end(rig)?);
+    let ah = way(rig, &a, &b)?;
+    b.receive_at(1, 0..1024)?;
+    for (qkey, bytes) in [(QKEY ^ 1, b"wrong"), (QKEY, b"right")] {
+        a.post(Request::send(2, Payload::Inline(bytes)).to(Destination {
+            ah: &ah,
+            qp_num: b.qp.number(),
+            qkey,
+        }))?;
+        a.expect(2, Opcode::Send)?;
+    }
+    expect_datagram(&mut b, 1, b"right").map(drop)
+}
+
+pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    skip_if(rig.device.attr().max_mcast_grp == 0, "the device has no multicast")?;
+    let (mut a, mut members) = (end(rig)?, [end(rig)?, end(rig)?]);
+    let port = rig.device.port(rig.options.port)?;
+    let own = rig.device.select_gid(rig.options.port, &rig.options.gid)?;
+    // Groups that no router forwards.
+    let group = if own.gid.ip().is_ipv4() { "224.0.0.254" } else { "ff12::be:ef" };
+    let gid = Gid::from(group.parse::<std::net::IpAddr>()?);
+    let lid = if port.link_layer == LinkLayer::InfiniBand { 0xc001 } else { 0 };
+    let [first, second] = members.each_ref().map(|member| member.qp.join_multicast(gid, lid));
+    let (_first, second) = (first?, second?);
+    // rxe puts it on the wire, and the kernel does not loop it back.
+    if rig.device.provider_name() == "rxe" {
+        return Ok(());
+    }
+
+    let ah = rig.pd.create_ah(&a.qp.route_to(&Address { lid, gid: Some(gid) })?)?;
+    let to = Destination { ah: &ah, qp_num: Destination::MULTICAST_QP, qkey: QKEY };
+    members
+        .iter_mut()
+        .try_for_each(|member| (1..=2).try_for_each(|id| member.receive_at(id, 0..1024)))?;
+    a.post(Request::send(1, Payload::Inline(b"both")).to(to))?;
+    members.iter_mut().try_for_each(|member| expect_datagram(member, 1, b"both").map(drop))?;
+    drop(second);
+    a.post(Request::send(2, Payload::Inline(b"one")).to(to))?;
+    expect_datagram(&mut members[0], 2, b"one")?;
+    expect_quiet(&mut members[1].cq)
+}

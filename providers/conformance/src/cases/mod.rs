@@ -1,0 +1,40 @@
+//! The cases, by subject.
+
+mod datagrams;
+mod events;
+mod faults;
+mod lifetimes;
+mod messages;
+mod offloads;
+mod queues;
+mod remote;
+mod shared;
+
+use verbs_core::Provider;
+
+use crate::rig::Rig;
+use crate::verdict::Check;
+
+type Case<P> = fn(&Rig<'_, P>) -> Check;
+
+pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
+    macro_rules! cases {
+        ($($subject:ident: $($case:ident)*;)*) => {
+            vec![$($((concat!(stringify!($subject), "/", stringify!($case)), $subject::$case as Case<P>),)*)*]
+        };
+    }
+    cases! {
+        messages: payloads gather_and_scatter inline immediate unreliable own_memory poll_variants;
+        remote: write write_with_immediate read fence atomics window window_invalidated_by_peer;
+        queues: ordering wrap_around full_send_queue full_receive_queue unsignaled refused_request
+            forgotten_batch panic_in_poll resize threads;
+        faults: late_receive receiver_never_ready bad_local_key bad_remote_key beyond_the_region
+            access_denied message_too_long flush_after_error flush_on_request peer_gone;
+        events: completion solicited access_error;
+        shared: one_cq many_cqs limit dropped_qp_returns_slots;
+        datagrams: unicast wrong_qkey multicast;
+        lifetimes: queued_completions reset any_drop_order;
+        offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
+            inline_receive;
+    }
+}

@@ -1,0 +1,111 @@
+//! Shared receive queues.
+#![allow(unsafe_code)] // Each receive names a region that is read only once it has completed.
+
+use verbs_core::*;
+
+use super::events::expect_event;
+use crate::Connected;
+use crate::rig::*;
+use crate::verdict::*;
+
+/// A sender, and its peer, which receives from `srq` on `cq`.
+fn feed<P: Provider>(
+    rig: &Rig<'_, P>,
+    srq: SrqHandle<P>,
+    cq: &Cq<P>,
+) -> Check<(End<P>, Connected<P>)> {
+    let own = rig.cq()?;
+    let (a, b) = (rig.rc_qp(own.handle()).create()?, rig.rc_qp(cq.handle()).srq(srq).create()?);
+    let [a, b] = rig.connect(a, b, &Tuning::default())?;
+    Ok((End { _connection: a.1, ..rig.end(a.0, own)? }, b))
+}
+
+fn slot(inbox: &Mr, id: u64) -> [Sge; 1] {
+    let at = id as usize % 1000 * 16;
+    [inbox.sge(at..at + 16)]
+}
+
+fn send<P: Provider>(from: &mut End<P>, id: u64) -> Check {
+    let sge = from.stage(0, &pattern(id, 16));
+    from.post(Request::send(id, &sge))?;
+    from.expect(id, Opcode::Send).map(drop)
+}
+
+/// Receives are used in the order of their posting, so message `id` fills receive `id`.
+fn expect_slot<P: Provider>(cq: &mut Cq<P>, inbox: &Mr, qp: &QpHandle, id: u64) -> Check {
+    check_eq!(expect(cq, id, Opcode::Recv)?.qp_num(), Some(qp.number()));
+    holds(inbox, id as usize * 16, &pattern(id, 16))
+}
+
+pub(super) fn one_cq<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut cq, inbox) = (rig.cq()?, rig.region()?);
+    let mut srq = rig.pd.srq(5).create(cq.handle()).or_skip()?;
+    let mut feeds = [feed(rig, srq.handle(), &cq)?, feed(rig, srq.handle(), &cq)?];
+    let depth = u64::from(srq.handle().capacity());
+    // SAFETY: see the top of the file.
+    let mut post = |id| unsafe { srq.post(id, &slot(&inbox, id)) };
+    (0..depth).try_for_each(&mut post)?;
+    check_eq!(post(depth), Err(PostError::QueueFull));
+    for id in 0..50 {
+        let (sender, (qp, _)) = &mut feeds[usize::from(id % 3 == 0)];
+        send(sender, id)?;
+        expect_slot(&mut cq, &inbox, qp, id)?;
+        post(id + depth)?;
+    }
+    // SAFETY: it is refused.
+    check_eq!(unsafe { feeds[0].1.0.recv_queue().post(0, &[]) }, Err(PostError::NoReceiveQueue));
+    let elsewhere = rig.rc_qp(rig.cq()?.handle()).srq(srq.handle()).create();
+    check_eq!(elsewhere.err().map(|error| error.kind()), Some(ErrorKind::InvalidInput));
+    Ok(())
+}
+
+/// The CQs return the SRQ's slots in another order than they were taken.
+pub(super) fn many_cqs<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut cqs, inbox) = ([rig.cq()?, rig.cq()?], rig.region()?);
+    let srq = rig.pd.srq(3).create_shared().or_skip()?;
+    let mut feeds = [feed(rig, srq.handle(), &cqs[0])?, feed(rig, srq.handle(), &cqs[1])?];
+    for id in (0..40).step_by(2) {
+        // SAFETY: see the top of the file.
+        srq.batch(|batch| {
+            [id, id + 1].into_iter().try_for_each(|id| unsafe { batch.post(id, &slot(&inbox, id)) })
+        })?;
+        send(&mut feeds[0].0, id)?;
+        // iWARP completes a send before it arrives.
+        if rig.device.is_iwarp() {
+            expect_slot(&mut cqs[0], &inbox, &feeds[0].1.0, id)?;
+        }
+        send(&mut feeds[1].0, id + 1)?;
+        expect_slot(&mut cqs[1], &inbox, &feeds[1].1.0, id + 1)?;
+        if !rig.device.is_iwarp() {
+            expect_slot(&mut cqs[0], &inbox, &feeds[0].1.0, id)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn limit<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (cq, inbox, events) = (rig.cq()?, rig.region()?, rig.device.events()?);
+    let mut srq = rig.pd.srq(8).create(cq.handle()).or_skip()?;
+    let (mut sender, _peer) = feed(rig, srq.handle(), &cq)?;
+    // SAFETY: see the top of the file.
+    (0..6).try_for_each(|id| unsafe { srq.post(id, &slot(&inbox, id)) })?;
+    srq.handle().arm(3)?;
+    (0..5).try_for_each(|id| send(&mut sender, id))?;
+    expect_event(&events, AsyncEventKind::SrqLimitReached, srq.handle().id())
+}
+
+pub(super) fn dropped_qp_returns_slots<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut cq, inbox) = (rig.cq()?, rig.region()?);
+    let mut srq = rig.pd.srq(7).create(cq.handle()).or_skip()?;
+    let depth = u64::from(srq.handle().capacity());
+    for _ in 0..2 {
+        let (mut sender, peer) = feed(rig, srq.handle(), &cq)?;
+        // SAFETY: see the top of the file.
+        (0..depth).try_for_each(|id| unsafe { srq.post(id, &slot(&inbox, id)) })?;
+        (0..depth).try_for_each(|id| send(&mut sender, id))?;
+        std::thread::sleep(QUIET);
+        drop(peer);
+        expect_quiet(&mut cq)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! The suite that every provider must pass, on any of its devices.
+//!
+//! It needs one device, whose QPs talk to each other. A simulated one must be running on a thread
+//! of its own. A case is skipped only when the device says that it lacks the feature, so assert
+//! how many passed: a skip can hide a fault.
+
+mod cases;
+mod loopback;
+pub mod packet;
+mod rig;
+mod verdict;
+
+use std::fmt;
+
+use verbs_core::{Device, GidChoice, Provider};
+
+pub use loopback::{Connected, connect_locally};
+pub use verdict::Outcome;
+
+/// How to run the suite. Start from the default, and change its fields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Options<P: Provider> {
+    /// The port for all but raw packets, which use the first Ethernet port.
+    pub port: u8,
+    /// The GID to send from.
+    pub gid: GidChoice,
+    /// Runs only the cases whose names contain this.
+    pub filter: String,
+    /// If the vendor can deliver short messages through a queue and have the CPU copy them: the QP
+    /// options for messages of up to so many bytes. The suite posts only its own, live memory.
+    pub inline_receive: Option<fn(u32) -> P::QpOptions>,
+}
+
+impl<P: Provider> Default for Options<P> {
+    fn default() -> Self {
+        Self { port: 1, gid: GidChoice::Best, filter: String::new(), inline_receive: None }
+    }
+}
+
+/// How many cases had each outcome.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// Those that passed.
+    pub passed: usize,
+    /// Those that failed.
+    pub failed: usize,
+    /// Those that need what the device lacks.
+    pub skipped: usize,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped)
+    }
+}
+
+/// Runs the suite, and tells `report` each case's name and outcome as it goes.
+pub fn run<P: Provider>(
+    device: &Device<P>,
+    options: &Options<P>,
+    mut report: impl FnMut(&'static str, &Outcome),
+) -> Summary {
+    let mut summary = Summary::default();
+    for (name, case) in cases::all().into_iter().filter(|(name, _)| name.contains(&options.filter))
+    {
+        let outcome = Outcome::of(rig::Rig::new(device, options).and_then(|rig| case(&rig)));
+        *match outcome {
+            Outcome::Passed => &mut summary.passed,
+            Outcome::Failed(_) => &mut summary.failed,
+            Outcome::Skipped(_) => &mut summary.skipped,
+        } += 1;
+        report(name, &outcome);
+    }
+    summary
+}
