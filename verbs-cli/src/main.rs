@@ -1,0 +1,107 @@
+//! The `verbs` command.
+
+mod devices;
+mod info;
+mod opened;
+mod pingpong;
+mod rping;
+mod selftest;
+mod tso;
+
+use std::process::ExitCode;
+use std::{fmt, io};
+
+use clap::{Parser, Subcommand};
+use rdma_verbs::ErrorKind;
+
+/// Like `println!`, but a closed pipe is an error to return, not a panic.
+macro_rules! say {
+    ($($line:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($line)*).map_err(crate::Output)?
+    }};
+}
+pub(crate) use say;
+
+/// List, inspect, test and exercise RDMA devices, real or simulated.
+///
+/// Exit status: 0 on success, 1 if something failed, 2 for a request that makes no sense.
+#[derive(Parser)]
+#[command(
+    name = "verbs",
+    version,
+    after_help = "\
+Examples:
+  verbs pingpong                          both ends here, on the first device or a simulated one
+  verbs pingpong -d rxe0 --listen         the server for `verbs pingpong HOST` or ibv_rc_pingpong
+  verbs info -d sim:mlx4 --json
+  verbs selftest -d rxe0"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, with each one's provider or the reason why it cannot be used
+    Devices,
+    /// Show the limits, capabilities and ports of devices
+    Info(info::Args),
+    /// Send messages there and back, and verify each
+    Pingpong(pingpong::Args),
+    /// Have a server read and write back buffers, connected by IP address
+    Rping(rping::Args),
+    /// Run the conformance suite on a device
+    Selftest(selftest::Args),
+    /// Have a simulated device segment a TCP payload, and save the frames
+    Tso(tso::Args),
+}
+
+/// A request that makes no sense.
+#[derive(Debug)]
+struct Usage(String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// A failure to write the standard output.
+#[derive(Debug)]
+struct Output(io::Error);
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot write the output: {}", self.0)
+    }
+}
+
+impl std::error::Error for Output {}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Devices => devices::run(),
+        Command::Info(args) => info::run(&args),
+        Command::Pingpong(args) => pingpong::run(&args),
+        Command::Rping(args) => rping::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
+        Command::Tso(args) => tso::run(&args),
+    };
+    result.unwrap_or_else(|error| {
+        if error
+            .downcast_ref()
+            .is_some_and(|Output(error)| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("verbs: {error:#}");
+        let kind = error.downcast_ref().map(rdma_verbs::Error::kind);
+        let usage = error.is::<Usage>()
+            || matches!(kind, Some(ErrorKind::InvalidInput | ErrorKind::NoDevice));
+        ExitCode::from(if usage { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,178 @@
+//! One end of the game.
+#![allow(unsafe_code)] // Posts at the raw level.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use rdma_verbs::kind::Kind;
+use rdma_verbs::*;
+
+use super::Args;
+
+pub(super) const QKEY: u32 = 0x1111_1111;
+/// The room for a global routing header at the start of a datagram's buffer.
+const GRH: usize = 40;
+/// What the stock client's first message is made of.
+const STOCK_FILL: u8 = 0x7b;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// All that an end needs but its QP.
+pub(super) struct Kit {
+    pub(super) pd: Pd,
+    pub(super) cq: Cq<WcFlags>,
+    channel: Option<CompletionChannel>,
+    outbox: Mr,
+    inbox: Mr,
+    size: usize,
+    /// Where the message starts in the inbox.
+    offset: usize,
+}
+
+impl Kit {
+    pub(super) fn new(device: &Device, args: &Args) -> Result<Self> {
+        let mut flags = WcFlags::BYTE_LEN;
+        flags.set(WcFlags::TIMESTAMP, args.timestamps);
+        let channel = args.events.then(|| device.completion_channel()).transpose()?;
+        let cq = device.cq(2).wc_flags(flags);
+        let cq = if let Some(channel) = &channel { cq.channel(channel) } else { cq }.create()?;
+        let (pd, size, offset) = (device.alloc_pd()?, args.size(), if args.ud { GRH } else { 0 });
+        // A region cannot be empty, though a message can.
+        let (outbox, inbox) = (pd.alloc_mr(size + 1)?, pd.alloc_mr(offset + size + 1)?);
+        Ok(Self { pd, cq, channel, outbox, inbox, size, offset })
+    }
+
+    pub(super) fn post_receive(&self, queue: &mut RecvQueue) -> Result<()> {
+        // SAFETY: the inbox is read only between a completion and the next post.
+        Ok(unsafe { queue.post(0, &[self.inbox.sge(..)]) }?)
+    }
+}
+
+pub(super) struct Player<K> {
+    _connection: Option<cm::Connection>,
+    qp: Qp<K>,
+    kit: Kit,
+    peer: Option<(Ah, u32)>,
+    sending: bool,
+    arrived: Option<Completion<WcFlags>>,
+    /// The stock client sends back what it last received, so it lags by one message.
+    peer_echoes: bool,
+    scratch: [Vec<u8>; 2],
+}
+
+impl<K: Kind> Player<K> {
+    pub(super) fn new(qp: Qp<K>, kit: Kit) -> Self {
+        let scratch = [(); 2].map(|()| vec![0; kit.size]);
+        Self {
+            _connection: None,
+            qp,
+            kit,
+            peer: None,
+            sending: false,
+            arrived: None,
+            peer_echoes: false,
+            scratch,
+        }
+    }
+
+    pub(super) fn keeping(self, connection: Option<cm::Connection>) -> Self {
+        Self { _connection: connection, ..self }
+    }
+
+    pub(super) fn addressing(self, ah: Ah, qp_num: u32) -> Self {
+        Self { peer: Some((ah, qp_num)), ..self }
+    }
+
+    /// Sends a message, and says when by `clock`.
+    pub(super) fn send(&mut self, message: u64, clock: Option<&Clock>) -> Result<Option<u64>> {
+        self.settle()?;
+        compose(message, &mut self.scratch[0]);
+        self.kit.outbox.write(0, &self.scratch[0]);
+        let from = self.kit.outbox.sge(..self.kit.size);
+        let mut request = Request::send(message, &from);
+        if let Some((ah, qp_num)) = &self.peer {
+            request = request.to(Destination { ah, qp_num: *qp_num, qkey: QKEY });
+        }
+        let now = clock.map(Clock::now).transpose()?;
+        // SAFETY: the outbox is written only once the send has completed, and `peer` stays.
+        unsafe { self.qp.send_queue().post(request) }?;
+        self.sending = true;
+        Ok(now)
+    }
+
+    /// Waits for a message, checks every byte, and gives its timestamp.
+    pub(super) fn receive(&mut self, message: u64) -> Result<Option<u64>> {
+        let done = self.wait(|player| player.arrived.take())?;
+        let Kit { size, offset, .. } = self.kit;
+        let len = (done.byte_len().unwrap_or(0) as usize).saturating_sub(offset);
+        ensure!(
+            len == size,
+            "message {message} has {len} bytes, not {size}; give both ends the same -s"
+        );
+
+        let [expected, found] = &mut self.scratch;
+        self.kit.inbox.read(offset, found);
+        // With -c, the stock client clears the first byte of each page.
+        let stock = |(at, &byte): (usize, &u8)| byte == STOCK_FILL || byte == 0 && at % 4096 == 0;
+        if message == 0 && size > 0 && found.iter().enumerate().all(stock) {
+            self.peer_echoes = true;
+        } else {
+            compose(message - u64::from(self.peer_echoes), expected);
+            if found != expected {
+                let at = found
+                    .iter()
+                    .zip(&*expected)
+                    .take_while(|(found, expected)| found == expected)
+                    .count();
+                bail!("message {message} is corrupt from byte {at}");
+            }
+        }
+        self.kit.post_receive(self.qp.recv_queue())?;
+        Ok(done.timestamp())
+    }
+
+    /// Waits for the latest send to complete.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        self.wait(|player| (!player.sending).then_some(()))
+    }
+
+    fn wait<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
+        let (start, mut armed) = (Instant::now(), false);
+        loop {
+            if let Some(found) = ready(self) {
+                return Ok(found);
+            }
+            if self.poll()? {
+                continue;
+            }
+            ensure!(start.elapsed() < PATIENCE, "the peer has been silent for {PATIENCE:?}");
+            match &self.kit.channel {
+                None => thread::yield_now(),
+                // Poll once more after arming, for what arrived just before.
+                Some(_) if !armed => armed = self.kit.cq.arm().map(|()| true)?,
+                Some(channel) => armed = channel.wait(Some(PATIENCE))?.is_none(),
+            }
+        }
+    }
+
+    /// Takes one completion, if there is one. Later ones may be flushes by a peer that is done.
+    fn poll(&mut self) -> Result<bool> {
+        let mut found = None;
+        self.kit.cq.poll(1, |entry| found = Some(entry.copied()))?;
+        match found.transpose()? {
+            Some(done) if done.opcode().is_recv() => self.arrived = Some(done),
+            Some(_) => self.sending = false,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+/// Bytes that differ with the message and with their place. The first is never the stock fill's.
+fn compose(message: u64, bytes: &mut [u8]) {
+    for (at, word) in bytes.chunks_mut(8).enumerate() {
+        let value =
+            (message ^ (at as u64) << 32).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        word.copy_from_slice(&value.to_be_bytes()[..word.len()]);
+    }
+}

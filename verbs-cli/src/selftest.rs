@@ -1,0 +1,56 @@
+//! `verbs selftest`.
+#![allow(unsafe_code)] // Turns inline receive on.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use rdma_verbs::{Any, mlx4};
+use verbs_conformance::{Options, Outcome, Summary};
+use verbs_sim::Simulator;
+
+use crate::opened::{Opened, Place};
+use crate::{Usage, say};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    place: Place,
+    /// Run only the cases whose names contain this, such as offloads/
+    filter: Option<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let opened = Opened::choose(args.place.device.as_deref())?;
+    let _running = opened.simulator.as_ref().map(Simulator::spawn);
+    opened.device.port(args.place.ib_port)?;
+    opened.introduce()?;
+
+    let mut options = Options::<Any>::default();
+    (options.port, options.gid) = (args.place.ib_port, args.place.gid());
+    options.filter = args.filter.clone().unwrap_or_default();
+    options.inline_receive = match opened.device.provider() {
+        // SAFETY: the suite posts only regions that it has allocated, and keeps them while it polls.
+        Any::Mlx4(_) => {
+            Some(|bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into())
+        }
+        _ => None,
+    };
+    let summary = verbs_conformance::run(&opened.device, &options, |name, outcome| {
+        // A failure to write shows again at the summary.
+        let _ = match outcome {
+            Outcome::Passed => writeln!(std::io::stdout(), "ok    {name}"),
+            Outcome::Failed(why) => writeln!(std::io::stdout(), "FAIL  {name}: {why}"),
+            Outcome::Skipped(why) => writeln!(std::io::stdout(), "skip  {name}: {why}"),
+        };
+    });
+    if summary == Summary::default() {
+        bail!(Usage(format!("no case has {:?} in its name", options.filter)));
+    }
+    if summary.failed != 0 {
+        let _ = writeln!(std::io::stdout(), "{summary}");
+        return Ok(ExitCode::FAILURE);
+    }
+    say!("{summary}");
+    Ok(ExitCode::SUCCESS)
+}
