@@ -66,7 +66,8 @@ pub(crate) struct NewSrq {
 pub(crate) trait Driver: Send {
     fn profile(&self) -> Profile;
 
-    fn query_device(&self, command: &Command) -> Result<()>;
+    /// Returns the length of the driver's reply.
+    fn query_device(&self, command: &Command) -> Result<usize>;
 
     fn open_context(&self, command: &Command) -> Result<Box<dyn DriverContext>>;
 

@@ -1,5 +1,7 @@
 //! Paths, address handles, multicast groups and flow rules.
 
+use std::net::Ipv6Addr;
+
 use rustix::io::{Errno, Result};
 
 use super::command::split;
@@ -58,7 +60,7 @@ impl Kernel {
         let qp_num = self.handles(command)?.get(Kind::Qp, qp_handle)?;
         let qp = &self.nic.qps[qp_num];
         let needs_lid = qp.state != QpState::Reset && qp.attributes.port == Port::InfiniBand;
-        require(qp.kind == QpType::Ud && gid[0] == 0xff)?;
+        require(qp.kind == QpType::Ud && Ipv6Addr::from(gid).to_canonical().is_multicast())?;
         require(!needs_lid || MULTICAST_LIDS.contains(&lid))?;
         let (memberships, joined) =
             (&mut self.nic.steering.memberships, Membership { qp_num, gid, lid });

@@ -32,19 +32,21 @@ impl Command {
 
     /// Writes as much of the core's reply as there is room for, and zeroes any room left.
     pub(super) fn reply<T: Pod>(&self, reply: T) -> Result<()> {
+        let bytes = bytemuck::bytes_of(&reply);
         self.reply.fill(0);
-        self.reply_without_padding(reply);
+        self.reply.write(0, &bytes[..bytes.len().min(self.reply_len() as usize)]);
         Ok(())
     }
 
-    pub(super) fn reply_without_padding<T: Pod>(&self, reply: T) {
-        let bytes = bytemuck::bytes_of(&reply);
-        self.reply.write(0, &bytes[..bytes.len().min(self.reply_len() as usize)]);
-    }
-
-    pub(super) fn poison(&self) {
-        self.reply.fill(POISON);
-        self.driver_reply.fill(POISON);
+    /// Overwrites what follows each reply. A reply of no bytes has no length to go by, and stays.
+    pub(super) fn poison_beyond(&self, driver_len: usize) {
+        for (buffer, len) in
+            [(&self.reply, self.reply_len() as usize), (&self.driver_reply, driver_len)]
+        {
+            if len > 0 {
+                buffer.part(len, buffer.len() - len).fill(POISON);
+            }
+        }
     }
 
     /// A driver's request of fixed size. Linux would read past the end of a shorter one.

@@ -85,13 +85,12 @@ impl Kernel {
         require(request.comp_mask == 0 && request.reserved == 0)?;
         let response_length = command.reply_len();
         let reply = ib_uverbs_ex_query_device_resp { response_length, ..self.profile.attributes };
+        let driver_len = self.driver.query_device(command)?;
+        command.reply(reply)?;
         if self.config.poison_replies {
-            command.poison();
-            command.reply_without_padding(reply);
-        } else {
-            command.reply(reply)?;
+            command.poison_beyond(driver_len);
         }
-        self.driver.query_device(command)
+        Ok(())
     }
 
     pub(super) fn query_port(&mut self, command: &Command) -> Result<()> {

@@ -97,7 +97,7 @@ impl Driver for Mlx4 {
         }
     }
 
-    fn query_device(&self, command: &Command) -> Result<()> {
+    fn query_device(&self, command: &Command) -> Result<usize> {
         let request = &command.driver_request;
         require(request.is_empty() || request.first_chunk() == Some(&[0; 8]))?;
         // The reply ends with the last field that both sides know.
@@ -109,7 +109,7 @@ impl Driver for Mlx4 {
             size_of::<VendorAttributes>(),
         ];
         let room = command.driver_reply_room().min(self.attributes_len);
-        let Some(len) = ends.into_iter().rfind(|&end| end <= room) else { return Ok(()) };
+        let Some(len) = ends.into_iter().rfind(|&end| end <= room) else { return Ok(0) };
         let mut reply = VendorAttributes {
             response_length: len as u32,
             hca_core_clock_offset: CLOCK_OFFSET as u64,
@@ -123,7 +123,7 @@ impl Driver for Mlx4 {
         if len > offset_of!(VendorAttributes, hca_core_clock_offset) {
             reply.comp_mask = query_device_resp_mask::MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET;
         }
-        command.driver_reply(&bytemuck::bytes_of(&reply)[..len])
+        command.driver_reply(&bytemuck::bytes_of(&reply)[..len]).map(|()| len)
     }
 
     fn open_context(&self, command: &Command) -> Result<Box<dyn DriverContext>> {

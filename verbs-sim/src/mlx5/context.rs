@@ -34,18 +34,24 @@ impl Context {
     fn request<T: bytemuck::Pod>(&self, command: &Command, name: &str, least: usize) -> Result<T> {
         require(command.driver_request.len() >= least)?;
         let known = self.device.config.known_len(name, size_of::<T>());
-        extensible(&command.driver_request, known).map_err(|_| Errno::INVAL)
+        let mut request = &command.driver_request[..];
+        if known < size_of::<T>() {
+            // Older drivers do not look at the rest.
+            request = &request[..known.min(request.len())];
+        }
+        extensible(request, known).map_err(|_| Errno::INVAL)
     }
 
-    /// What the QP's completions carry: its user index or, in version 0, its SRQ's number.
-    fn tag(&self, qp: &NewQp, user_index: u32) -> Result<u32> {
+    /// What the completions of sends and of receives carry: the QP's user index or, in version 0,
+    /// the number of the SRQ that was used.
+    fn tags(&self, qp: &NewQp, user_index: u32) -> Result<(u32, u32)> {
         if self.cqe_version > 0 {
-            return require(user_index < NO_USER_INDEX).map(|()| user_index);
+            return require(user_index < NO_USER_INDEX).map(|()| (user_index, user_index));
         }
         let has_index = self.device.config.known_len("mlx5_ib_create_qp", usize::MAX)
             > offset_of!(mlx5_ib_create_qp, uidx);
         require(qp.kind != QpType::RawPacket && (user_index == NO_USER_INDEX || !has_index))?;
-        Ok(qp.srq.unwrap_or(0))
+        Ok((0, qp.srq.unwrap_or(0)))
     }
 }
 
@@ -124,7 +130,7 @@ impl DriverContext for Context {
             require(request.rq_wqe_count == 0 && request.rq_wqe_shift == 0)?;
             (qp.caps.recv_wr, qp.caps.recv_sge) = (0, 0);
         }
-        let tag = self.tag(qp, request.uidx)?;
+        let (send_tag, receive_tag) = self.tags(qp, request.uidx)?;
         let named_page = (flags & NAMES_PAGE != 0).then_some(request.bfreg_index);
         self.uars.check(named_page)?;
         let (page, bfreg_index, lease) = named_page
@@ -142,7 +148,8 @@ impl DriverContext for Context {
         let mut rings = QpRings {
             inline_receive: if scatters { qp.receive_cqe_size / 2 } else { 0 },
             inline_response: if scatters_responses { qp.send_cqe_size / 2 } else { 0 },
-            tag,
+            send_tag,
+            receive_tag,
             starts_empty: qp.kind == QpType::RawPacket,
             ..QpRings::default()
         };

@@ -75,15 +75,16 @@ impl Mlx5 {
         }
     }
 
-    /// Writes as much of a reply as both sides know. `reply` is given that length.
+    /// Writes as much of a reply as both sides know. `reply` is given that length, and so is
+    /// the caller.
     fn reply<T: bytemuck::Pod>(
         &self,
         command: &Command,
         name: &str,
         reply: impl FnOnce(u32) -> T,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let len = self.config.known_len(name, size_of::<T>()).min(command.driver_reply_room());
-        command.driver_reply(&bytemuck::bytes_of(&reply(len as u32))[..len])
+        command.driver_reply(&bytemuck::bytes_of(&reply(len as u32))[..len]).map(|()| len)
     }
 }
 
@@ -115,7 +116,7 @@ impl Driver for Mlx5 {
         }
     }
 
-    fn query_device(&self, command: &Command) -> Result<()> {
+    fn query_device(&self, command: &Command) -> Result<usize> {
         let least = offset_of!(mlx5_ib_query_device_resp, tso_caps);
         require(!(1..least).contains(&command.driver_reply_room()))?;
         require(command.driver_request.iter().all(|&byte| byte == 0))?;
@@ -147,6 +148,8 @@ impl Driver for Mlx5 {
         }
         let dynamic = self.config.ioctl
             && !self.config.static_uars
+            && self.config.known_len("mlx5_ib_create_cq", usize::MAX)
+                > offset_of!(mlx5_ib_create_cq, uar_page_index)
             && request.lib_caps.contains(mlx5_lib_caps::MLX5_LIB_CAP_DYN_UAR);
         let uars = Uars::new(&request, dynamic, self.config.blueflame)?;
         let cqe_version = request.max_cqe_version.min(self.config.cqe_version);

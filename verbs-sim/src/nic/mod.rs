@@ -153,15 +153,17 @@ impl Nic {
 
     fn complete(&mut self, qp_num: u32, index: u16, outcome: Outcome, data: Delivered) {
         let qp = &self.qps[qp_num];
-        let number = match outcome {
-            Outcome::Sent { .. } | Outcome::SendFailed { .. } => qp.send_cq,
-            Outcome::Received(_) | Outcome::ReceiveFailed(_) => qp.receive_cq,
+        let (number, tag) = match outcome {
+            Outcome::Sent { .. } | Outcome::SendFailed { .. } => (qp.send_cq, qp.rings.send_tag),
+            Outcome::Received(_) | Outcome::ReceiveFailed(_) => {
+                (qp.receive_cq, qp.rings.receive_tag)
+            }
         };
         let (len, inline) = match data {
             Delivered::Scattered(len) => (len as u32, None),
             Delivered::Inline(bytes) => (bytes.len() as u32, Some(bytes)),
         };
-        let (tag, timestamp) = (qp.rings.tag, self.clock.stamp());
+        let timestamp = self.clock.stamp();
         let cq = &mut self.cqs[number];
         let was_sound = !cq.overrun;
         cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp });

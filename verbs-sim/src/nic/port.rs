@@ -35,6 +35,7 @@ impl Port {
         match gid {
             [0xff, .., a, b, c, d] => [0x33, 0x33, a, b, c, d],
             [0xfe, 0x80, .., a, b, c, _, _, d, e, f] => [a ^ 2, b, c, d, e, f],
+            [.., 0xff, 0xff, 224..240, b, c, d] => [1, 0, 0x5e, b & 0x7f, c, d],
             _ => Self::MAC,
         }
     }

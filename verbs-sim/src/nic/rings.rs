@@ -80,8 +80,9 @@ pub(crate) struct QpRings {
     pub(crate) inline_receive: usize,
     /// The same for the response to a read or an atomic.
     pub(crate) inline_response: usize,
-    /// A number that the QP's completions repeat.
-    pub(crate) tag: u32,
+    /// A number that the completions of sends repeat.
+    pub(crate) send_tag: u32,
+    pub(crate) receive_tag: u32,
     /// Whether the receive queue starts with the QP's move to RTR, and must be empty until then.
     pub(crate) starts_empty: bool,
 }
