@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use rdma_verbs::{Any, mlx4};
+use rdma_verbs::{Any, mlx4, mlx5};
 use verbs_conformance::{Options, Outcome, Summary};
 use verbs_sim::Simulator;
 
@@ -30,10 +30,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     (options.port, options.gid) = (args.place.ib_port, args.place.gid());
     options.filter = args.filter.clone().unwrap_or_default();
     options.inline_receive = match opened.device.provider() {
-        // SAFETY: the suite posts only regions that it has allocated, and keeps them while it polls.
         Any::Mlx4(_) => {
+            // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
             Some(|bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into())
         }
+        // SAFETY: as above.
+        Any::Mlx5(_) => Some(|_| unsafe { mlx5::QpOptions::default().scatter_to_cqe() }.into()),
         _ => None,
     };
     let summary = verbs_conformance::run(&opened.device, &options, |name, outcome| {

@@ -29,11 +29,8 @@ macro_rules! providers {
         sum_of!(Srq: $($feature $variant $provider,)*);
         sum_of!(SrqLink: $($feature $variant $provider,)*);
 
-        #[derive(Debug)]
-        #[allow(dead_code)] // Not every vendor has options.
-        enum Options {
-            $(#[cfg(feature = $feature)] $variant(<$provider as Provider>::QpOptions),)*
-        }
+        options!(CqOptions(VendorCqOptions), "CQ": $($feature $variant $provider,)*);
+        options!(QpOptions(VendorQpOptions), "QP": $($feature $variant $provider,)*);
 
         macro_rules! each {
             ($d value:expr, $d inner:ident => $d body:expr) => {
@@ -51,6 +48,7 @@ macro_rules! providers {
             type RecvQueue = RecvQueue;
             type Srq = Srq;
             type SrqLink = SrqLink;
+            type CqOptions = CqOptions;
             type QpOptions = QpOptions;
 
             fn claims(info: &DeviceInfo) -> bool {
@@ -69,24 +67,30 @@ macro_rules! providers {
                 each!(&**self, provider => provider.control())
             }
 
-            fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Cq, CqLink>> {
+            #[allow(unreachable_patterns)] // With a single provider, nothing is foreign.
+            fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, CqLink>> {
                 match self {$(
                     #[cfg(feature = $feature)]
                     Self::$variant(provider) => {
-                        let NewCq { handle, entries, engine, link, memory } = provider.create_cq(spec)?;
+                        let options = match &options.0 {
+                            None => &Default::default(),
+                            Some(VendorCqOptions::$variant(options)) => options,
+                            Some(_) => return Err(foreign("create a CQ", "options are")),
+                        };
+                        let NewCq { handle, entries, engine, link, memory } = provider.create_cq(spec, options)?;
                         Ok(NewCq { handle, entries, engine: Cq::$variant(engine), link: CqLink::$variant(link), memory })
                     }
                 )*}
             }
 
-            #[allow(unreachable_patterns)] // With a single provider, nothing is foreign.
+            #[allow(unreachable_patterns)] // As above.
             fn create_qp(
                 &self,
                 spec: &QpSpec,
                 links: QpLinks<'_, CqLink, SrqLink>,
                 options: &QpOptions,
             ) -> Result<NewQp<SendQueue, RecvQueue>> {
-                let foreign = |what| Error::unsupported("create a QP", format!("its {what} for another vendor's device"));
+                let foreign = |what| foreign("create a QP", what);
                 match (self, links.send_cq, links.recv_cq) {
                     $(#[cfg(feature = $feature)]
                     (Self::$variant(provider), CqLink::$variant(send_cq), CqLink::$variant(recv_cq)) => {
@@ -97,7 +101,7 @@ macro_rules! providers {
                         };
                         let options = match &options.0 {
                             None => &Default::default(),
-                            Some(Options::$variant(options)) => options,
+                            Some(VendorQpOptions::$variant(options)) => options,
                             Some(_) => return Err(foreign("options are")),
                         };
                         let NewQp { handle, number, caps, send, recv, memory } =
@@ -144,20 +148,49 @@ macro_rules! sum_of {
     };
 }
 
+macro_rules! options {
+    ($options:ident($sum:ident), $queue:literal: $($feature:literal $variant:ident $provider:ty,)*) => {
+        #[doc = concat!("One vendor's options for a ", $queue, ", or none. Another vendor's device refuses them.")]
+        #[derive(Debug, Default)]
+        pub struct $options(Option<$sum>);
+
+        #[derive(Debug)]
+        #[allow(dead_code)] // Not every vendor has options.
+        enum $sum {
+            $(#[cfg(feature = $feature)] $variant(<$provider as Provider>::$options),)*
+        }
+    };
+}
+
 providers! { $
     "mlx4": Mlx4 = verbs_mlx4::Mlx4,
+    "mlx5": Mlx5 = verbs_mlx5::Mlx5,
     "rxe": Rxe = verbs_rxe::Rxe,
     "siw": Siw = verbs_siw::Siw,
 }
 
-/// One vendor's options for a QP, or none. Another vendor's device refuses them.
-#[derive(Debug, Default)]
-pub struct QpOptions(Option<Options>);
+fn foreign(verb: &'static str, what: &str) -> Error {
+    Error::unsupported(verb, format!("its {what} for another vendor's device"))
+}
 
 #[cfg(feature = "mlx4")]
 impl From<verbs_mlx4::QpOptions> for QpOptions {
     fn from(options: verbs_mlx4::QpOptions) -> Self {
-        Self(Some(Options::Mlx4(options)))
+        Self(Some(VendorQpOptions::Mlx4(options)))
+    }
+}
+
+#[cfg(feature = "mlx5")]
+impl From<verbs_mlx5::QpOptions> for QpOptions {
+    fn from(options: verbs_mlx5::QpOptions) -> Self {
+        Self(Some(VendorQpOptions::Mlx5(options)))
+    }
+}
+
+#[cfg(feature = "mlx5")]
+impl From<verbs_mlx5::CqOptions> for CqOptions {
+    fn from(options: verbs_mlx5::CqOptions) -> Self {
+        Self(Some(VendorCqOptions::Mlx5(options)))
     }
 }
 

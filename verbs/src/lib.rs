@@ -37,10 +37,12 @@
 
 mod any;
 
-pub use any::{Any, QpOptions};
+pub use any::{Any, CqOptions, QpOptions};
 pub use verbs_core::*;
 #[cfg(feature = "mlx4")]
 pub use verbs_mlx4 as mlx4;
+#[cfg(feature = "mlx5")]
+pub use verbs_mlx5 as mlx5;
 #[cfg(feature = "rxe")]
 pub use verbs_rxe as rxe;
 #[cfg(feature = "siw")]

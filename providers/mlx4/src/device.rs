@@ -133,6 +133,7 @@ unsafe impl Provider for Mlx4 {
     type RecvQueue = recv::RecvQueue;
     type Srq = LinkedSrq<DataSegments>;
     type SrqLink = Arc<SrqSlots<DataSegments>>;
+    type CqOptions = ();
     type QpOptions = QpOptions;
 
     fn claims(info: &DeviceInfo) -> bool {
@@ -160,7 +161,7 @@ unsafe impl Provider for Mlx4 {
         self.clone()
     }
 
-    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Self::Cq, Self::CqLink>> {
+    fn create_cq(&self, spec: &CqSpec<'_>, (): &()) -> Result<NewCq<Self::Cq, Self::CqLink>> {
         cq::create(&self.context, spec)
     }
 

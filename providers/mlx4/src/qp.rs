@@ -56,19 +56,9 @@ impl Geometry {
         };
         let strides = (CHUNK.ilog2()..=MAX_WQE.next_power_of_two().ilog2()).map(|shift| 1 << shift);
         let mut offers = strides.map(|stride| (stride, send_limits(qp_type, wanted, stride)));
-        let (stride, mut caps) = offers.find(fits).ok_or_else(|| {
-            let most = send_limits(qp_type, wanted, u32::MAX);
-            Error::invalid(
-                CREATE,
-                format!(
-                    "{} inline bytes and {} SGEs asked for, but a send of this QP holds {} or {}",
-                    wanted.max_inline_data,
-                    wanted.max_send_sge,
-                    most.max_inline_data,
-                    most.max_send_sge
-                ),
-            )
-        })?;
+        let (stride, mut caps) = offers
+            .find(fits)
+            .ok_or_else(|| wanted.beyond(&send_limits(qp_type, wanted, u32::MAX)))?;
 
         let slots = Ledger::slots_for;
         let send =

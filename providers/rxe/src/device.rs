@@ -51,6 +51,7 @@ unsafe impl Provider for Rxe {
     type RecvQueue = RecvQueue;
     type Srq = RecvQueue;
     type SrqLink = ();
+    type CqOptions = ();
     type QpOptions = ();
 
     fn claims(info: &DeviceInfo) -> bool {
@@ -77,7 +78,7 @@ unsafe impl Provider for Rxe {
         self.clone()
     }
 
-    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Cq, ()>> {
+    fn create_cq(&self, spec: &CqSpec<'_>, (): &()) -> Result<NewCq<Cq, ()>> {
         let mut rings = rxe_create_cq_resp::default();
         // SAFETY: there is no vendor input.
         let handle =

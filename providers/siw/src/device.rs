@@ -52,6 +52,7 @@ unsafe impl Provider for Siw {
     type RecvQueue = RecvQueue;
     type Srq = RecvQueue;
     type SrqLink = ();
+    type CqOptions = ();
     type QpOptions = ();
 
     fn claims(info: &DeviceInfo) -> bool {
@@ -77,7 +78,7 @@ unsafe impl Provider for Siw {
         self.clone()
     }
 
-    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Cq, ()>> {
+    fn create_cq(&self, spec: &CqSpec<'_>, (): &()) -> Result<NewCq<Cq, ()>> {
         let mut ring = siw_uresp_create_cq::default();
         // SAFETY: there is no vendor input.
         let handle =

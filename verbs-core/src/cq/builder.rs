@@ -15,19 +15,28 @@ const CREATE: &str = "create a CQ";
 /// The settings of a CQ to be. Unless told otherwise, it decodes the [`Standard`] fields.
 #[derive(Debug)]
 #[must_use]
-pub struct CqBuilder<'d, P, F = Standard> {
+pub struct CqBuilder<'d, P: Provider, F = Standard> {
     device: &'d Device<P>,
     entries: u32,
     fields: F,
     variant: PollVariant,
     channel: Option<CompletionChannel>,
     vector: u32,
+    options: P::CqOptions,
 }
 
 impl<'d, P: Provider> CqBuilder<'d, P> {
     pub(crate) fn new(device: &'d Device<P>, entries: u32) -> Self {
         let variant = PollVariant::Typed(Standard::FLAGS);
-        Self { device, entries, fields: Standard::default(), variant, channel: None, vector: 0 }
+        Self {
+            device,
+            entries,
+            fields: Standard::default(),
+            variant,
+            channel: None,
+            vector: 0,
+            options: Default::default(),
+        }
     }
 }
 
@@ -58,6 +67,11 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
         Self { vector, ..self }
     }
 
+    /// Options that only this vendor's devices have.
+    pub fn options(self, options: impl Into<P::CqOptions>) -> Self {
+        Self { options: options.into(), ..self }
+    }
+
     /// Creates it.
     pub fn create(self) -> Result<Cq<P, F>> {
         let Self { device, fields, variant, vector, .. } = self;
@@ -69,7 +83,7 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
             channel: self.channel.as_ref().map(AsFd::as_fd),
             vector,
         };
-        let new = device.provider().create_cq(&spec)?;
+        let new = device.provider().create_cq(&spec, &self.options)?;
         let channel = self.channel.as_ref().map(|channel| channel.0.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
@@ -108,7 +122,7 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
     }
 
     fn select<G>(self, fields: G, variant: PollVariant) -> CqBuilder<'d, P, G> {
-        let Self { device, entries, channel, vector, .. } = self;
-        CqBuilder { device, entries, fields, variant, channel, vector }
+        let Self { device, entries, channel, vector, options, .. } = self;
+        CqBuilder { device, entries, fields, variant, channel, vector, options }
     }
 }

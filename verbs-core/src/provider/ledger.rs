@@ -82,7 +82,7 @@ impl Ledger {
 }
 
 /// The poster's view of a ring: slots of one size, each with its id.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WorkRing {
     start: NonNull<u8>,
     ids: Arc<[AtomicU64]>,

@@ -68,6 +68,8 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     type Srq: RecvEngine;
     /// What a new QP needs of an SRQ.
     type SrqLink: Debug + Send + Sync + 'static;
+    /// The vendor's own options for a CQ.
+    type CqOptions: Debug + Default;
     /// The vendor's own options for a QP.
     type QpOptions: Debug + Default;
 
@@ -81,7 +83,11 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     fn control(self: &Arc<Self>) -> Arc<dyn Control>;
 
     /// Creates a CQ.
-    fn create_cq(&self, spec: &CqSpec<'_>) -> Result<NewCq<Self::Cq, Self::CqLink>>;
+    fn create_cq(
+        &self,
+        spec: &CqSpec<'_>,
+        options: &Self::CqOptions,
+    ) -> Result<NewCq<Self::Cq, Self::CqLink>>;
 
     /// Creates a QP, in the reset state, with its queues ready for their first request.
     fn create_qp(

@@ -1,6 +1,7 @@
 //! Doorbell records: counters in ordinary memory that a device reads.
 
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use verbs_abi::Be32;
@@ -74,10 +75,19 @@ impl Record {
     /// Stores word 0 or 1.
     #[inline]
     pub fn set(&self, word: usize, value: u32) {
-        use std::sync::atomic::{AtomicU32, Ordering};
+        self.atomic(word).store(value.to_be(), Ordering::Relaxed);
+    }
+
+    /// What word 0 or 1 holds.
+    #[inline]
+    pub fn get(&self, word: usize) -> u32 {
+        u32::from_be(self.atomic(word).load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn atomic(&self, word: usize) -> &AtomicU32 {
         // SAFETY: the word is aligned, and mapped while the pool lives.
-        let word = unsafe { AtomicU32::from_ptr(self.word(word).as_ptr().cast()) };
-        word.store(Be32::new(value).raw(), Ordering::Relaxed);
+        unsafe { AtomicU32::from_ptr(self.word(word).as_ptr().cast()) }
     }
 }
 

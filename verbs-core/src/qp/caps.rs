@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use super::request::{Operation, SendFlags};
 use super::{Payload, QpType, Request};
+use crate::Error;
 
 /// What one QP offers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +119,15 @@ pub(super) fn ensure_sges(count: usize, limit: &u32) -> Result<(), PostError> {
 }
 
 impl QpCaps {
+    /// For providers: the error for wanting these caps of a send queue that offers `most`.
+    pub fn beyond(&self, most: &Self) -> Error {
+        let cause = format!(
+            "{} inline bytes and {} SGEs asked for, but a send of this QP holds {} or {}",
+            self.max_inline_data, self.max_send_sge, most.max_inline_data, most.max_send_sge
+        );
+        Error::invalid("create a QP", cause)
+    }
+
     /// Nearly all of this is decided at compile time.
     #[inline(always)]
     pub(super) fn admit(&self, qp_type: QpType, request: &Request<'_>) -> Result<(), PostError> {

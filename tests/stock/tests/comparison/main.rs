@@ -11,12 +11,13 @@ mod stock;
 mod traffic;
 
 use verbs_mlx4::Mlx4;
+use verbs_mlx5::Mlx5;
 use verbs_sim::Config;
 
 use director::Director;
 use ours::Vendor;
 use referee::{Referee, Setup};
-use script::QpPlan;
+use script::{CqPlan, QpPlan};
 
 /// What a full run must have seen.
 const COVERAGE: &[&str] = &[
@@ -52,11 +53,38 @@ const COVERAGE: &[&str] = &[
 ];
 
 impl Vendor for Mlx4 {
+    fn cq_options(_: &CqPlan) {}
+
     #[allow(unsafe_code)]
     fn qp_options(plan: &QpPlan) -> verbs_mlx4::QpOptions {
         // SAFETY: every SGE is in the referee's memory, which is never freed.
         unsafe { verbs_mlx4::QpOptions::default().inline_receive(plan.inline_receive) }
     }
+}
+
+impl Vendor for Mlx5 {
+    fn cq_options(plan: &CqPlan) -> verbs_mlx5::CqOptions {
+        let options = verbs_mlx5::CqOptions::default();
+        if plan.wide { options.wide_entries() } else { options }
+    }
+
+    #[allow(unsafe_code)]
+    fn qp_options(plan: &QpPlan) -> verbs_mlx5::QpOptions {
+        let options = verbs_mlx5::QpOptions::default();
+        // SAFETY: as above.
+        unsafe {
+            match (plan.inline_receive, plan.inline_responses) {
+                (0, _) => options,
+                (_, false) => options.scatter_to_cqe(),
+                (_, true) => options.scatter_responses_to_cqe(),
+            }
+        }
+    }
+}
+
+fn mlx5(change: impl FnOnce(Config) -> Config) -> Setup {
+    let config = change(Config::new("sim:mlx5").unwrap());
+    Setup { config, mlx5: true, raw_packets: true, inline_delivery: false }
 }
 
 fn mlx4(change: impl FnOnce(Config) -> Config) -> Setup {
@@ -105,6 +133,37 @@ fn mlx4_asks_for_inline_receive_alike() {
 #[ignore = "takes minutes"]
 fn mlx4_agrees_for_a_million_operations() {
     assert_covers(&compare::<Mlx4>(mlx4(|config| config), 5, 1_000_000), COVERAGE);
+}
+
+#[test]
+fn mlx5_agrees() {
+    assert_covers(
+        &compare::<Mlx5>(mlx5(|config| config), 11, 100_000),
+        &[COVERAGE, &["Tso"]].concat(),
+    );
+}
+
+#[test]
+fn mlx5_agrees_with_scatter_to_cqe() {
+    compare::<Mlx5>(Setup { inline_delivery: true, ..mlx5(|config| config) }, 12, 20_000);
+}
+
+#[test]
+fn mlx5_agrees_on_other_devices_and_old_kernels() {
+    compare::<Mlx5>(mlx5(|config| config.static_uars(true).inline_headers(false)), 13, 10_000);
+    compare::<Mlx5>(mlx5(|config| config.blueflame(false)), 14, 5_000);
+    let old = mlx5(|config| config.ioctl(false).cqe_version(0));
+    compare::<Mlx5>(Setup { raw_packets: false, inline_delivery: true, ..old }, 15, 10_000);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn mlx5_agrees_for_a_million_operations() {
+    assert_covers(
+        &compare::<Mlx5>(mlx5(|config| config), 16, 1_000_000),
+        &[COVERAGE, &["Tso"]].concat(),
+    );
+    compare::<Mlx5>(Setup { inline_delivery: true, ..mlx5(|config| config) }, 17, 200_000);
 }
 
 #[test]

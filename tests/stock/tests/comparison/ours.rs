@@ -15,6 +15,7 @@ use crate::script::{self, *};
 
 /// A provider, and how a plan becomes its own options.
 pub(crate) trait Vendor: Provider {
+    fn cq_options(plan: &CqPlan) -> Self::CqOptions;
     fn qp_options(plan: &QpPlan) -> Self::QpOptions;
 }
 
@@ -135,7 +136,8 @@ impl<P: Vendor> Ours<P> {
 
     fn create_cq(&mut self, slot: usize, plan: CqPlan) {
         self.cqs[slot] = None;
-        let builder = self.pd.device().cq(plan.entries).channel(&self.channel);
+        let builder =
+            self.pd.device().cq(plan.entries).channel(&self.channel).options(P::cq_options(&plan));
         let builder =
             if plan.general { builder.general(plan.fields) } else { builder.wc_flags(plan.fields) };
         self.cqs[slot] = Some(builder.create().unwrap());
@@ -146,6 +148,7 @@ impl<P: Vendor> Ours<P> {
         builder
             .recv_cq(self.cq(plan.recv_cq).handle())
             .port(plan.port)
+            .gid(GidChoice::Index(0))
             .psn(plan.psn)
             .send_depth(plan.send_depth)
             .recv_depth(plan.recv_depth)

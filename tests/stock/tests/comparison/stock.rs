@@ -412,6 +412,8 @@ impl Stack for Stock {
             Op::ResizeCq(slot, entries) => {
                 // SAFETY: see the module.
                 done(unsafe { ibv_resize_cq(self.cq(slot), (entries + CQ_HEADROOM) as c_int) });
+                // SAFETY: as above. Stock mlx5 gives the marker's slot back only at its next poll.
+                done(unsafe { stock_poll_cq(self.cq(slot), 0, null_mut()) });
             }
             Op::Arm { cq, solicited_only } => {
                 // SAFETY: see the module.

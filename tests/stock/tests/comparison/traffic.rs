@@ -93,7 +93,8 @@ impl Traffic {
     pub(crate) fn receives(&mut self, slot: usize, max_sges: u32) -> Vec<(u64, Vec<Sge>)> {
         self.reckless = slot > 1;
         let receives = (0..self.batch_len(slot)).map(|_| {
-            let len = if self.slips() { 8 } else { 2 * MESSAGE };
+            // Stock mlx5 runs past the end of a list that is too short for data from a CQE.
+            let len = if self.slips() { 64 } else { 2 * MESSAGE };
             (self.wr_id(slot), self.scratch_list(len, max_sges))
         });
         receives.collect()

@@ -1,0 +1,140 @@
+//! The completion queue.
+#![allow(unsafe_code)] // Lends a ring to the device.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use verbs_abi::Be32;
+use verbs_abi::linux::v7_2::*;
+use verbs_abi::rdma_core::v65::*;
+use verbs_core::fields::Selection;
+use verbs_core::provider::*;
+use verbs_core::{Failure, PollError, Result};
+
+use crate::cqe::{self, Format};
+use crate::device::Context;
+use crate::hardware::NUMBER_MASK;
+use crate::link::Link;
+
+/// The options that only mlx5 CQs have.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CqOptions {
+    wide: bool,
+}
+
+impl CqOptions {
+    /// Gives each entry 128 bytes instead of 64. That suits a CPU whose cache lines are so long,
+    /// and doubles what [scatter to CQE](crate::QpOptions::scatter_to_cqe) can deliver.
+    #[must_use]
+    pub fn wide_entries(self) -> Self {
+        Self { wide: true }
+    }
+}
+
+/// Where in an entry the number is that QPs are found by: it depends on the CQE version.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
+enum KeyPlace {
+    QpNumber = offset_of!(mlx5_cqe64, sop_drop_qpn),
+    UserIndex = offset_of!(mlx5_cqe64, srqn_uidx),
+}
+
+impl KeyPlace {
+    #[inline(always)]
+    fn of(self, cqe: &mlx5_cqe64) -> u32 {
+        // SAFETY: each variant is the offset of such a word.
+        let word = unsafe { *std::ptr::from_ref(cqe).byte_add(self as usize).cast::<Be32>() };
+        word.get() & NUMBER_MASK
+    }
+}
+
+/// The polling end of a CQ.
+#[derive(Debug)]
+pub struct Cq {
+    ring: CompletionRing<Format>,
+    qps: QpTable<Link>,
+    key: KeyPlace,
+    handle: u32,
+    number: u32,
+    context: Arc<Context>,
+}
+
+pub(crate) fn create(
+    context: &Arc<Context>,
+    spec: &CqSpec<'_>,
+    options: &CqOptions,
+) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
+    let Context { kernel, records, uars, limits, .. } = &**context;
+    let stride = size_of::<mlx5_cqe64>() << u8::from(options.wide);
+    let ring = CompletionRing::new(kernel, records, spec.entries, stride)?;
+    let ((buf_addr, size), entries, memory) = (ring.buffer(), ring.room(), ring.memory());
+    let (db_addr, cqe_size) = (ring.record().address(), stride as u32);
+    let mut request = mlx5_ib_create_cq { buf_addr, db_addr, cqe_size, ..Default::default() };
+    // Without one, the driver takes the first static UAR too.
+    if let Some(page_id) = uars.first.page_id {
+        request.flags = mlx5_ib_create_cq_flags::MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX;
+        request.uar_page_index = page_id as u16;
+    }
+    let mut vendor = mlx5_ib_create_cq_resp::default();
+    // SAFETY: both addresses are returned in `memory`, to be kept until the CQ is destroyed.
+    let reply = unsafe { kernel.create_cq(spec, entries, Vendor::new(&request, &mut vendor)) };
+    let handle = reply.map_err(|error| error.while_pinning(size))?.cq_handle;
+
+    let (qps, link) = QpTable::new();
+    let key = if limits.cqe_version == 0 { KeyPlace::QpNumber } else { KeyPlace::UserIndex };
+    let engine = Cq { ring, qps, key, handle, number: vendor.cqn, context: context.clone() };
+    Ok(NewCq { handle, entries, engine, link, memory: Some(memory) })
+}
+
+impl CqEngine for Cq {
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        self.ring.poll(
+            max,
+            #[inline(always)]
+            |entry| match self.qps.get(self.key.of(entry.cqe())) {
+                Some(qp) => cqe::decode(&entry, qp, fields),
+                None => Err(PollError::UnknownQp(KeyPlace::QpNumber.of(entry.cqe()))),
+            },
+            deliver,
+        )
+    }
+
+    fn purge(&mut self, qp_num: u32, gone: bool) {
+        let Some(key) = self.qps.find_key(|qp| qp.qp_num == qp_num) else { return };
+        let srq = self.qps.get(key).and_then(|qp| qp.srq.as_deref());
+        self.ring.purge(|cqe| {
+            let ours = self.key.of(cqe) == key;
+            if ours && cqe::is_receive(cqe) {
+                srq.map(|srq| srq.retire(cqe.wqe_counter.get()));
+            }
+            ours
+        });
+        if gone {
+            self.qps.remove(key);
+        }
+    }
+
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
+        let when = if solicited_only { MLX5_CQ_DB_REQ_NOT_SOL } else { MLX5_CQ_DB_REQ_NOT };
+        // The sequence number tells a new request from a repeat of one that has already fired.
+        let request = (events_read & 3) << 28 | when as u32 | self.ring.consumed();
+        self.ring.record().set(1, request);
+        self.context.uars.first.arm([request, self.number].map(Be32::new));
+        Ok(())
+    }
+
+    fn resize(&mut self, entries: u32) -> Result<u32> {
+        let (kernel, cqe_size) = (&self.context.kernel, self.ring.stride() as u16);
+        self.ring.resize(kernel, entries, |buf_addr, room| {
+            let request = mlx5_ib_resize_cq { buf_addr, cqe_size, ..Default::default() };
+            // SAFETY: the ring keeps its new buffer in the CQ's memory.
+            unsafe { kernel.resize_cq(self.handle, room, Vendor::request(&request)) }
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! What a CQ's owner knows of a QP.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use verbs_core::provider::{Apart, Ledger, Record, SrqSlots, WorkRing};
+use verbs_core::transport::Mapping;
+
+use crate::wqe::DataSegments;
+
+/// What the device reads for a QP.
+#[derive(Debug)]
+pub(crate) struct Memory {
+    pub(crate) rings: Mapping,
+    /// How many receives, and how many blocks of sends, have been posted.
+    pub(crate) record: Record,
+}
+
+/// The state that a QP's queues share with its CQs.
+#[derive(Debug)]
+pub struct Link {
+    /// By block. A WQE goes by its first.
+    pub(crate) sends: Apart<Ledger>,
+    pub(crate) receives: Apart<Ledger>,
+    pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
+    pub(crate) qp_num: u32,
+    /// The CQE bits that vouch for checksums, or none if the QP does not offload them.
+    pub(crate) checksum_bits: u16,
+    /// Whether the poller may copy received messages, and responses, to their buffers.
+    pub(crate) scatters: (bool, bool),
+    /// The poller looks at WQEs for what a CQE leaves out.
+    pub(crate) send_ring: WorkRing,
+    pub(crate) recv_ring: WorkRing,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) _user_index: Option<UserIndex>,
+}
+
+#[derive(Debug, Default)]
+struct Numbers {
+    issued: u32,
+    returned: BTreeSet<u32>,
+}
+
+/// Numbers of our own for QPs, by which CQEs of version 1 name them. Small ones come first, which
+/// keeps a CQ's table dense.
+#[derive(Debug, Default)]
+pub(crate) struct UserIndexes(Arc<Mutex<Numbers>>);
+
+/// It is free again once no CQ knows its QP.
+#[derive(Debug)]
+pub(crate) struct UserIndex {
+    pub(crate) number: u32,
+    numbers: Arc<Mutex<Numbers>>,
+}
+
+impl UserIndexes {
+    pub(crate) fn take(&self) -> UserIndex {
+        let mut numbers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let number = numbers.returned.pop_first().unwrap_or_else(|| {
+            numbers.issued += 1;
+            numbers.issued - 1
+        });
+        UserIndex { number, numbers: self.0.clone() }
+    }
+}
+
+impl Drop for UserIndex {
+    fn drop(&mut self) {
+        self.numbers.lock().unwrap_or_else(PoisonError::into_inner).returned.insert(self.number);
+    }
+}

@@ -1,0 +1,274 @@
+//! The send queue: a ring of blocks, of which a WQE takes one or more.
+#![allow(unsafe_code)] // Writes into a ring and to the device's registers.
+
+use std::collections::VecDeque;
+use std::hint::cold_path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use verbs_abi::Be32;
+use verbs_abi::rdma_core::v65::*;
+use verbs_core::provider::*;
+use verbs_core::{Payload, PostError, QpType, Request};
+
+use crate::hardware::{BLOCK, ETHERNET_HEADER, INLINE_HEADER, UNIT};
+use crate::link::Link;
+use crate::uar::Uar;
+use crate::wqe::Writer;
+
+/// The posting end of a send queue.
+///
+/// The device counts blocks, and the queue's depth counts requests. Only a WQE of several blocks
+/// makes the two differ, so only that is noted. All else that is rare hides behind one comparison
+/// of `head` with `checkpoint`: a queue that may be full, and a fence that is due.
+#[derive(Debug)]
+pub struct SendQueue {
+    ring: WorkRing,
+    /// The index of the next block.
+    head: u32,
+    /// The first index that may not be posted without calling `prepare`.
+    checkpoint: u32,
+    /// The `head` that the device was last told of.
+    rung: u32,
+    /// The QP's number, as a WQE's second word has it.
+    qp_word: Be32,
+    counter: NonNull<Be32>,
+    uar: Arc<Uar>,
+    depth: u32,
+    /// The index of each long WQE that may be in flight, and how many blocks follow its first.
+    long: VecDeque<(u32, u32)>,
+    /// The sum of those blocks.
+    extra_blocks: u32,
+    /// Whether the last WQE changed a key, which the next must wait for.
+    fence_due: bool,
+    headers_inline: bool,
+    link: Arc<Link>,
+}
+
+// SAFETY: the counter lives as long as `link`, and all writes need `&mut self`.
+unsafe impl Send for SendQueue {}
+// SAFETY: as above.
+unsafe impl Sync for SendQueue {}
+
+impl SendQueue {
+    /// The ring must hold `depth` of the longest WQEs.
+    pub(crate) fn new(link: Arc<Link>, uar: Arc<Uar>, depth: u32, headers_inline: bool) -> Self {
+        Self {
+            ring: link.send_ring.clone(),
+            head: 0,
+            checkpoint: 0,
+            rung: 0,
+            qp_word: Be32::new(link.qp_num << 8),
+            counter: link.memory.record.word(MLX5_SND_DBR as usize),
+            uar,
+            depth,
+            // It also keeps the latest to have completed, and never grows.
+            long: VecDeque::with_capacity(depth as usize + 1),
+            extra_blocks: 0,
+            fence_due: false,
+            headers_inline,
+            link,
+        }
+    }
+
+    /// Moves the checkpoint past as many requests as fit. Gives the fence that the next one needs.
+    #[inline(never)]
+    fn prepare(&mut self) -> Option<u8> {
+        // A completion names a WQE's first block, so the others count until the next completion.
+        let (head, in_flight) = (self.head, self.link.sends.0.in_flight(self.head));
+        let is_behind = |(index, _): &mut (u32, u32)| head.wrapping_sub(*index) > in_flight + 1;
+        while let Some((_, extra)) = self.long.pop_front_if(is_behind) {
+            self.extra_blocks -= extra;
+        }
+        let room =
+            (self.depth + self.extra_blocks).checked_sub(in_flight).filter(|&room| room > 0)?;
+        self.checkpoint = head.wrapping_add(room.min(self.depth));
+        let fenced = std::mem::take(&mut self.fence_due);
+        Some(if fenced { MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE as u8 } else { 0 })
+    }
+
+    #[inline(always)]
+    fn note_long(&mut self, index: u32, extra: u32) {
+        self.long.push_back((index, extra));
+        self.extra_blocks += extra;
+        self.checkpoint = self.checkpoint.wrapping_add(extra);
+    }
+
+    /// The start of a frame, if the device needs it in the WQE.
+    ///
+    /// # Safety
+    ///
+    /// Those bytes must be readable.
+    #[inline(always)]
+    unsafe fn inline_header(
+        &self,
+        request: &Request<'_>,
+    ) -> Result<Option<[u8; INLINE_HEADER]>, PostError> {
+        let len = match request.operation {
+            Operation::Tso { header, .. } => header.len() as u64,
+            _ if self.headers_inline => {
+                // SAFETY: the caller's promise.
+                return unsafe { request.payload.head() }.map(Some).ok_or(PostError::FrameTooShort);
+            }
+            _ => request.payload.size(),
+        };
+        if len < ETHERNET_HEADER as u64 { Err(PostError::FrameTooShort) } else { Ok(None) }
+    }
+
+    /// The first two words of the WQE at `index`.
+    #[inline(always)]
+    fn first_words(&self, index: u32) -> [Be32; 2] {
+        // SAFETY: only we write the ring.
+        unsafe { self.ring.slot(index).cast().read() }
+    }
+
+    /// The size of the last of the WQEs that the device has not been told of.
+    #[cold]
+    fn size_of_last(&self) -> u32 {
+        let mut index = self.rung;
+        loop {
+            let size = (self.first_words(index)[1].get() & 0xff) * UNIT as u32;
+            index = index.wrapping_add(size.div_ceil(BLOCK as u32));
+            if index == self.head {
+                return size;
+            }
+        }
+    }
+}
+
+/// The opcode, and the control segment's last word.
+#[inline(always)]
+fn opcode_and_immediate(operation: Operation<'_>) -> Result<(i32, u32), PostError> {
+    Ok(match operation {
+        Operation::Send => (MLX5_OPCODE_SEND, 0),
+        Operation::SendWithImm(value) => (MLX5_OPCODE_SEND_IMM, value),
+        Operation::SendWithInvalidate(rkey) => (MLX5_OPCODE_SEND_INVAL, rkey),
+        Operation::Write(_) => (MLX5_OPCODE_RDMA_WRITE, 0),
+        Operation::WriteWithImm(_, value) => (MLX5_OPCODE_RDMA_WRITE_IMM, value),
+        Operation::Read(_) => (MLX5_OPCODE_RDMA_READ, 0),
+        Operation::CompareSwap { .. } => (MLX5_OPCODE_ATOMIC_CS, 0),
+        Operation::FetchAdd(..) => (MLX5_OPCODE_ATOMIC_FA, 0),
+        Operation::Bind(binding) if binding.len > 1 << 31 => return Err(PostError::MessageTooLong),
+        // The device would take a range of no bytes for 2 GiB.
+        Operation::Bind(binding) if binding.len == 0 => return Err(PostError::Unsupported),
+        Operation::Bind(binding) => (MLX5_OPCODE_UMR, binding.old_rkey),
+        Operation::Invalidate(rkey) => (MLX5_OPCODE_UMR, rkey),
+        Operation::Tso { .. } => (MLX5_OPCODE_TSO, 0),
+        _ => return Err(PostError::Unsupported),
+    })
+}
+
+impl SendEngine for SendQueue {
+    /// The note is the WQE's size.
+    #[inline(always)]
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        let (opcode, immediate) = opcode_and_immediate(request.operation)?;
+        if let Payload::Gather(sges) = request.payload {
+            check_lengths(sges)?;
+        }
+        let raw = qp_type == QpType::RawPacket;
+        // SAFETY: the caller's promise.
+        let frame_start = if raw { unsafe { self.inline_header(request) }? } else { None };
+        let mut fence = 0;
+        if self.head == self.checkpoint {
+            cold_path();
+            fence = self.prepare().ok_or(PostError::QueueFull)?;
+        }
+
+        let (index, qp_word) = (self.head, self.qp_word);
+        let first_block = self.ring.claim(index, request.wr_id);
+        // SAFETY: there is room for a request, and any within the QP's caps fits that room.
+        let mut wqe = unsafe { Writer::new(&self.ring, index, first_block) };
+        let checksum = request.flags.contains(SendFlags::CHECKSUM);
+        if let Some(destination) = request.destination {
+            wqe.datagram(destination);
+        }
+        match request.operation {
+            Operation::Tso { header, mss } => wqe.ethernet(checksum, mss, header),
+            _ if raw => match &frame_start {
+                Some(header) => wqe.ethernet(checksum, 0, header),
+                None => wqe.ethernet(checksum, 0, &[]),
+            },
+            Operation::Write(at) | Operation::WriteWithImm(at, _) | Operation::Read(at) => {
+                wqe.remote(at)
+            }
+            Operation::CompareSwap { remote, expected, new } => {
+                wqe.remote(remote);
+                wqe.operands(new, expected);
+            }
+            Operation::FetchAdd(remote, addend) => {
+                wqe.remote(remote);
+                wqe.operands(addend, 0);
+            }
+            Operation::Bind(binding) => wqe.bind(binding, self.link.qp_num),
+            Operation::Invalidate(_) => wqe.invalidate(),
+            _ => {}
+        }
+        wqe.payload(request.payload, frame_start.map_or(0, |header| header.len() as u32));
+        let size = wqe.size() as u32;
+
+        let bit = |flag, bit: i32| if request.flags.contains(flag) { bit as u8 } else { 0 };
+        if request.flags.contains(SendFlags::FENCE) {
+            fence = MLX5_WQE_CTRL_FENCE as u8;
+        }
+        let control = mlx5_wqe_ctrl_seg {
+            opmod_idx_opcode: Be32::new((index & 0xffff) << 8 | opcode as u32),
+            qpn_ds: Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw()),
+            fm_ce_se: fence
+                | bit(SendFlags::SIGNALED, MLX5_WQE_CTRL_CQ_UPDATE)
+                | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED),
+            imm: Be32::new(immediate),
+            ..Default::default()
+        };
+        // SAFETY: the block is ours until the doorbell record covers it.
+        unsafe { first_block.cast().write(control) };
+
+        let blocks = size.div_ceil(BLOCK as u32);
+        self.head = index.wrapping_add(blocks);
+        if blocks > 1 {
+            self.note_long(index, blocks - 1);
+        }
+        if opcode == MLX5_OPCODE_UMR {
+            (self.fence_due, self.checkpoint) = (true, self.head);
+        }
+        Ok(Posted(size))
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
+        let (head, waiting) = (self.head, self.head.wrapping_sub(self.rung));
+        let size = match last {
+            Some(Posted(size)) => size,
+            None if waiting == 0 => return Ok(()),
+            None => self.size_of_last(),
+        };
+        let blocks = size.div_ceil(BLOCK as u32);
+        let index = head.wrapping_sub(blocks);
+        self.rung = head;
+        barrier::before_handover();
+        // SAFETY: the record lives as long as `link`.
+        unsafe { self.counter.write_volatile(Be32::new(head & 0xffff)) };
+
+        // A lone WQE goes to the device whole, which saves it the fetch.
+        let alone = waiting == blocks && size > UNIT as u32;
+        let pushed = alone
+            && self.uar.blueflame.as_ref().is_some_and(|blueflame| {
+                let block = |nth| self.ring.slot(index.wrapping_add(nth));
+                // SAFETY: the blocks fit the register, whose halves are never smaller than one.
+                (blocks == 1 || size <= blueflame.capacity())
+                    && unsafe { blueflame.try_write(blocks, || (), block) }
+            });
+        if !pushed {
+            self.uar.ring(self.first_words(index));
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self) {
+        (self.head, self.checkpoint, self.rung) = (0, 0, 0);
+        (self.extra_blocks, self.fence_due) = (0, false);
+        self.long.clear();
+        self.link.memory.record.set(MLX5_SND_DBR as usize, 0);
+        self.link.sends.0.restart();
+    }
+}

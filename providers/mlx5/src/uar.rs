@@ -1,0 +1,155 @@
+//! User access regions: the pages through which QPs and CQs ring the device.
+//!
+//! A QP may use any register of its UAR. The first takes plain doorbells, from any thread and
+//! without a lock. The second takes BlueFlame copies, so that no doorbell can land inside one.
+#![allow(unsafe_code)] // Writes the device's registers.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytemuck::bytes_of_mut;
+use verbs_abi::Be32;
+use verbs_abi::linux::v7_2::*;
+use verbs_abi::rdma_core::v65::MLX5_CQ_DOORBELL;
+use verbs_core::provider::{BlueFlame, Method, Register64, Uverbs, barrier};
+use verbs_core::transport::{Mapping, Protection};
+use verbs_core::{Error, Result};
+
+use crate::device::{OPEN, page_of};
+use crate::hardware::{BLOCK, MMAP_INDEX_BITS, REGISTERS, REGISTERS_PER_UAR, UAR_SIZE};
+
+/// Beyond so many QPs, they share UARs.
+const MAX_UARS: usize = 8;
+/// What a driver that cannot allocate UARs later is asked to set aside: two in each.
+pub(crate) const STATIC_REGISTERS: u32 = 2 * MAX_UARS as u32;
+
+#[derive(Debug)]
+pub(crate) struct Uar {
+    pub(crate) blueflame: Option<BlueFlame>,
+    doorbell: Register64,
+    arming: Register64,
+    /// The number by which commands name it, if it was allocated by ioctl.
+    pub(crate) page_id: Option<u32>,
+    _page: Arc<Mapping>,
+}
+
+impl Uar {
+    /// The `nth` UAR of a page, whose BlueFlame registers have `register` bytes.
+    fn new(page: Arc<Mapping>, nth: usize, register: u32, page_id: Option<u32>) -> Result<Self> {
+        if (nth + 1) * UAR_SIZE > page.size() {
+            return Err(Error::bad_reply(OPEN, "a UAR outside its page"));
+        }
+        // SAFETY: every offset below is aligned and within the UAR, which `_page` keeps mapped.
+        unsafe {
+            let at = |offset: usize| page.start().add(nth * UAR_SIZE + offset);
+            let usable = register.is_power_of_two()
+                && (2 * BLOCK..=(UAR_SIZE - REGISTERS) / 2).contains(&(register as usize));
+            Ok(Self {
+                blueflame: usable
+                    .then(|| BlueFlame::new(at(REGISTERS + register as usize), register / 2)),
+                doorbell: Register64::new(at(REGISTERS)),
+                arming: Register64::new(at(MLX5_CQ_DOORBELL as usize)),
+                page_id,
+                _page: page,
+            })
+        }
+    }
+
+    /// Announces a send queue's WQEs by the first words of the last.
+    #[inline(always)]
+    pub(crate) fn ring(&self, words: [Be32; 2]) {
+        write_through(&self.doorbell, words);
+    }
+
+    pub(crate) fn arm(&self, words: [Be32; 2]) {
+        write_through(&self.arming, words);
+    }
+}
+
+/// The page may be write-combining: a store to it would overtake the record, and then linger.
+#[inline(always)]
+fn write_through(register: &Register64, words: [Be32; 2]) {
+    barrier::flush_write_combining();
+    register.write(words);
+    barrier::flush_write_combining();
+}
+
+/// A context's UARs. They live as long as it does.
+#[derive(Debug)]
+pub(crate) struct Uars {
+    /// The one that CQs are armed through.
+    pub(crate) first: Arc<Uar>,
+    all: Mutex<Vec<Arc<Uar>>>,
+    register: u32,
+}
+
+impl Uars {
+    pub(crate) fn new(kernel: &Uverbs, limits: &mlx5_ib_alloc_ucontext_resp) -> Result<Self> {
+        let register = limits.bf_reg_size;
+        let all = match limits.tot_bfregs {
+            0 => vec![allocate(kernel, register)?],
+            _ => map_static(kernel, limits)?,
+        };
+        Ok(Self { first: all[0].clone(), all: Mutex::new(all), register })
+    }
+
+    /// The UAR for a new QP, unless the driver picks one itself.
+    pub(crate) fn choose(&self, kernel: &Uverbs) -> Option<Arc<Uar>> {
+        self.first.page_id?;
+        let mut all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        let qps = |uar: &&Arc<Uar>| {
+            Arc::strong_count(uar) - 1 - usize::from(Arc::ptr_eq(uar, &self.first))
+        };
+        if self.first.blueflame.is_some()
+            && all.len() < MAX_UARS
+            && all.iter().all(|uar| qps(&uar) > 0)
+        {
+            // Sharing one is slower, but no reason to fail.
+            all.extend(allocate(kernel, self.register));
+        }
+        all.iter().min_by_key(qps).cloned()
+    }
+
+    /// The UAR of a register that the driver picked.
+    pub(crate) fn of_register(&self, register: u32) -> Option<Arc<Uar>> {
+        let all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        all.get((register / REGISTERS_PER_UAR) as usize).cloned()
+    }
+}
+
+/// Gives at least one.
+fn map_static(kernel: &Uverbs, limits: &mlx5_ib_alloc_ucontext_resp) -> Result<Vec<Arc<Uar>>> {
+    let per_page = limits.num_uars_per_page.max(1);
+    let pages = limits.tot_bfregs.div_ceil(2).div_ceil(per_page).min(1 << MMAP_INDEX_BITS);
+    let mut uars = Vec::new();
+    for index in 0..u64::from(pages) {
+        let offset = page_of(mlx5_ib_mmap_cmd::MLX5_IB_MMAP_REGULAR_PAGE) | index;
+        let page = Arc::new(kernel.map_page(offset, Protection::Write)?);
+        for nth in 0..per_page as usize {
+            uars.push(Arc::new(Uar::new(page.clone(), nth, limits.bf_reg_size, None)?));
+        }
+    }
+    Ok(uars)
+}
+
+fn allocate(kernel: &Uverbs, register: u32) -> Result<Arc<Uar>> {
+    type Attribute = mlx5_ib_uar_alloc_attrs;
+    // A driver that cannot combine writes reports no BlueFlame register.
+    let kind = match register {
+        0 => mlx5_ib_uapi_uar_alloc_type::MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC,
+        _ => mlx5_ib_uapi_uar_alloc_type::MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF,
+    };
+    let kind = u64::from(kind.0).to_ne_bytes();
+    let (mut offset, mut size, mut page_id) = (0_u64, 0_u32, 0_u32);
+    let object = mlx5_ib_objects::MLX5_IB_OBJECT_UAR.0;
+    let mut method = Method::new(object, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_ALLOC.0);
+    method
+        .object(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE.0, 0)
+        .input(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE.0, &kind)
+        .output(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET.0, bytes_of_mut(&mut offset))
+        .output(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH.0, bytes_of_mut(&mut size))
+        .output(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID.0, bytes_of_mut(&mut page_id));
+    // SAFETY: no input holds an address.
+    unsafe { method.call(kernel, "allocate a doorbell page") }?;
+    let page = kernel.map(offset, size as usize, Protection::Write)?;
+    Uar::new(Arc::new(page), 0, register, Some(page_id)).map(Arc::new)
+}
