@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. They set $root to the top of the checkout.
+
+as_root() {
+	if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+	local package missing=()
+	for package; do
+		[[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+	done
+	[[ ${#missing[@]} -gt 0 ]] || return 0
+	echo "installing ${missing[*]}" >&2
+	# One unreachable third-party source must not stop us; a missing package fails below.
+	as_root apt-get update -qq || true
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+target_folder() {
+	realpath -m "${CARGO_TARGET_DIR:-${root:?}/target}"
+}
