@@ -10,33 +10,15 @@ use verbs_core::fields::Selection;
 use verbs_core::provider::*;
 use verbs_core::{Error, Failure, PollError, Result, WcFlags};
 
-use crate::cqe;
+use crate::cqe::Format;
 use crate::device::Context;
 use crate::link::Link;
-
-#[derive(Debug)]
-enum Format {}
-
-impl CqeFormat for Format {
-    type Cqe = mlx4_cqe;
-    const OWNER: u8 = MLX4_CQE_OWNER_MASK as u8;
-    const UNWRITTEN: u8 = 0;
-
-    /// Only in a 64-byte entry is it the second 32 bytes that count.
-    fn offset(stride: usize) -> usize {
-        if stride == 64 { size_of::<mlx4_cqe>() } else { 0 }
-    }
-
-    fn ends_ring(cqe: &mlx4_cqe) -> bool {
-        i32::from(cqe.owner_sr_opcode) & MLX4_CQE_OPCODE_MASK == MLX4_CQE_OPCODE_RESIZE
-    }
-}
 
 /// The polling end of a CQ.
 #[derive(Debug)]
 pub struct Cq {
     ring: CompletionRing<Format>,
-    qps: QpTable<Link>,
+
     handle: u32,
     number: u32,
     context: Arc<Context>,
@@ -53,7 +35,8 @@ pub(crate) fn create(
         return Err(Error::unsupported("create a CQ", cause).with_cure("ask for one or the other"));
     }
     let Context { kernel, records, cqe_size, .. } = &**context;
-    let ring = CompletionRing::new(kernel, records, spec.entries, *cqe_size as usize)?;
+    let (ring, link) =
+        CompletionRing::new(kernel, records, Format, spec.entries, *cqe_size as usize)?;
     let ((buf_addr, size), entries, memory) = (ring.buffer(), ring.room(), ring.memory());
     let request = mlx4_ib_create_cq { buf_addr, db_addr: ring.record().address() };
     let mut vendor = mlx4_ib_create_cq_resp::default();
@@ -61,8 +44,7 @@ pub(crate) fn create(
     let reply = unsafe { kernel.create_cq(spec, entries, Vendor::new(&request, &mut vendor)) };
     let handle = reply.map_err(|error| error.while_pinning(size))?.cq_handle;
 
-    let (qps, link) = QpTable::new();
-    let engine = Cq { ring, qps, handle, number: vendor.cqn, context: context.clone() };
+    let engine = Cq { ring, handle, number: vendor.cqn, context: context.clone() };
     Ok(NewCq { handle, entries, engine, link, memory: Some(memory) })
 }
 
@@ -74,29 +56,11 @@ impl CqEngine for Cq {
         max: usize,
         deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
-        self.ring.poll(
-            max,
-            #[inline(always)]
-            |entry| match self.qps.get(cqe::qp_num(entry.cqe())) {
-                Some(qp) => cqe::decode(entry.cqe(), entry.kind(), qp, fields),
-                None => Err(PollError::UnknownQp(cqe::qp_num(entry.cqe()))),
-            },
-            deliver,
-        )
+        self.ring.poll(fields, max, deliver)
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        let srq = self.qps.get(qp_num).and_then(|qp| qp.srq.as_deref());
-        self.ring.purge(|cqe| {
-            let ours = cqe::qp_num(cqe) == qp_num;
-            if let Some(srq) = srq.filter(|_| ours && cqe::is_receive(cqe)) {
-                srq.retire(cqe.wqe_index.get());
-            }
-            ours
-        });
-        if gone {
-            self.qps.remove(qp_num);
-        }
+        self.ring.purge(qp_num, gone);
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

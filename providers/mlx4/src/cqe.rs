@@ -1,11 +1,9 @@
 //! Decoding one completion entry.
 
-use std::hint::cold_path;
-
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
-use verbs_core::provider::{Entry, EntryFlags};
+use verbs_core::provider::{CqeFormat, Decoded, Entry, EntryFlags, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
 use crate::hardware::{CQE_GRH, CQE_INLINED};
@@ -13,76 +11,21 @@ use crate::link::Link;
 
 const IS_SEND: u8 = MLX4_CQE_IS_SEND_MASK as u8;
 const OPCODE: u8 = MLX4_CQE_OPCODE_MASK as u8;
-const PLAIN_RECEIVE: u8 = MLX4_RECV_OPCODE_SEND as u8;
 
-type Decoded = Result<Entry, Failure>;
+/// What a receive is, by the entry's opcode.
+const RECEIVED: [(Opcode, EntryFlags); 4] = {
+    let mut table = [(Opcode::Recv, EntryFlags::empty()); _];
+    table[MLX4_RECV_OPCODE_RDMA_WRITE_IMM as usize] = (Opcode::RecvWriteWithImm, EntryFlags::IMM);
+    table[MLX4_RECV_OPCODE_SEND_IMM as usize].1 = EntryFlags::IMM;
+    table[MLX4_RECV_OPCODE_SEND_INVAL as usize].1 = EntryFlags::INVALIDATED;
+    table
+};
 
-#[inline(always)]
-pub(crate) fn qp_num(cqe: &mlx4_cqe) -> u32 {
-    cqe.vlan_my_qpn.get() & MLX4_CQE_QPN_MASK as u32
-}
-
-pub(crate) fn is_receive(cqe: &mlx4_cqe) -> bool {
-    cqe.owner_sr_opcode & IS_SEND == 0
-}
-
-/// Decodes `fields` and retires the request. `kind` is the last byte without its owner bit.
-/// An entry that makes no sense retires nothing.
-#[inline(always)]
-pub(crate) fn decode(
-    cqe: &mlx4_cqe,
-    kind: u8,
-    qp: &Link,
-    fields: impl Selection,
-) -> Result<Decoded, PollError> {
-    let mut entry = if kind != PLAIN_RECEIVE && kind & IS_SEND != 0 {
-        let Some(opcode) = SENT[usize::from(kind & OPCODE)] else { return failed(cqe, kind, qp) };
-        let mut entry = Entry::new(qp.sends.0.retire(cqe.wqe_index.get().into()), opcode);
-        if fields.has(WcFlags::BYTE_LEN) {
-            let atomic = matches!(opcode, Opcode::CompareSwap | Opcode::FetchAdd);
-            entry.byte_len = if atomic { 8 } else { cqe.byte_cnt.get() };
-        }
-        entry
-    } else {
-        let (mut opcode, mut flags) = (Opcode::Recv, EntryFlags::empty());
-        if kind != PLAIN_RECEIVE {
-            (opcode, flags) = match i32::from(kind & OPCODE) {
-                MLX4_RECV_OPCODE_SEND_IMM => (Opcode::Recv, EntryFlags::IMM),
-                MLX4_RECV_OPCODE_RDMA_WRITE_IMM => (Opcode::RecvWriteWithImm, EntryFlags::IMM),
-                MLX4_RECV_OPCODE_SEND_INVAL => (Opcode::Recv, EntryFlags::INVALIDATED),
-                MLX4_RECV_OPCODE_SEND => (opcode, flags),
-                _ => return failed(cqe, kind, qp),
-            };
-            if kind & CQE_INLINED != 0 && opcode == Opcode::Recv {
-                cold_path();
-                let scatter =
-                    qp.inline_receive.as_ref().ok_or(PollError::UnknownOpcode(kind.into()))?;
-                // The copy comes first: retiring lets the poster overwrite the WQE.
-                if !scatter.deliver(qp.receives.0.oldest(), cqe.byte_cnt.get()) {
-                    return Ok(Err(Failure::new(
-                        retire_receive(cqe, qp),
-                        qp_num(cqe),
-                        Status::LocalLength,
-                        0,
-                    )));
-                }
-            }
-        }
-        received(cqe, qp, Entry::new(retire_receive(cqe, qp), opcode), flags, fields)
-    };
-    entry.qp_num = qp_num(cqe);
-    if fields.has(WcFlags::TIMESTAMP) {
-        let low = u16::from_be_bytes([cqe.ts_15_8, cqe.ts_7_0]);
-        entry.timestamp = u64::from(cqe.ts_47_16().get()) << 16 | u64::from(low);
-    }
-    Ok(Ok(entry))
-}
-
-/// The opcode of a send queue's completion, by that of its WQE.
-const SENT: [Option<Opcode>; OPCODE as usize + 1] = {
+/// What a send is, by the entry's whole last byte, so that no other test is needed.
+const SENT: [Option<Opcode>; 256] = {
     let (mut table, mut code) = ([None; _], 0);
     while code <= OPCODE {
-        table[code as usize] = match code as i32 {
+        table[(IS_SEND | code) as usize] = match code as i32 {
             MLX4_OPCODE_SEND | MLX4_OPCODE_SEND_IMM | MLX4_OPCODE_SEND_INVAL => Some(Opcode::Send),
             MLX4_OPCODE_RDMA_WRITE | MLX4_OPCODE_RDMA_WRITE_IMM => Some(Opcode::Write),
             MLX4_OPCODE_RDMA_READ => Some(Opcode::Read),
@@ -98,25 +41,117 @@ const SENT: [Option<Opcode>; OPCODE as usize + 1] = {
     table
 };
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Format;
+
+impl CqeFormat for Format {
+    type Cqe = mlx4_cqe;
+    type Link = Link;
+    const OWNER: u8 = MLX4_CQE_OWNER_MASK as u8;
+    const UNWRITTEN: u8 = 0;
+
+    /// Only in a 64-byte entry is it the second 32 bytes that count.
+    fn offset(stride: usize) -> usize {
+        if stride == 64 { size_of::<mlx4_cqe>() } else { 0 }
+    }
+
+    fn ends_ring(cqe: &mlx4_cqe) -> bool {
+        i32::from(cqe.owner_sr_opcode & OPCODE) == MLX4_CQE_OPCODE_RESIZE
+    }
+
+    #[inline(always)]
+    fn key(self, cqe: &mlx4_cqe) -> u32 {
+        qp_num(cqe)
+    }
+
+    #[inline(always)]
+    fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
+        let what = RECEIVED.get(usize::from(entry.kind())).filter(|_| qp.srq.is_none())?;
+        Some(receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), *what, fields))
+    }
+
+    #[inline(always)]
+    fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
+        let (cqe, opcode) = (entry.cqe(), SENT[usize::from(entry.kind())]?);
+        Some(common(cqe, qp.sends.0.retire(cqe.wqe_index.get().into()), opcode, fields))
+    }
+
+    fn decode(entry: &Written<'_, Self>, qp: &Link) -> Decoded {
+        let (cqe, kind, fields) = (entry.cqe(), entry.kind(), WcFlags::all());
+        let unknown = PollError::UnknownOpcode(kind.into());
+        let fail = |status, vendor_error: u8| {
+            Ok(Err(Failure::new(retire(cqe, qp), qp_num(cqe), status, vendor_error.into())))
+        };
+        if i32::from(kind & OPCODE) == MLX4_CQE_OPCODE_ERROR {
+            let error: &mlx4_err_cqe = bytemuck::cast_ref(cqe);
+            return fail(status(error.syndrome), error.vendor_err);
+        }
+        if kind & IS_SEND != 0 {
+            let opcode = SENT[usize::from(kind & !CQE_INLINED)].ok_or(unknown)?;
+            return Ok(Ok(common(cqe, retire(cqe, qp), opcode, fields)));
+        }
+        let what = *RECEIVED.get(usize::from(kind & OPCODE)).ok_or(unknown)?;
+        if kind & CQE_INLINED != 0 && what.0 == Opcode::Recv {
+            // The copy comes first: retiring lets the poster overwrite the WQE.
+            let scatter = qp.inline_receive.as_ref().ok_or(unknown)?;
+            if !scatter.deliver(qp.receives.0.oldest(), cqe.byte_cnt.get()) {
+                return fail(Status::LocalLength, 0);
+            }
+        }
+        Ok(Ok(receive(cqe, qp, retire(cqe, qp), what, fields)))
+    }
+
+    fn discard(cqe: &mlx4_cqe, qp: &Link) {
+        if let Some(srq) = qp.srq.as_ref().filter(|_| cqe.owner_sr_opcode & IS_SEND == 0) {
+            srq.retire(cqe.wqe_index.get());
+        }
+    }
+}
+
 #[inline(always)]
-fn received(
-    cqe: &mlx4_cqe,
-    qp: &Link,
-    mut entry: Entry,
-    flags: EntryFlags,
-    fields: impl Selection,
-) -> Entry {
-    const CHECKSUMS_OK: Be32 = Be32::new(mlx4_cqe_status::MLX4_CQE_STATUS_IPV4_CSUM_OK.0);
-    let source = cqe.g_mlpath_rqpn.get();
-    entry.flags = flags;
-    entry.flags.set(EntryFlags::GRH, source & CQE_GRH != 0);
-    entry.flags.set(
-        EntryFlags::CHECKSUM_OK,
-        cqe.status.raw() & qp.checksum_bits.raw() == CHECKSUMS_OK.raw(),
-    );
+fn qp_num(cqe: &mlx4_cqe) -> u32 {
+    cqe.vlan_my_qpn.get() & MLX4_CQE_QPN_MASK as u32
+}
+
+/// A QP's own receives complete in order, and need no index.
+#[inline]
+fn retire(cqe: &mlx4_cqe, qp: &Link) -> u64 {
+    match &qp.srq {
+        _ if cqe.owner_sr_opcode & IS_SEND != 0 => qp.sends.0.retire(cqe.wqe_index.get().into()),
+        Some(srq) => srq.retire(cqe.wqe_index.get()),
+        None => qp.receives.0.retire_oldest(),
+    }
+}
+
+#[inline(always)]
+fn common(cqe: &mlx4_cqe, wr_id: u64, opcode: Opcode, fields: impl Selection) -> Entry {
+    let mut entry = Entry::new(wr_id, opcode);
+    entry.qp_num = qp_num(cqe);
     if fields.has(WcFlags::BYTE_LEN) {
         entry.byte_len = cqe.byte_cnt.get();
     }
+    if fields.has(WcFlags::TIMESTAMP) {
+        let low = u16::from_be_bytes([cqe.ts_15_8, cqe.ts_7_0]);
+        entry.timestamp = u64::from(cqe.ts_47_16().get()) << 16 | u64::from(low);
+    }
+    entry
+}
+
+#[inline(always)]
+fn receive(
+    cqe: &mlx4_cqe,
+    qp: &Link,
+    wr_id: u64,
+    (opcode, flags): (Opcode, EntryFlags),
+    fields: impl Selection,
+) -> Entry {
+    const CHECKSUMS_OK: Be32 = Be32::new(mlx4_cqe_status::MLX4_CQE_STATUS_IPV4_CSUM_OK.0);
+    let mut entry = common(cqe, wr_id, opcode, fields);
+    let source = cqe.g_mlpath_rqpn.get();
+    let checksums_ok = cqe.status.raw() & qp.checksum_bits.raw() == CHECKSUMS_OK.raw();
+    entry.flags = flags
+        | EntryFlags::GRH.only_if(source & CQE_GRH != 0)
+        | EntryFlags::CHECKSUM_OK.only_if(checksums_ok);
     if fields.has(WcFlags::IMM) {
         entry.word = cqe.immed_rss_invalid.get();
     }
@@ -130,38 +165,11 @@ fn received(
         entry.slid = cqe.rlid().get();
     }
     if fields.has(WcFlags::SL) {
-        entry.sl = u32::from(cqe.sl_vid().get()).wrapping_shr(qp.sl_shift.into()) as u8;
+        entry.sl = cqe.sl_vid().get().to_be_bytes()[0].wrapping_shr(qp.sl_shift.into());
     }
     entry
 }
 
-/// A QP's own receives complete in order. Only an SRQ needs the entry's index.
-#[inline(always)]
-fn retire_receive(cqe: &mlx4_cqe, qp: &Link) -> u64 {
-    match &qp.srq {
-        None => qp.receives.0.retire(qp.receives.0.oldest()),
-        Some(srq) => {
-            cold_path();
-            srq.retire(cqe.wqe_index.get())
-        }
-    }
-}
-
-#[inline(always)]
-fn failed(cqe: &mlx4_cqe, kind: u8, qp: &Link) -> Result<Decoded, PollError> {
-    cold_path();
-    if i32::from(kind & OPCODE) != MLX4_CQE_OPCODE_ERROR {
-        return Err(PollError::UnknownOpcode(kind.into()));
-    }
-    let wr_id = match kind & IS_SEND {
-        0 => retire_receive(cqe, qp),
-        _ => qp.sends.0.retire(cqe.wqe_index.get().into()),
-    };
-    let error: &mlx4_err_cqe = bytemuck::cast_ref(cqe);
-    Ok(Err(Failure::new(wr_id, qp_num(cqe), status(error.syndrome), error.vendor_err.into())))
-}
-
-#[inline]
 fn status(syndrome: u8) -> Status {
     match i32::from(syndrome) {
         MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR => Status::LocalLength,

@@ -107,8 +107,8 @@ impl Scatter {
     #[inline(always)]
     pub(crate) fn remember(&self, index: u32, sges: &[Sge]) {
         let Some((tag, pieces)) = self.list(index) else { return };
-        for (at, [addr, len]) in pieces.iter().enumerate() {
-            let sge = sges.get(at).copied().unwrap_or_default();
+        pieces.iter().for_each(|[_, len]| len.store(0, Ordering::Relaxed));
+        for (sge, [addr, len]) in sges.iter().zip(pieces) {
             addr.store(sge.addr, Ordering::Relaxed);
             len.store(sge.len.into(), Ordering::Relaxed);
         }

@@ -17,6 +17,6 @@ pub struct Link {
     pub(crate) inline_receive: Option<Scatter>,
     /// The status bits that vouch for checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: Be32,
-    /// The service level is the top 4 bits of its field on InfiniBand, and the top 3 on Ethernet.
+    /// The service level is the top 4 bits of its byte on InfiniBand, and the top 3 on Ethernet.
     pub(crate) sl_shift: u8,
 }

@@ -164,7 +164,7 @@ pub(crate) fn create(
             }
         }),
         checksum_bits: Be32::new(if caps.checksum { checksum_bits } else { 0 }),
-        sl_shift: if ethernet { 13 } else { 12 },
+        sl_shift: if ethernet { 5 } else { 4 },
     });
     links.send_cq.attach(reply.qpn, &link);
     links.recv_cq.attach(reply.qpn, &link);

@@ -1,7 +1,6 @@
 //! The completion queue.
 #![allow(unsafe_code)] // Lends a ring to the device.
 
-use std::mem::offset_of;
 use std::sync::Arc;
 
 use verbs_abi::Be32;
@@ -11,9 +10,9 @@ use verbs_core::fields::Selection;
 use verbs_core::provider::*;
 use verbs_core::{Failure, PollError, Result};
 
-use crate::cqe::{self, Format};
+use crate::cqe::Format;
 use crate::device::Context;
-use crate::hardware::NUMBER_MASK;
+
 use crate::link::Link;
 
 /// The options that only mlx5 CQs have.
@@ -31,29 +30,11 @@ impl CqOptions {
     }
 }
 
-/// Where in an entry the number is that QPs are found by: it depends on the CQE version.
-#[derive(Clone, Copy, Debug)]
-#[repr(usize)]
-enum KeyPlace {
-    QpNumber = offset_of!(mlx5_cqe64, sop_drop_qpn),
-    UserIndex = offset_of!(mlx5_cqe64, srqn_uidx),
-}
-
-impl KeyPlace {
-    #[inline(always)]
-    fn of(self, cqe: &mlx5_cqe64) -> u32 {
-        // SAFETY: each variant is the offset of such a word.
-        let word = unsafe { *std::ptr::from_ref(cqe).byte_add(self as usize).cast::<Be32>() };
-        word.get() & NUMBER_MASK
-    }
-}
-
 /// The polling end of a CQ.
 #[derive(Debug)]
 pub struct Cq {
     ring: CompletionRing<Format>,
-    qps: QpTable<Link>,
-    key: KeyPlace,
+
     handle: u32,
     number: u32,
     context: Arc<Context>,
@@ -66,7 +47,13 @@ pub(crate) fn create(
 ) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
     let Context { kernel, records, uars, limits, .. } = &**context;
     let stride = size_of::<mlx5_cqe64>() << u8::from(options.wide);
-    let ring = CompletionRing::new(kernel, records, spec.entries, stride)?;
+    let (ring, link) = CompletionRing::new(
+        kernel,
+        records,
+        Format::of_version(limits.cqe_version),
+        spec.entries,
+        stride,
+    )?;
     let ((buf_addr, size), entries, memory) = (ring.buffer(), ring.room(), ring.memory());
     let (db_addr, cqe_size) = (ring.record().address(), stride as u32);
     let mut request = mlx5_ib_create_cq { buf_addr, db_addr, cqe_size, ..Default::default() };
@@ -80,9 +67,7 @@ pub(crate) fn create(
     let reply = unsafe { kernel.create_cq(spec, entries, Vendor::new(&request, &mut vendor)) };
     let handle = reply.map_err(|error| error.while_pinning(size))?.cq_handle;
 
-    let (qps, link) = QpTable::new();
-    let key = if limits.cqe_version == 0 { KeyPlace::QpNumber } else { KeyPlace::UserIndex };
-    let engine = Cq { ring, qps, key, handle, number: vendor.cqn, context: context.clone() };
+    let engine = Cq { ring, handle, number: vendor.cqn, context: context.clone() };
     Ok(NewCq { handle, entries, engine, link, memory: Some(memory) })
 }
 
@@ -94,29 +79,12 @@ impl CqEngine for Cq {
         max: usize,
         deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
-        self.ring.poll(
-            max,
-            #[inline(always)]
-            |entry| match self.qps.get(self.key.of(entry.cqe())) {
-                Some(qp) => cqe::decode(&entry, qp, fields),
-                None => Err(PollError::UnknownQp(KeyPlace::QpNumber.of(entry.cqe()))),
-            },
-            deliver,
-        )
+        self.ring.poll(fields, max, deliver)
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        let Some(key) = self.qps.find_key(|qp| qp.qp_num == qp_num) else { return };
-        let srq = self.qps.get(key).and_then(|qp| qp.srq.as_deref());
-        self.ring.purge(|cqe| {
-            let ours = self.key.of(cqe) == key;
-            if ours && cqe::is_receive(cqe) {
-                srq.map(|srq| srq.retire(cqe.wqe_counter.get()));
-            }
-            ours
-        });
-        if gone {
-            self.qps.remove(key);
+        if let Some(key) = self.ring.qps().find_key(|qp| qp.qp_num == qp_num) {
+            self.ring.purge(key, gone);
         }
     }
 

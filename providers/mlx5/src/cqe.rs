@@ -1,113 +1,48 @@
 //! Decoding one completion entry.
+#![allow(unsafe_code)] // Reads a word whose place depends on the CQE version.
 
-use std::hint::cold_path;
+use std::mem::offset_of;
+use std::ptr;
 
+use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
-use verbs_core::provider::{CqeFormat, Entry, EntryFlags, Written};
+use verbs_core::provider::{CqeFormat, Decoded, Entry, EntryFlags, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
-use crate::hardware::{CQE_GRH, CQE_SOLICITED, NUMBER_MASK, UNIT};
+use crate::hardware::{CQE_GRH, NUMBER_MASK, UNIT};
 use crate::link::Link;
 use crate::{scatter, wqe};
 
 // The last byte has the entry's opcode in its high half, and below that where its data is.
-const SENT: u8 = (MLX5_CQE_REQ << 4) as u8;
-const RECEIVED: u8 = (MLX5_CQE_RESP_SEND << 4) as u8;
 const DATA_INSIDE: u8 = MLX5_INLINE_SCATTER_32 as u8;
 const DATA_BEFORE: u8 = MLX5_INLINE_SCATTER_64 as u8;
+const HAS_DATA: u8 = DATA_INSIDE | DATA_BEFORE;
 
 const VERIFIED: u8 = (MLX5_CQE_L3_OK | MLX5_CQE_L4_OK) as u8;
 /// In `hds_ip_ext` and `l4_hdr_type_etc` together: both checksums, and the kind of IP header.
 pub(crate) const CHECKSUM_BITS: u16 = u16::from_ne_bytes([VERIFIED, 3 << 2]);
 const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IPV4 << 2) as u8]);
 
-type Decoded = Result<Result<Entry, Failure>, PollError>;
-
-#[derive(Debug)]
-pub(crate) enum Format {}
-
-impl CqeFormat for Format {
-    type Cqe = mlx5_cqe64;
-    const OWNER: u8 = MLX5_CQE_OWNER_MASK as u8;
-    const UNWRITTEN: u8 = (MLX5_CQE_INVALID << 4) as u8;
-
-    fn offset(stride: usize) -> usize {
-        stride - size_of::<mlx5_cqe64>()
-    }
-
-    fn ends_ring(cqe: &mlx5_cqe64) -> bool {
-        i32::from(cqe.op_own >> 4) == MLX5_CQE_RESIZE_CQ
-    }
-}
-
-pub(crate) fn is_receive(cqe: &mlx5_cqe64) -> bool {
-    !matches!(i32::from(cqe.op_own >> 4), MLX5_CQE_REQ | MLX5_CQE_REQ_ERR)
-}
-
-/// Decodes `fields` and retires the request. An entry that makes no sense retires nothing.
-#[inline(always)]
-pub(crate) fn decode(written: &Written<'_, Format>, qp: &Link, fields: impl Selection) -> Decoded {
-    let (cqe, kind) = (written.cqe(), written.kind());
-    let unknown = Err(PollError::UnknownOpcode(kind.into()));
-    let mut entry = if kind != RECEIVED && kind >> 4 == SENT {
-        let (index, code) = (cqe.wqe_counter.get(), (cqe.sop_drop_qpn.get() >> 24) as u8);
-        let opcode = match OPCODES[usize::from(code)] {
-            Some(opcode) => opcode,
-            None if i32::from(code) == MLX5_OPCODE_UMR => key_change(qp, index),
-            None => return Err(PollError::UnknownOpcode(code.into())),
+/// What a receive is, by the entry's whole last byte, if the entry holds no data.
+const RECEIVED: [Option<(Opcode, EntryFlags)>; 256] = {
+    let (mut table, mut kind) = ([None; _], 0);
+    while kind < table.len() {
+        table[kind] = match kind as i32 >> 4 {
+            _ if kind as u8 & HAS_DATA != 0 => None,
+            MLX5_CQE_RESP_SEND => Some((Opcode::Recv, EntryFlags::empty())),
+            MLX5_CQE_RESP_SEND_IMM => Some((Opcode::Recv, EntryFlags::IMM)),
+            MLX5_CQE_RESP_SEND_INV => Some((Opcode::Recv, EntryFlags::INVALIDATED)),
+            MLX5_CQE_RESP_WR_IMM => Some((Opcode::RecvWriteWithImm, EntryFlags::IMM)),
+            _ => None,
         };
-        let atomic = matches!(opcode, Opcode::CompareSwap | Opcode::FetchAdd);
-        let len = if atomic { 8 } else { cqe.byte_cnt.get() };
-        if kind != SENT {
-            cold_path();
-            let Some(data) = data(written, len) else { return unknown };
-            // The copy comes first: retiring lets the poster overwrite the WQE.
-            if !data.is_empty() && !scatter::to_request(qp, index, data) {
-                return too_long(qp.sends.0.retire(index.into()), qp);
-            }
-        }
-        let mut entry = Entry::new(qp.sends.0.retire(index.into()), opcode);
-        entry.byte_len = len;
-        entry
-    } else {
-        let (mut opcode, mut flags) = (Opcode::Recv, EntryFlags::empty());
-        if kind != RECEIVED {
-            (opcode, flags) = match i32::from(kind >> 4) {
-                MLX5_CQE_RESP_SEND_IMM => (Opcode::Recv, EntryFlags::IMM),
-                MLX5_CQE_RESP_WR_IMM => (Opcode::RecvWriteWithImm, EntryFlags::IMM),
-                MLX5_CQE_RESP_SEND_INV => (Opcode::Recv, EntryFlags::INVALIDATED),
-                MLX5_CQE_RESP_SEND => (opcode, flags),
-                MLX5_CQE_REQ_ERR | MLX5_CQE_RESP_ERR => return Ok(Err(failed(cqe, qp))),
-                _ => return unknown,
-            };
-            if kind & (DATA_INSIDE | DATA_BEFORE) != 0 {
-                cold_path();
-                let Some(data) = data(written, cqe.byte_cnt.get()) else { return unknown };
-                if !scatter::to_receive(qp, cqe.wqe_counter.get(), data) {
-                    return too_long(retire_receive(cqe, qp), qp);
-                }
-            }
-        }
-        let mut entry = Entry::new(retire_receive(cqe, qp), opcode);
-        (entry.flags, entry.byte_len) = (flags, cqe.byte_cnt.get());
-        if fields.has(WcFlags::IMM) {
-            entry.word = cqe.imm_inval_pkey.get();
-        }
-        if kind & DATA_INSIDE == 0 {
-            describe_source(cqe, qp, &mut entry, fields);
-        }
-        entry
-    };
-    entry.qp_num = qp.qp_num;
-    if fields.has(WcFlags::TIMESTAMP) {
-        entry.timestamp = cqe.timestamp.get();
+        kind += 1;
     }
-    Ok(Ok(entry))
-}
+    table
+};
 
-/// The opcode of a send queue's completion, by that of its WQE.
-const OPCODES: [Option<Opcode>; 256] = {
+/// What a send is, by its WQE's opcode.
+const SENT: [Option<Opcode>; 256] = {
     let mut table = [None; _];
     table[MLX5_OPCODE_SEND as usize] = Some(Opcode::Send);
     table[MLX5_OPCODE_SEND_IMM as usize] = Some(Opcode::Send);
@@ -121,32 +56,186 @@ const OPCODES: [Option<Opcode>; 256] = {
     table
 };
 
-/// Binding and invalidating have one opcode. The WQE's size tells them apart.
-#[cold]
-fn key_change(qp: &Link, index: u16) -> Opcode {
-    let [.., units] = qp.control_segment(index).qpn_ds.get().to_be_bytes();
-    if usize::from(units) * UNIT == wqe::BIND_SIZE { Opcode::Bind } else { Opcode::Invalidate }
+/// A CQE version, as the place of the number by which it names QPs.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
+pub(crate) enum Format {
+    ByQpNumber = offset_of!(mlx5_cqe64, sop_drop_qpn),
+    ByUserIndex = offset_of!(mlx5_cqe64, srqn_uidx),
 }
 
-/// The `len` bytes that the slot holds, or none if it holds no data. `None` if it cannot.
+impl Format {
+    pub(crate) fn of_version(version: u8) -> Self {
+        if version == 0 { Self::ByQpNumber } else { Self::ByUserIndex }
+    }
+}
+
+impl CqeFormat for Format {
+    type Cqe = mlx5_cqe64;
+    type Link = Link;
+    const OWNER: u8 = MLX5_CQE_OWNER_MASK as u8;
+    const UNWRITTEN: u8 = (MLX5_CQE_INVALID << 4) as u8;
+
+    fn offset(stride: usize) -> usize {
+        stride - size_of::<mlx5_cqe64>()
+    }
+
+    fn ends_ring(cqe: &mlx5_cqe64) -> bool {
+        i32::from(cqe.op_own >> 4) == MLX5_CQE_RESIZE_CQ
+    }
+
+    #[inline(always)]
+    fn key(self, cqe: &mlx5_cqe64) -> u32 {
+        // SAFETY: each variant is the offset of such a word.
+        unsafe { *ptr::from_ref(cqe).byte_add(self as usize).cast::<Be32>() }.get() & NUMBER_MASK
+    }
+
+    #[inline(always)]
+    fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
+        let what = RECEIVED[usize::from(entry.kind())].filter(|_| qp.srq.is_none())?;
+        let mut received = receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields);
+        describe_source(entry.cqe(), qp, &mut received, fields);
+        Some(received)
+    }
+
+    #[inline(always)]
+    fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
+        let cqe = entry.cqe();
+        if i32::from(entry.kind()) != MLX5_CQE_REQ << 4 {
+            return None;
+        }
+        let opcode = SENT[usize::from(wqe_opcode(cqe))]?;
+        Some(common(cqe, qp, qp.sends.0.retire(cqe.wqe_counter.get().into()), opcode, fields))
+    }
+
+    /// Data is copied before its request is retired, which lets the poster overwrite the WQE.
+    fn decode(entry: &Written<'_, Self>, qp: &Link) -> Decoded {
+        let (cqe, kind, fields) = (entry.cqe(), entry.kind(), WcFlags::all());
+        let (index, unknown) = (cqe.wqe_counter.get(), PollError::UnknownOpcode(kind.into()));
+        let fail = |status, vendor_error: u8| {
+            Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
+        };
+        match i32::from(kind >> 4) {
+            MLX5_CQE_REQ_ERR | MLX5_CQE_RESP_ERR => {
+                let error: &mlx5_err_cqe = bytemuck::cast_ref(cqe);
+                fail(status(error.syndrome), error.vendor_err_synd)
+            }
+            MLX5_CQE_REQ => {
+                let opcode = send_opcode(cqe, qp)?;
+                let len = if opcode == Opcode::Read { cqe.byte_cnt.get() } else { 8 };
+                if kind & HAS_DATA != 0
+                    && !scatter::to_request(qp, index, data(entry, len).ok_or(unknown)?)
+                {
+                    return fail(Status::LocalLength, 0);
+                }
+                Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)))
+            }
+            _ => {
+                let (what, len) =
+                    (RECEIVED[usize::from(kind & !HAS_DATA)].ok_or(unknown)?, cqe.byte_cnt.get());
+                if kind & HAS_DATA != 0
+                    && !scatter::to_receive(qp, index, data(entry, len).ok_or(unknown)?)
+                {
+                    return fail(Status::LocalLength, 0);
+                }
+                let mut received = receive(cqe, qp, retire(cqe, qp), what, fields);
+                if kind & DATA_INSIDE == 0 {
+                    describe_source(cqe, qp, &mut received, fields);
+                }
+                Ok(Ok(received))
+            }
+        }
+    }
+
+    fn discard(cqe: &mlx5_cqe64, qp: &Link) {
+        if let Some(srq) = qp.srq.as_ref().filter(|_| !is_send(cqe)) {
+            srq.retire(cqe.wqe_counter.get());
+        }
+    }
+}
+
+fn is_send(cqe: &mlx5_cqe64) -> bool {
+    matches!(i32::from(cqe.op_own >> 4), MLX5_CQE_REQ | MLX5_CQE_REQ_ERR)
+}
+
 #[inline(always)]
-fn data<'w>(written: &'w Written<'_, Format>, len: u32) -> Option<&'w [u8]> {
-    let (before, entry) = written.slot().split_last_chunk::<{ size_of::<mlx5_cqe64>() }>()?;
-    match written.kind() & 0xf & !CQE_SOLICITED {
-        0 => Some(&[]),
-        DATA_INSIDE => entry[..entry.len() / 2].get(..len as usize),
+fn wqe_opcode(cqe: &mlx5_cqe64) -> u8 {
+    cqe.sop_drop_qpn.get().to_be_bytes()[0]
+}
+
+/// Binding and invalidating have one opcode. The WQE's size tells them apart.
+fn send_opcode(cqe: &mlx5_cqe64, qp: &Link) -> Result<Opcode, PollError> {
+    let code = wqe_opcode(cqe);
+    if i32::from(code) != MLX5_OPCODE_UMR {
+        return SENT[usize::from(code)].ok_or(PollError::UnknownOpcode(code.into()));
+    }
+    let [.., units] = qp.control_segment(cqe.wqe_counter.get()).qpn_ds.get().to_be_bytes();
+    Ok(if usize::from(units) * UNIT == wqe::BIND_SIZE { Opcode::Bind } else { Opcode::Invalidate })
+}
+
+/// The `len` bytes of data in the entry's slot, if it can hold them.
+fn data<'w>(entry: &'w Written<'_, Format>, len: u32) -> Option<&'w [u8]> {
+    let (before, inside) = entry.slot().split_last_chunk::<{ size_of::<mlx5_cqe64>() }>()?;
+    match entry.kind() & HAS_DATA {
+        DATA_INSIDE => inside[..inside.len() / 2].get(..len as usize),
         DATA_BEFORE => before.get(..len as usize),
         // A compressed run of entries, which we never ask for.
         _ => None,
     }
 }
 
+/// We never let a QP place messages out of order, so its own receives need no index.
+#[inline]
+fn retire(cqe: &mlx5_cqe64, qp: &Link) -> u64 {
+    match &qp.srq {
+        _ if is_send(cqe) => qp.sends.0.retire(cqe.wqe_counter.get().into()),
+        Some(srq) => srq.retire(cqe.wqe_counter.get()),
+        None => qp.receives.0.retire_oldest(),
+    }
+}
+
+#[inline(always)]
+fn common(
+    cqe: &mlx5_cqe64,
+    qp: &Link,
+    wr_id: u64,
+    opcode: Opcode,
+    fields: impl Selection,
+) -> Entry {
+    let mut entry = Entry::new(wr_id, opcode);
+    entry.qp_num = qp.qp_num;
+    if fields.has(WcFlags::BYTE_LEN) {
+        entry.byte_len = cqe.byte_cnt.get();
+    }
+    if fields.has(WcFlags::TIMESTAMP) {
+        entry.timestamp = cqe.timestamp.get();
+    }
+    entry
+}
+
+#[inline(always)]
+fn receive(
+    cqe: &mlx5_cqe64,
+    qp: &Link,
+    wr_id: u64,
+    (opcode, flags): (Opcode, EntryFlags),
+    fields: impl Selection,
+) -> Entry {
+    let mut entry = common(cqe, qp, wr_id, opcode, fields);
+    entry.flags = flags;
+    if fields.has(WcFlags::IMM) {
+        entry.word = cqe.imm_inval_pkey.get();
+    }
+    entry
+}
+
+/// Adds what is in the entry's first half.
 #[inline(always)]
 fn describe_source(cqe: &mlx5_cqe64, qp: &Link, entry: &mut Entry, fields: impl Selection) {
     let source = cqe.flags_rqpn().get();
     let checks = u16::from_ne_bytes([*cqe.hds_ip_ext(), *cqe.l4_hdr_type_etc()]);
-    entry.flags.set(EntryFlags::GRH, source & CQE_GRH != 0);
-    entry.flags.set(EntryFlags::CHECKSUM_OK, checks & qp.checksum_bits == CHECKSUMS_OK);
+    entry.flags |= EntryFlags::GRH.only_if(source & CQE_GRH != 0)
+        | EntryFlags::CHECKSUM_OK.only_if(checks & qp.checksum_bits == CHECKSUMS_OK);
     if fields.has(WcFlags::SRC_QP) {
         entry.src_qp = source & NUMBER_MASK;
     }
@@ -161,31 +250,6 @@ fn describe_source(cqe: &mlx5_cqe64, qp: &Link, entry: &mut Entry, fields: impl 
     }
 }
 
-/// We never let a QP place messages out of order, so only an SRQ needs the entry's index.
-#[inline(always)]
-fn retire_receive(cqe: &mlx5_cqe64, qp: &Link) -> u64 {
-    let Some(srq) = &qp.srq else { return qp.receives.0.retire(qp.receives.0.oldest()) };
-    cold_path();
-    srq.retire(cqe.wqe_counter.get())
-}
-
-#[inline(always)]
-fn too_long(wr_id: u64, qp: &Link) -> Decoded {
-    Ok(Err(Failure::new(wr_id, qp.qp_num, Status::LocalLength, 0)))
-}
-
-#[inline(always)]
-fn failed(cqe: &mlx5_cqe64, qp: &Link) -> Failure {
-    cold_path();
-    let wr_id = match is_receive(cqe) {
-        true => retire_receive(cqe, qp),
-        false => qp.sends.0.retire(cqe.wqe_counter.get().into()),
-    };
-    let error: &mlx5_err_cqe = bytemuck::cast_ref(cqe);
-    Failure::new(wr_id, qp.qp_num, status(error.syndrome), error.vendor_err_synd.into())
-}
-
-#[inline]
 fn status(syndrome: u8) -> Status {
     match i32::from(syndrome) {
         MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR => Status::LocalLength,

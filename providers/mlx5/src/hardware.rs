@@ -31,8 +31,7 @@ pub(crate) const HEADER_OFFSET: usize = offset_of!(mlx5_wqe_eth_seg, inline_hdr_
 pub(crate) const NUMBER_MASK: u32 = 0xff_ffff;
 /// In a CQE's `flags_rqpn`.
 pub(crate) const CQE_GRH: u32 = 3 << 28;
-/// In a CQE's last byte.
-pub(crate) const CQE_SOLICITED: u8 = 0x02;
+
 /// In an address vector's `grh_gid_fl`, on InfiniBand.
 pub(crate) const AV_GLOBAL: u32 = 1 << 30;
 

@@ -15,7 +15,8 @@ use crate::worker::Worker;
 /// Runs our side with the provider named as a type.
 type Named = fn(&str, usize) -> Result<()>;
 
-const PROVIDERS: &[(&str, Named)] = &[("mlx4", ours::run::<rdma_verbs::mlx4::Mlx4>)];
+const PROVIDERS: &[(&str, Named)] =
+    &[("mlx4", ours::run::<rdma_verbs::mlx4::Mlx4>), ("mlx5", ours::run::<rdma_verbs::mlx5::Mlx5>)];
 
 /// The least that the geometric mean of stock's instructions over ours must be.
 const TARGET: f64 = 2.0;
@@ -98,6 +99,8 @@ fn measure(provider: &str, stock: &Path, repeats: u32) -> Result<Vec<Row>> {
         environment: vec![
             ("VERBS_SIM", format!("sim:{provider}")),
             ("MLX5_SINGLE_THREADED", unlocked.into()),
+// Otherwise stock's polls would also copy each message, which ours are not asked to.
+("MLX5_SCATTER_TO_CQE", "0".into()),
         ],
     };
     let workers = [

@@ -41,10 +41,15 @@ impl Opcode {
         matches!(self, Self::Recv | Self::RecvWriteWithImm)
     }
 
+    #[inline(always)]
+    fn is_atomic(self) -> bool {
+        matches!(self, Self::CompareSwap | Self::FetchAdd)
+    }
+
     /// Whether bytes arrived, so that the completion has a length.
     #[inline(always)]
     fn has_length(self) -> bool {
-        self.is_recv() || matches!(self, Self::Read | Self::CompareSwap | Self::FetchAdd)
+        self.is_recv() || self == Self::Read || self.is_atomic()
     }
 }
 
@@ -63,6 +68,15 @@ bitflags! {
     }
 }
 
+impl EntryFlags {
+    /// These flags or none, with no branch.
+    #[inline(always)]
+    #[must_use]
+    pub fn only_if(self, condition: bool) -> Self {
+        Self::from_bits_retain(self.bits() * u8::from(condition))
+    }
+}
+
 /// A successful completion as a provider decodes it, in host byte order. Fields that were not
 /// asked for, or that the opcode does not have, may hold anything.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,7 +86,7 @@ pub struct Entry {
     pub wr_id: u64,
     /// The device's clock.
     pub timestamp: u64,
-    /// The bytes that arrived.
+    /// The bytes that arrived. For an atomic it is not looked at.
     pub byte_len: u32,
     /// The immediate value or the invalidated key, as `flags` says.
     pub word: u32,
@@ -198,7 +212,8 @@ getters! {
     }
     sometimes {
         /// The bytes that arrived, for a receive, a read or an atomic.
-        byte_len: u32, ByteLen, BYTE_LEN, |e| e.opcode.has_length() => e.byte_len;
+        byte_len: u32, ByteLen, BYTE_LEN,
+            |e| e.opcode.has_length() => if e.opcode.is_atomic() { 8 } else { e.byte_len };
         /// The immediate value that came with a receive, as the sender gave it.
         imm: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::IMM) => e.word;
         /// The key that the sender of a receive invalidated.

@@ -96,8 +96,10 @@ struct Call<C>(C);
 impl<F: Selection, C: FnMut(Result<&Completion<F>, Failure>)> Sink<F> for Call<C> {
     #[inline(always)]
     fn accept(&mut self, fields: F, _: impl Selection, entry: Result<Entry, Failure>) {
-        let entry = entry.map(|entry| Completion::new(entry, fields));
-        (self.0)(entry.as_ref().map_err(|failure| *failure));
+        match entry {
+            Ok(entry) => (self.0)(Ok(&Completion::new(entry, fields))),
+            Err(failure) => (self.0)(Err(failure)),
+        }
     }
 }
 

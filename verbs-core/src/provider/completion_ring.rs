@@ -1,161 +1,20 @@
-//! A ring of completions in which an entry is ours when its owner bit matches the lap.
+//! Most of a [`CqEngine`](super::CqEngine), for a device whose entries are a [`CqeFormat`].
 
-use std::fmt::Debug;
 use std::hint::cold_path;
-use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::slice;
 use std::sync::{Arc, Mutex};
 
-use bytemuck::Pod;
 use verbs_abi::Be32;
 
-use super::{Backlog, Entry, Hold, Record, RecordPool, Uverbs, barrier, purge};
+use super::cqe::Ring;
+use super::*;
+use crate::fields::Selection;
 use crate::sync::lock;
 use crate::transport::Mapping;
-use crate::{Error, Failure, PollError, Result};
+use crate::{Failure, PollError};
 
 /// The device counts entries in 24 bits.
 const INDEX_MASK: u32 = 0xff_ffff;
-
-/// How a device lays out the entries of a [`CompletionRing`].
-pub trait CqeFormat: Debug + 'static {
-    /// An entry. The device writes its last byte last.
-    type Cqe: Pod;
-    /// The bit of that byte that is set on odd laps.
-    const OWNER: u8;
-    /// The other bits of that byte until the device first writes it.
-    const UNWRITTEN: u8;
-
-    /// Where in a slot of `stride` bytes the entry is.
-    fn offset(stride: usize) -> usize;
-
-    /// Whether this is what the device ends the old ring with when a CQ is resized.
-    fn ends_ring(cqe: &Self::Cqe) -> bool;
-}
-
-/// An entry that the device has handed over.
-#[derive(Debug)]
-pub struct Written<'r, F: CqeFormat> {
-    place: NonNull<F::Cqe>,
-    kind: u8,
-    ring: &'r Ring<F>,
-}
-
-impl<F: CqeFormat> Written<'_, F> {
-    /// The entry.
-    #[inline(always)]
-    pub fn cqe(&self) -> &F::Cqe {
-        // SAFETY: the device leaves a slot alone until it is released, which the borrow prevents.
-        unsafe { self.place.as_ref() }
-    }
-
-    /// Its last byte, without the owner bit.
-    #[inline(always)]
-    pub fn kind(&self) -> u8 {
-        self.kind
-    }
-
-    /// The whole slot that it is in.
-    #[inline]
-    pub fn slot(&self) -> &[u8] {
-        let (offset, stride) = (F::offset(self.ring.stride), self.ring.stride);
-        // SAFETY: as in `cqe`.
-        unsafe { slice::from_raw_parts(self.place.cast::<u8>().sub(offset).as_ptr(), stride) }
-    }
-}
-
-/// Where a ring's entries are. Whoever has one keeps its memory.
-#[derive(Debug)]
-struct Ring<F: CqeFormat> {
-    first: NonNull<F::Cqe>,
-    /// Where an entry after the last would be.
-    end: *const F::Cqe,
-    stride: usize,
-    entries: u32,
-    format: PhantomData<F>,
-}
-
-impl<F: CqeFormat> Ring<F> {
-    /// A ring of more than `room` entries, none of which is valid when reading starts at `start`.
-    fn allocate(kernel: &Uverbs, room: u32, stride: usize, start: u32) -> Result<(Self, Mapping)> {
-        let (offset, size) = (F::offset(stride), size_of::<F::Cqe>());
-        assert!(offset + size <= stride && (offset | stride).is_multiple_of(align_of::<F::Cqe>()));
-        let entries = room.saturating_add(1).checked_next_power_of_two();
-        let entries = entries
-            .filter(|&entries| entries <= 1 << 22)
-            .ok_or_else(|| Error::invalid("size a CQ", "a ring has at most 2^22 entries"))?;
-        let bytes = entries as usize * stride;
-        let memory = kernel.dma_memory(bytes)?;
-        // SAFETY: that is within the first slot.
-        let first = unsafe { memory.start().add(offset) }.cast::<F::Cqe>();
-        let end = first.as_ptr().wrapping_byte_add(bytes);
-        let ring = Self { first, end, stride, entries, format: PhantomData };
-        for index in (0..entries).map(|ahead| start.wrapping_add(ahead)) {
-            let unwritten = F::UNWRITTEN | (ring.lap(index) ^ F::OWNER);
-            // SAFETY: the device does not have the ring yet.
-            unsafe { last_byte(ring.at(index)).write(unwritten) };
-        }
-        Ok((ring, memory))
-    }
-
-    fn at(&self, index: u32) -> NonNull<F::Cqe> {
-        // SAFETY: the masked index is an entry of the ring.
-        unsafe { self.first.byte_add((index & (self.entries - 1)) as usize * self.stride) }
-    }
-
-    /// The owner bit that makes the entry at `index` valid.
-    fn lap(&self, index: u32) -> u8 {
-        if index & self.entries == 0 { 0 } else { F::OWNER }
-    }
-
-    /// The entry at `place`, if it is ours on this lap.
-    ///
-    /// # Safety
-    ///
-    /// `place` must be an entry of this ring.
-    #[inline(always)]
-    unsafe fn acquire(&self, place: NonNull<F::Cqe>, lap: u8) -> Option<Written<'_, F>> {
-        // SAFETY: the caller's promise.
-        let kind = unsafe { last_byte(place).read_volatile() } ^ lap;
-        if kind & F::OWNER != 0 {
-            return None;
-        }
-        barrier::after_ownership_check();
-        Some(Written { place, kind, ring: self })
-    }
-
-    fn get(&self, index: u32) -> Option<Written<'_, F>> {
-        // SAFETY: `at` gives an entry of this ring.
-        unsafe { self.acquire(self.at(index), self.lap(index)) }
-    }
-
-    /// Copies a slot to another at `index`, which the device must have passed, and leaves it valid.
-    fn set(&self, index: u32, from: &Written<'_, F>) {
-        let (place, slot) = (self.at(index), from.slot());
-        assert_eq!(slot.len(), self.stride);
-        // SAFETY: that slot is ours until the consumer's counter passes it.
-        unsafe {
-            place
-                .cast::<u8>()
-                .sub(F::offset(self.stride))
-                .as_ptr()
-                .copy_from(slot.as_ptr(), slot.len());
-            last_byte(place).write(from.kind | self.lap(index));
-        }
-    }
-
-    /// The entries from `consumed` on that the device has written, with their indexes.
-    fn waiting(&self, consumed: u32) -> impl Iterator<Item = (u32, Written<'_, F>)> {
-        let indexes = (0..self.entries).map(move |ahead| consumed.wrapping_add(ahead));
-        indexes.map_while(|index| Some((index, self.get(index)?)))
-    }
-}
-
-#[inline(always)]
-fn last_byte<Cqe>(place: NonNull<Cqe>) -> *mut u8 {
-    place.as_ptr().wrapping_add(1).cast::<u8>().wrapping_sub(1)
-}
 
 /// What the device reads and writes for a CQ. The ring is replaced when the CQ is resized.
 #[derive(Debug)]
@@ -165,7 +24,7 @@ struct Memory {
     record: Record,
 }
 
-/// A CQ's ring, its doorbell record, and how far it has been read.
+/// A CQ's ring, its doorbell record, how far it has been read, and its QPs.
 #[derive(Debug)]
 pub struct CompletionRing<F: CqeFormat> {
     ring: Ring<F>,
@@ -174,6 +33,8 @@ pub struct CompletionRing<F: CqeFormat> {
     next: NonNull<F::Cqe>,
     lap: u8,
     counter: NonNull<Be32>,
+    qps: QpTable<F::Link>,
+    format: F,
     memory: Arc<Memory>,
 }
 
@@ -183,13 +44,21 @@ unsafe impl<F: CqeFormat> Send for CompletionRing<F> {}
 unsafe impl<F: CqeFormat> Sync for CompletionRing<F> {}
 
 impl<F: CqeFormat> CompletionRing<F> {
-    /// A ring with room for at least `room` entries, each in a slot of `stride` bytes.
-    pub fn new(kernel: &Uverbs, records: &RecordPool, room: u32, stride: usize) -> Result<Self> {
+    /// A ring with room for at least `room` entries, each in a slot of `stride` bytes, and the way
+    /// to attach QPs to it.
+    pub fn new(
+        kernel: &Uverbs,
+        records: &RecordPool,
+        format: F,
+        room: u32,
+        stride: usize,
+    ) -> Result<(Self, QpTableHandle<F::Link>)> {
         let (ring, buffer) = Ring::allocate(kernel, room, stride, 0)?;
         let record = records.take(kernel)?;
         let (next, counter) = (ring.first, record.word(0));
         let memory = Arc::new(Memory { ring: Mutex::new(buffer), record });
-        Ok(Self { ring, consumed: 0, next, lap: 0, counter, memory })
+        let (qps, attach) = QpTable::new();
+        Ok((Self { ring, consumed: 0, next, lap: 0, counter, qps, format, memory }, attach))
     }
 
     /// The ring's address and its size in bytes.
@@ -223,42 +92,65 @@ impl<F: CqeFormat> CompletionRing<F> {
         self.consumed & INDEX_MASK
     }
 
-    /// The loop of [`CqEngine::poll`](super::CqEngine::poll). `decode` retires the entry's request,
-    /// unless it finds the entry corrupt.
+    /// The body of [`CqEngine::poll`].
+    ///
+    /// Each kind of entry has its own call of `deliver`. Were they merged first, the fields would
+    /// pass through memory, and the caller would test again which kind it has.
     #[inline(always)]
     pub fn poll(
         &mut self,
+        fields: impl Selection,
         max: usize,
-        mut decode: impl FnMut(Written<'_, F>) -> Result<Result<Entry, Failure>, PollError>,
         mut deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
         let mut pass = Pass { next: self.next, cq: self, taken: 0 };
         while pass.taken < max {
+            let cq = &*pass.cq;
             // SAFETY: `next` is always an entry of the ring.
-            let Some(written) = (unsafe { pass.cq.ring.acquire(pass.next, pass.cq.lap) }) else {
-                break;
-            };
-            match decode(written) {
-                Ok(decoded) => {
+            let Some(written) = (unsafe { cq.ring.acquire(pass.next, cq.lap) }) else { break };
+            if let Some(qp) = cq.qps.get_quickly(cq.format.key(written.cqe())) {
+                if let Some(entry) = F::received(&written, qp, fields) {
                     pass.advance();
-                    deliver(decoded);
+                    deliver(Ok(entry));
+                    continue;
                 }
-                Err(error) => {
-                    cold_path();
-                    if pass.taken != 0 {
-                        break;
-                    }
+                if let Some(entry) = F::sent(&written, qp, fields) {
                     pass.advance();
-                    return Err(error);
+                    deliver(Ok(entry));
+                    continue;
                 }
             }
+            cold_path();
+            let Written { place, kind, .. } = written;
+            let decoded = pass.cq.decode(place, kind);
+            if decoded.is_err() && pass.taken != 0 {
+                break;
+            }
+            pass.advance();
+            deliver(decoded?);
         }
         Ok(pass.taken)
     }
 
-    /// Removes the waiting entries that `discard` picks, and keeps the others in order.
-    pub fn purge(&mut self, discard: impl FnMut(&F::Cqe) -> bool) {
-        purge(Filtered { cq: self, discard });
+    #[cold]
+    #[inline(never)]
+    fn decode(&mut self, place: NonNull<F::Cqe>, kind: u8) -> Decoded {
+        let written = Written { place, kind, ring: &self.ring };
+        let key = self.format.key(written.cqe());
+        F::decode(&written, self.qps.get(key).ok_or(PollError::UnknownQp(key))?)
+    }
+
+    /// The QPs that complete here.
+    pub fn qps(&mut self) -> &mut QpTable<F::Link> {
+        &mut self.qps
+    }
+
+    /// The body of [`CqEngine::purge`], for the QP with this key.
+    pub fn purge(&mut self, key: u32, gone: bool) {
+        purge(OfQp { cq: self, key });
+        if gone {
+            self.qps.remove(key);
+        }
     }
 
     /// Moves to a ring with room for at least `room`, keeping what waits, and gives its real room.
@@ -337,25 +229,33 @@ impl<F: CqeFormat> Drop for Pass<'_, F> {
     }
 }
 
-/// The waiting entries, seen as those to discard and the others.
-struct Filtered<'c, F: CqeFormat, D> {
+/// The waiting entries, seen as those of one QP and the others.
+struct OfQp<'c, F: CqeFormat> {
     cq: &'c mut CompletionRing<F>,
-    discard: D,
+    key: u32,
 }
 
-impl<F: CqeFormat, D> Filtered<'_, F, D> {
+impl<F: CqeFormat> OfQp<'_, F> {
     fn index(&self, at: u32) -> u32 {
         self.cq.consumed.wrapping_add(at)
     }
 }
 
-impl<F: CqeFormat, D: FnMut(&F::Cqe) -> bool> Backlog for Filtered<'_, F, D> {
+impl<F: CqeFormat> Backlog for OfQp<'_, F> {
     fn waiting(&mut self) -> u32 {
         self.cq.ring.waiting(self.cq.consumed).count() as u32
     }
 
     fn discard(&mut self, at: u32) -> bool {
-        self.cq.ring.get(self.index(at)).is_some_and(|entry| (self.discard)(entry.cqe()))
+        let ours = self
+            .cq
+            .ring
+            .get(self.index(at))
+            .filter(|entry| self.cq.format.key(entry.cqe()) == self.key);
+        if let (Some(entry), Some(qp)) = (&ours, self.cq.qps.get(self.key)) {
+            F::discard(entry.cqe(), qp);
+        }
+        ours.is_some()
     }
 
     fn shift(&mut self, from: u32, to: u32) {

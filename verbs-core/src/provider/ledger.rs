@@ -63,6 +63,12 @@ impl Ledger {
         id
     }
 
+    /// Completes the oldest request, and gives its id.
+    #[inline(always)]
+    pub fn retire_oldest(&self) -> u64 {
+        self.retire(self.oldest())
+    }
+
     /// How many more requests fit, when `head` is the next index and `capacity` fit in all.
     #[inline]
     pub fn room(&self, head: u32, capacity: u32) -> u32 {

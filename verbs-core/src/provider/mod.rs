@@ -9,6 +9,7 @@
 pub mod barrier;
 mod completion_ring;
 mod control;
+mod cqe;
 mod engine;
 mod ledger;
 mod linked_srq;
@@ -23,8 +24,9 @@ mod table;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use completion_ring::{CompletionRing, CqeFormat, Written};
+pub use completion_ring::CompletionRing;
 pub use control::Control;
+pub use cqe::{CqeFormat, Decoded, Written};
 pub use engine::{CqEngine, Posted, RecvEngine, SendEngine};
 pub use ledger::{Apart, Ledger, WorkRing};
 pub use linked_srq::{LinkedSrq, SrqSlots};

@@ -45,13 +45,10 @@ pub(super) unsafe fn write_list<S: ScatterFormat>(
 ) {
     let mut count = 0;
     for sge in sges {
-        if sge.len == 0 {
-            cold_path();
-            continue;
-        }
         // SAFETY: the caller's promise.
         unsafe { list.add(count).write(S::entry(sge)) };
-        count += 1;
+        // An empty one is overwritten by the next, or by the end.
+        count += usize::from(sge.len != 0);
     }
     if (count as u32) < room {
         // SAFETY: there is room for one more.

@@ -48,19 +48,20 @@ impl<L> QpTable<L> {
         (table, QpTableHandle(arrivals))
     }
 
-    /// The QP with this key, which may be anything that a device wrote.
+    /// The QP with this key, if it is in the first place to look. Nearly all are, once
+    /// [`get`](Self::get) has found them.
     #[inline(always)]
-    pub fn get(&mut self, key: u32) -> Option<&L> {
+    pub fn get_quickly(&self, key: u32) -> Option<&L> {
         // SAFETY: the mask is one less than the length.
-        let home: *const Slot<L> = unsafe { self.slots.get_unchecked((key & self.mask) as usize) };
-        // SAFETY: `home` points into `self`, and is used only if nothing has changed `self`.
-        // A slot with a key has a link.
-        unsafe {
-            if (*home).key == key.into() {
-                return Some((*home).link.as_deref().unwrap_unchecked());
-            }
-        }
-        self.search(key)
+        let home = unsafe { self.slots.get_unchecked((key & self.mask) as usize) };
+        // SAFETY: a slot with a key has a link.
+        (home.key == key.into()).then(|| unsafe { home.link.as_deref().unwrap_unchecked() })
+    }
+
+    /// The QP with this key, which may be anything that a device wrote.
+    #[inline]
+    pub fn get(&mut self, key: u32) -> Option<&L> {
+        if self.get_quickly(key).is_some() { self.get_quickly(key) } else { self.search(key) }
     }
 
     /// The key of a QP for which `wanted` holds. This looks at every QP.
