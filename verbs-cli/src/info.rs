@@ -112,6 +112,8 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
     if let Any::Mlx4(mlx4) = device.provider() {
         described["max_inl_recv_sz"] = mlx4.max_inline_receive().into();
     }
+    let time_of_day = device.clock().and_then(|clock| clock.wall_time(clock.now()?));
+    described["wall_clock"] = time_of_day.is_ok().into();
     described["ports"] =
         (1..=attr.ports).map(|port| describe_port(device, port)).collect::<Result<_>>()?;
     Ok(described)

@@ -207,6 +207,16 @@ impl SendEngine for SendQueue {
         each!(self, queue => unsafe { queue.ring(last) })
     }
 
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        each!(self, queue => unsafe { queue.post_and_ring(qp_type, request) })
+    }
+
     fn restart(&mut self) {
         each!(self, queue => queue.restart());
     }
@@ -224,6 +234,12 @@ macro_rules! receivers {
             #[inline(always)]
             fn ring(&mut self) {
                 each!(self, queue => queue.ring());
+            }
+
+            #[inline(always)]
+            unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+                // SAFETY: the caller's promise.
+                each!(self, queue => unsafe { queue.post_and_ring(wr_id, sges) })
             }
 
             fn start(&mut self) {

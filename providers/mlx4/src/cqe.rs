@@ -12,12 +12,12 @@ use crate::link::Link;
 const IS_SEND: u8 = MLX4_CQE_IS_SEND_MASK as u8;
 const OPCODE: u8 = MLX4_CQE_OPCODE_MASK as u8;
 
-/// What a receive is, by the entry's opcode.
-const RECEIVED: [(Opcode, EntryFlags); 4] = {
-    let mut table = [(Opcode::Recv, EntryFlags::empty()); _];
-    table[MLX4_RECV_OPCODE_RDMA_WRITE_IMM as usize] = (Opcode::RecvWriteWithImm, EntryFlags::IMM);
-    table[MLX4_RECV_OPCODE_SEND_IMM as usize].1 = EntryFlags::IMM;
-    table[MLX4_RECV_OPCODE_SEND_INVAL as usize].1 = EntryFlags::INVALIDATED;
+/// What comes with a receive, by the entry's opcode.
+const CARRIED: [EntryFlags; 4] = {
+    let mut table = [EntryFlags::empty(); _];
+    table[MLX4_RECV_OPCODE_RDMA_WRITE_IMM as usize] = EntryFlags::IMM;
+    table[MLX4_RECV_OPCODE_SEND_IMM as usize] = EntryFlags::IMM;
+    table[MLX4_RECV_OPCODE_SEND_INVAL as usize] = EntryFlags::INVALIDATED;
     table
 };
 
@@ -61,26 +61,26 @@ impl CqeFormat for Format {
 
     #[inline(always)]
     fn key(self, cqe: &mlx4_cqe) -> u32 {
-        qp_num(cqe)
+        cqe.vlan_my_qpn.get() & MLX4_CQE_QPN_MASK as u32
     }
 
     #[inline(always)]
     fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = RECEIVED.get(usize::from(entry.kind())).filter(|_| qp.srq.is_none())?;
-        Some(receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), *what, fields))
+        let what = kind_of_receive(entry.kind()).filter(|_| qp.srq.is_none())?;
+        Some(receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields))
     }
 
     #[inline(always)]
     fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
         let (cqe, opcode) = (entry.cqe(), SENT[usize::from(entry.kind())]?);
-        Some(common(cqe, qp.sends.0.retire(cqe.wqe_index.get().into()), opcode, fields))
+        Some(common(cqe, qp, qp.sends.0.retire(cqe.wqe_index.get().into()), opcode, fields))
     }
 
     fn decode(entry: &Written<'_, Self>, qp: &Link) -> Decoded {
         let (cqe, kind, fields) = (entry.cqe(), entry.kind(), WcFlags::all());
         let unknown = PollError::UnknownOpcode(kind.into());
         let fail = |status, vendor_error: u8| {
-            Ok(Err(Failure::new(retire(cqe, qp), qp_num(cqe), status, vendor_error.into())))
+            Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
         };
         if i32::from(kind & OPCODE) == MLX4_CQE_OPCODE_ERROR {
             let error: &mlx4_err_cqe = bytemuck::cast_ref(cqe);
@@ -88,9 +88,9 @@ impl CqeFormat for Format {
         }
         if kind & IS_SEND != 0 {
             let opcode = SENT[usize::from(kind & !CQE_INLINED)].ok_or(unknown)?;
-            return Ok(Ok(common(cqe, retire(cqe, qp), opcode, fields)));
+            return Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)));
         }
-        let what = *RECEIVED.get(usize::from(kind & OPCODE)).ok_or(unknown)?;
+        let what = kind_of_receive(kind & OPCODE).ok_or(unknown)?;
         if kind & CQE_INLINED != 0 && what.0 == Opcode::Recv {
             // The copy comes first: retiring lets the poster overwrite the WQE.
             let scatter = qp.inline_receive.as_ref().ok_or(unknown)?;
@@ -108,9 +108,12 @@ impl CqeFormat for Format {
     }
 }
 
+/// The opcode comes from no table, so that the compiler knows it to be a receive's.
 #[inline(always)]
-fn qp_num(cqe: &mlx4_cqe) -> u32 {
-    cqe.vlan_my_qpn.get() & MLX4_CQE_QPN_MASK as u32
+fn kind_of_receive(code: u8) -> Option<(Opcode, EntryFlags)> {
+    let written = i32::from(code) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM;
+    let opcode = if written { Opcode::RecvWriteWithImm } else { Opcode::Recv };
+    Some((opcode, *CARRIED.get(usize::from(code))?))
 }
 
 /// A QP's own receives complete in order, and need no index.
@@ -124,9 +127,9 @@ fn retire(cqe: &mlx4_cqe, qp: &Link) -> u64 {
 }
 
 #[inline(always)]
-fn common(cqe: &mlx4_cqe, wr_id: u64, opcode: Opcode, fields: impl Selection) -> Entry {
+fn common(cqe: &mlx4_cqe, qp: &Link, wr_id: u64, opcode: Opcode, fields: impl Selection) -> Entry {
     let mut entry = Entry::new(wr_id, opcode);
-    entry.qp_num = qp_num(cqe);
+    entry.qp_num = qp.qp_num;
     if fields.has(WcFlags::BYTE_LEN) {
         entry.byte_len = cqe.byte_cnt.get();
     }
@@ -146,7 +149,7 @@ fn receive(
     fields: impl Selection,
 ) -> Entry {
     const CHECKSUMS_OK: Be32 = Be32::new(mlx4_cqe_status::MLX4_CQE_STATUS_IPV4_CSUM_OK.0);
-    let mut entry = common(cqe, wr_id, opcode, fields);
+    let mut entry = common(cqe, qp, wr_id, opcode, fields);
     let source = cqe.g_mlpath_rqpn.get();
     let checksums_ok = cqe.status.raw() & qp.checksum_bits.raw() == CHECKSUMS_OK.raw();
     entry.flags = flags

@@ -108,7 +108,9 @@ impl Scatter {
     pub(crate) fn remember(&self, index: u32, sges: &[Sge]) {
         let Some((tag, pieces)) = self.list(index) else { return };
         pieces.iter().for_each(|[_, len]| len.store(0, Ordering::Relaxed));
-        for (sge, [addr, len]) in sges.iter().zip(pieces) {
+        let mut pieces = pieces.iter();
+        for sge in sges {
+            let Some([addr, len]) = pieces.next() else { break };
             addr.store(sge.addr, Ordering::Relaxed);
             len.store(sge.len.into(), Ordering::Relaxed);
         }

@@ -14,6 +14,7 @@ pub struct Link {
     pub(crate) sends: Apart<Ledger>,
     pub(crate) receives: Apart<Ledger>,
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
+    pub(crate) qp_num: u32,
     pub(crate) inline_receive: Option<Scatter>,
     /// The status bits that vouch for checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: Be32,

@@ -157,6 +157,7 @@ pub(crate) fn create(
         sends: Apart(Ledger::new(send.slots)),
         receives: Apart(Ledger::new(recv.slots)),
         srq: links.srq.cloned(),
+        qp_num: reply.qpn,
         inline_receive: (inline_receive != 0).then(|| {
             // SAFETY: that is the receive ring, in `memory`.
             unsafe {
@@ -182,7 +183,7 @@ pub(crate) fn create(
         handle: reply.qp_handle,
         number: reply.qpn,
         caps,
-        send: SendQueue::new(context, send_ring, reply.qpn, link, memory.clone()),
+        send: SendQueue::new(context, send_ring, link, memory.clone()),
         recv,
         memory: Some(memory),
     })

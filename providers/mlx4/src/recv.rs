@@ -21,18 +21,16 @@ pub struct RecvQueue {
 impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // With inline receive every post comes here, so that other QPs need not ask.
-        let room =
-            |head, slots| match (self.link.receives.0.room(head, slots), &self.link.inline_receive)
-            {
-                (1.., Some(scatter)) => {
-                    scatter.remember(head, sges);
-                    1
-                }
-                (room, _) => room,
-            };
+        let link = &self.link;
         // SAFETY: the caller promises that the SGEs fit, and the ledger knows which slots are free.
-        unsafe { self.ring.post(wr_id, sges, room) }
+        unsafe {
+            self.ring.post(
+                wr_id,
+                sges,
+                #[inline(always)]
+                |head, slots| room(link, head, slots, sges),
+            )
+        }
     }
 
     #[inline(always)]
@@ -44,5 +42,17 @@ impl RecvEngine for RecvQueue {
         self.link.receives.0.restart();
         self.link.inline_receive.iter().for_each(|scatter| scatter.forget_all());
         self.ring.restart();
+    }
+}
+
+/// With inline receive every post comes here, so that other QPs need not ask.
+#[inline(always)]
+fn room(link: &Link, head: u32, slots: u32, sges: &[Sge]) -> u32 {
+    match (link.receives.0.room(head, slots), &link.inline_receive) {
+        (1.., Some(scatter)) => {
+            scatter.remember(head, sges);
+            1
+        }
+        (room, _) => room,
     }
 }

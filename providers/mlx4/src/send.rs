@@ -55,7 +55,6 @@ impl SendQueue {
     pub(crate) fn new(
         context: &Arc<Context>,
         ring: WorkRing,
-        qp_num: u32,
         link: Arc<Link>,
         memory: Arc<Memory>,
     ) -> Self {
@@ -69,7 +68,7 @@ impl SendQueue {
             ring,
             // SAFETY: the register is within the page.
             doorbell: unsafe { context.doorbells.start().add(MLX4_SEND_DOORBELL as usize) }.cast(),
-            doorbell_value: Be32::new(qp_num << 8),
+            doorbell_value: Be32::new(link.qp_num << 8),
             context: context.clone(),
             link,
             _memory: memory,

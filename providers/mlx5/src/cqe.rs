@@ -24,20 +24,13 @@ const VERIFIED: u8 = (MLX5_CQE_L3_OK | MLX5_CQE_L4_OK) as u8;
 pub(crate) const CHECKSUM_BITS: u16 = u16::from_ne_bytes([VERIFIED, 3 << 2]);
 const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IPV4 << 2) as u8]);
 
-/// What a receive is, by the entry's whole last byte, if the entry holds no data.
-const RECEIVED: [Option<(Opcode, EntryFlags)>; 256] = {
-    let (mut table, mut kind) = ([None; _], 0);
-    while kind < table.len() {
-        table[kind] = match kind as i32 >> 4 {
-            _ if kind as u8 & HAS_DATA != 0 => None,
-            MLX5_CQE_RESP_SEND => Some((Opcode::Recv, EntryFlags::empty())),
-            MLX5_CQE_RESP_SEND_IMM => Some((Opcode::Recv, EntryFlags::IMM)),
-            MLX5_CQE_RESP_SEND_INV => Some((Opcode::Recv, EntryFlags::INVALIDATED)),
-            MLX5_CQE_RESP_WR_IMM => Some((Opcode::RecvWriteWithImm, EntryFlags::IMM)),
-            _ => None,
-        };
-        kind += 1;
-    }
+/// The four opcodes of a receive start here.
+const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
+/// What comes with each.
+const CARRIED: [EntryFlags; 4] = {
+    let mut table = [EntryFlags::IMM; _];
+    table[(MLX5_CQE_RESP_SEND - FIRST_RECEIVE) as usize] = EntryFlags::empty();
+    table[(MLX5_CQE_RESP_SEND_INV - FIRST_RECEIVE) as usize] = EntryFlags::INVALIDATED;
     table
 };
 
@@ -92,7 +85,7 @@ impl CqeFormat for Format {
 
     #[inline(always)]
     fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = RECEIVED[usize::from(entry.kind())].filter(|_| qp.srq.is_none())?;
+        let what = kind_of_receive(entry.kind()).filter(|_| qp.srq.is_none())?;
         let mut received = receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields);
         describe_source(entry.cqe(), qp, &mut received, fields);
         Some(received)
@@ -132,7 +125,7 @@ impl CqeFormat for Format {
             }
             _ => {
                 let (what, len) =
-                    (RECEIVED[usize::from(kind & !HAS_DATA)].ok_or(unknown)?, cqe.byte_cnt.get());
+                    (kind_of_receive(kind & !HAS_DATA).ok_or(unknown)?, cqe.byte_cnt.get());
                 if kind & HAS_DATA != 0
                     && !scatter::to_receive(qp, index, data(entry, len).ok_or(unknown)?)
                 {
@@ -152,6 +145,17 @@ impl CqeFormat for Format {
             srq.retire(cqe.wqe_counter.get());
         }
     }
+}
+
+/// What a receive without data in its entry is, by its last byte. One test rules out all else.
+#[inline(always)]
+fn kind_of_receive(kind: u8) -> Option<(Opcode, EntryFlags)> {
+    let nth = kind.wrapping_sub((FIRST_RECEIVE << 4) as u8);
+    if nth & (0xc0 | HAS_DATA) != 0 {
+        return None;
+    }
+    let opcode = if nth >> 4 == 0 { Opcode::RecvWriteWithImm } else { Opcode::Recv };
+    Some((opcode, CARRIED[usize::from(nth >> 4) % CARRIED.len()]))
 }
 
 fn is_send(cqe: &mlx5_cqe64) -> bool {

@@ -99,8 +99,8 @@ fn measure(provider: &str, stock: &Path, repeats: u32) -> Result<Vec<Row>> {
         environment: vec![
             ("VERBS_SIM", format!("sim:{provider}")),
             ("MLX5_SINGLE_THREADED", unlocked.into()),
-// Otherwise stock's polls would also copy each message, which ours are not asked to.
-("MLX5_SCATTER_TO_CQE", "0".into()),
+            // Otherwise stock's polls would also copy each message, which ours are not asked to.
+            ("MLX5_SCATTER_TO_CQE", "0".into()),
         ],
     };
     let workers = [

@@ -106,9 +106,9 @@ impl<F: Selection, C: FnMut(Result<&Completion<F>, Failure>)> Sink<F> for Call<C
 impl<F: Selection> Sink<F> for slice::IterMut<'_, Slot<F>> {
     #[inline(always)]
     fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>) {
-        if let Some(slot) = self.next() {
-            slot.fill(fields, decoded, entry);
-        }
+        self.next()
+            .expect("a provider delivers no more than it is asked for")
+            .fill(fields, decoded, entry);
     }
 }
 

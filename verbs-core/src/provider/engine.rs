@@ -30,6 +30,25 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     /// `last` must be what the latest successful `post` returned.
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError>;
 
+    /// Posts one request and rings. Only an engine that forwards to another has reason to override
+    /// this: it then chooses that one once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise, and the note is that of the latest post.
+        unsafe {
+            let posted = self.post(qp_type, request)?;
+            self.ring(Some(posted))
+        }
+    }
+
     /// Starts afresh. The QP is in the reset state and its completions are purged.
     fn restart(&mut self) {}
 }
@@ -46,6 +65,19 @@ pub trait RecvEngine: Debug + Send + Sync + 'static {
 
     /// Tells the device of every request posted so far.
     fn ring(&mut self) {}
+
+    /// Posts one request and rings, like [`SendEngine::post_and_ring`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(wr_id, sges) }?;
+        self.ring();
+        Ok(())
+    }
 
     /// The QP has become ready to receive.
     fn start(&mut self) {}

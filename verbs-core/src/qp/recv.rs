@@ -58,8 +58,10 @@ impl<P: Provider> RecvQueue<P> {
     /// As for [`RecvBatch::post`].
     #[inline(always)]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
-        unsafe { self.batch().post(wr_id, sges) }
+        let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
+        ensure_sges(sges.len(), &receiver.max_sge)?;
+        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        unsafe { receiver.engine.post_and_ring(wr_id, sges) }
     }
 }
 

@@ -45,11 +45,9 @@ impl<P: Provider, K: Kind> SendQueue<P, K> {
     /// As for [`SendBatch::post`].
     #[inline(always)]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
-        // Nothing needs ringing if the request is refused.
-        let mut batch = ManuallyDrop::new(self.batch());
-        // SAFETY: the caller's promise.
-        unsafe { batch.post(request) }?;
-        ManuallyDrop::into_inner(batch).ring()
+        self.caps.admit(K::TYPE, &request)?;
+        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        unsafe { self.engine.post_and_ring(K::TYPE, &request) }
     }
 }
 
