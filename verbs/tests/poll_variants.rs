@@ -131,20 +131,22 @@ fn check<P: Provider>(model: &str, flags: WcFlags, typed: Maker<'_, P>) {
     }
 }
 
-/// Pushes each subset of the fields, as its flags and a maker of its typed CQ.
+/// Each subset of the fields, as its flags and a maker of its typed CQ.
 macro_rules! subsets {
-    ($list:ident, $provider:ty, [$($chosen:ty,)*]) => {
-        $list.push((<($($chosen,)*)>::FLAGS, &typed::<$provider, ($($chosen,)*)> as Maker<'_, _>));
+    ($provider:ty, [$($chosen:ty,)*]) => {
+        vec![(<($($chosen,)*)>::FLAGS, &typed::<$provider, ($($chosen,)*)> as Maker<'_, _>)]
     };
-    ($list:ident, $provider:ty, [$($chosen:ty,)*] $field:ty, $($rest:ty,)*) => {
-        subsets!($list, $provider, [$($chosen,)*] $($rest,)*);
-        subsets!($list, $provider, [$($chosen,)* $field,] $($rest,)*);
+    ($provider:ty, [$($chosen:ty,)*] $field:ty, $($rest:ty,)*) => {
+        [
+            subsets!($provider, [$($chosen,)*] $($rest,)*),
+            subsets!($provider, [$($chosen,)* $field,] $($rest,)*),
+        ]
+        .concat()
     };
 }
 
 fn check_every_set<P: Provider>(model: &str) {
-    let mut sets = Vec::new();
-    subsets!(sets, P, [] ByteLen, Imm, QpNum, SrcQp, Slid, Sl, PathBits, Timestamp,);
+    let sets = subsets!(P, [] ByteLen, Imm, QpNum, SrcQp, Slid, Sl, PathBits, Timestamp,);
     assert_eq!(sets.len(), 1 << WcFlags::all().bits().count_ones());
     sets.into_iter().for_each(|(flags, typed)| check::<P>(model, flags, typed));
 }

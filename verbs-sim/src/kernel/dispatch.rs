@@ -22,7 +22,7 @@ struct Layout {
     min_len: usize,
 }
 
-/// `layout!(T)` is a struct of fixed size; `layout!(T, ..field)` may end before that field.
+/// `layout!(T)` is a struct of fixed size; `layout!((T, ..field))` may end before that field.
 macro_rules! layout {
     (()) => {
         Layout { name: "", len: 0, min_len: 0 }
@@ -60,44 +60,76 @@ const fn legacy(number: ib_uverbs_write_cmds) -> u32 {
     number.0
 }
 
-const fn extended(number: u32) -> u32 {
-    number | EXTENDED
+const fn extended(number: i32) -> u32 {
+    number as u32 | EXTENDED
 }
 
 type Cmd = ib_uverbs_write_cmds;
 
+/// Each as: number => handler(request) -> reply, and `+ driver` if a driver's part may follow.
 const COMMANDS: &[Definition] = commands! {
-    legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT) => get_context(ib_uverbs_get_context) -> ib_uverbs_get_context_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_DEVICE) => query_device(ib_uverbs_query_device) -> ib_uverbs_query_device_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_PORT) => query_port(ib_uverbs_query_port) -> ib_uverbs_query_port_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_PD) => alloc_pd(ib_uverbs_alloc_pd) -> ib_uverbs_alloc_pd_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_PD) => dealloc_pd(ib_uverbs_dealloc_pd) -> ();
-    legacy(Cmd::IB_USER_VERBS_CMD_REG_MR) => reg_mr(ib_uverbs_reg_mr) -> ib_uverbs_reg_mr_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_DEREG_MR) => dereg_mr(ib_uverbs_dereg_mr) -> ();
-    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_MW) => alloc_mw(ib_uverbs_alloc_mw) -> ib_uverbs_alloc_mw_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_MW) => dealloc_mw(ib_uverbs_dealloc_mw) -> ();
-    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL) => create_channel(ib_uverbs_create_comp_channel) -> ib_uverbs_create_comp_channel_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_CQ) => create_cq(ib_uverbs_create_cq) -> ib_uverbs_create_cq_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_RESIZE_CQ) => resize_cq(ib_uverbs_resize_cq) -> ib_uverbs_resize_cq_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_CQ) => destroy_cq(ib_uverbs_destroy_cq) -> ib_uverbs_destroy_cq_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_QP) => create_qp(ib_uverbs_create_qp) -> ib_uverbs_create_qp_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_QP) => modify_qp(ib_uverbs_modify_qp) -> () + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_QP) => query_qp(ib_uverbs_query_qp) -> ib_uverbs_query_qp_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_QP) => destroy_qp(ib_uverbs_destroy_qp) -> ib_uverbs_destroy_qp_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_SRQ) => create_srq(ib_uverbs_create_srq) -> ib_uverbs_create_srq_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_SRQ) => modify_srq(ib_uverbs_modify_srq) -> () + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_SRQ) => query_srq(ib_uverbs_query_srq) -> ib_uverbs_query_srq_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_SRQ) => destroy_srq(ib_uverbs_destroy_srq) -> ib_uverbs_destroy_srq_resp;
-    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_AH) => create_ah(ib_uverbs_create_ah) -> ib_uverbs_create_ah_resp + driver;
-    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_AH) => destroy_ah(ib_uverbs_destroy_ah) -> ();
-    legacy(Cmd::IB_USER_VERBS_CMD_ATTACH_MCAST) => attach_multicast(ib_uverbs_attach_mcast) -> ();
-    legacy(Cmd::IB_USER_VERBS_CMD_DETACH_MCAST) => detach_multicast(ib_uverbs_detach_mcast) -> ();
-    extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE as u32) => query_device_ex(ib_uverbs_ex_query_device) -> (ib_uverbs_ex_query_device_resp, ..odp_caps);
-    extended(IB_USER_VERBS_EX_CMD_CREATE_CQ as u32) => create_cq_ex(ib_uverbs_ex_create_cq) -> ib_uverbs_ex_create_cq_resp;
-    extended(IB_USER_VERBS_EX_CMD_CREATE_QP as u32) => create_qp_ex((ib_uverbs_ex_create_qp, ..create_flags)) -> ib_uverbs_ex_create_qp_resp;
-    extended(IB_USER_VERBS_EX_CMD_MODIFY_QP as u32) => modify_qp_ex((ib_uverbs_ex_modify_qp, ..rate_limit)) -> ib_uverbs_ex_modify_qp_resp;
-    extended(IB_USER_VERBS_EX_CMD_CREATE_FLOW as u32) => create_flow(ib_uverbs_create_flow) -> ib_uverbs_create_flow_resp;
-    extended(IB_USER_VERBS_EX_CMD_DESTROY_FLOW as u32) => destroy_flow(ib_uverbs_destroy_flow) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT)
+        => get_context(ib_uverbs_get_context) -> ib_uverbs_get_context_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_DEVICE)
+        => query_device(ib_uverbs_query_device) -> ib_uverbs_query_device_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_PORT)
+        => query_port(ib_uverbs_query_port) -> ib_uverbs_query_port_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_PD)
+        => alloc_pd(ib_uverbs_alloc_pd) -> ib_uverbs_alloc_pd_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_PD)
+        => dealloc_pd(ib_uverbs_dealloc_pd) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_REG_MR)
+        => reg_mr(ib_uverbs_reg_mr) -> ib_uverbs_reg_mr_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEREG_MR)
+        => dereg_mr(ib_uverbs_dereg_mr) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_MW)
+        => alloc_mw(ib_uverbs_alloc_mw) -> ib_uverbs_alloc_mw_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DEALLOC_MW)
+        => dealloc_mw(ib_uverbs_dealloc_mw) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL)
+        => create_channel(ib_uverbs_create_comp_channel) -> ib_uverbs_create_comp_channel_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_CQ)
+        => create_cq(ib_uverbs_create_cq) -> ib_uverbs_create_cq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_RESIZE_CQ)
+        => resize_cq(ib_uverbs_resize_cq) -> ib_uverbs_resize_cq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_CQ)
+        => destroy_cq(ib_uverbs_destroy_cq) -> ib_uverbs_destroy_cq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_QP)
+        => create_qp(ib_uverbs_create_qp) -> ib_uverbs_create_qp_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_QP)
+        => modify_qp(ib_uverbs_modify_qp) -> () + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_QP)
+        => query_qp(ib_uverbs_query_qp) -> ib_uverbs_query_qp_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_QP)
+        => destroy_qp(ib_uverbs_destroy_qp) -> ib_uverbs_destroy_qp_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_SRQ)
+        => create_srq(ib_uverbs_create_srq) -> ib_uverbs_create_srq_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_SRQ)
+        => modify_srq(ib_uverbs_modify_srq) -> () + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_QUERY_SRQ)
+        => query_srq(ib_uverbs_query_srq) -> ib_uverbs_query_srq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_SRQ)
+        => destroy_srq(ib_uverbs_destroy_srq) -> ib_uverbs_destroy_srq_resp;
+    legacy(Cmd::IB_USER_VERBS_CMD_CREATE_AH)
+        => create_ah(ib_uverbs_create_ah) -> ib_uverbs_create_ah_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_AH)
+        => destroy_ah(ib_uverbs_destroy_ah) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_ATTACH_MCAST)
+        => attach_multicast(ib_uverbs_attach_mcast) -> ();
+    legacy(Cmd::IB_USER_VERBS_CMD_DETACH_MCAST)
+        => detach_multicast(ib_uverbs_detach_mcast) -> ();
+    extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE)
+        => query_device_ex(ib_uverbs_ex_query_device) -> (ib_uverbs_ex_query_device_resp, ..odp_caps);
+    extended(IB_USER_VERBS_EX_CMD_CREATE_CQ)
+        => create_cq_ex(ib_uverbs_ex_create_cq) -> ib_uverbs_ex_create_cq_resp;
+    extended(IB_USER_VERBS_EX_CMD_CREATE_QP)
+        => create_qp_ex((ib_uverbs_ex_create_qp, ..create_flags)) -> ib_uverbs_ex_create_qp_resp;
+    extended(IB_USER_VERBS_EX_CMD_MODIFY_QP)
+        => modify_qp_ex((ib_uverbs_ex_modify_qp, ..rate_limit)) -> ib_uverbs_ex_modify_qp_resp;
+    extended(IB_USER_VERBS_EX_CMD_CREATE_FLOW)
+        => create_flow(ib_uverbs_create_flow) -> ib_uverbs_create_flow_resp;
+    extended(IB_USER_VERBS_EX_CMD_DESTROY_FLOW)
+        => destroy_flow(ib_uverbs_destroy_flow) -> ();
 };
 
 /// The core's part and the driver's.
