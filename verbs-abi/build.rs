@@ -17,7 +17,7 @@ fn generate() -> Result<(), Box<dyn Error>> {
     let target = target()?;
     let features = env::var("CARGO_CFG_FEATURE")?;
     let mut generator = Generator::new(target.into());
-    // The features that name no vendor match no header.
+    // A feature that names no vendor matches no header.
     generator.vendors(features.split(','));
     for release in RELEASES {
         if features.split(',').any(|it| it.trim_start_matches("linux-") == release.name) {
@@ -28,7 +28,11 @@ fn generate() -> Result<(), Box<dyn Error>> {
     generator.model(Some("local"), local_headers(target)?);
 
     let file = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?).join("abi.rs");
-    Ok(fs::write(file, generator.generate()?.to_string())?)
+    // One line for each item that has a doc comment, so that an error quotes only that much.
+    Ok(fs::write(
+        file,
+        generator.generate()?.to_string().replace(" # [doc = \" From", "\n# [doc = \" From"),
+    )?)
 }
 
 fn target() -> Result<Target, Box<dyn Error>> {

@@ -30,8 +30,7 @@ pub(super) fn propose(
     }
     let live = new.record.fields.iter().filter(|field| is_live(field));
     let mut pending = live.map(|field| Piece::new(new, field)).collect::<Option<Vec<_>>>()?;
-    let mut plan =
-        Plan { placed: Vec::new(), free: Vec::new(), end: old.map_or(0, Shape::size), may_grow };
+    let mut plan = Plan { placed: Vec::new(), free: Vec::new(), end: 0, may_grow };
     if let Some(old) = old {
         plan.keep(old, &mut pending)?;
     }
@@ -40,7 +39,8 @@ pub(super) fn propose(
     plan.placed.sort_by_key(|(start, piece)| (*start, piece.size == 0));
 
     let size = plan.end.next_multiple_of(plan.align());
-    let is_possible = (plan.may_grow || size == plan.end)
+    // Growth by reserved bytes alone would be a hazard of its own.
+    let is_possible = (size == plan.end || old.is_none_or(|old| plan.end > old.size()))
         && plan.placed.iter().all(|(start, piece)| start.is_multiple_of(piece.align));
     let is_as_written = on_all(new, |it| new.record.layout[it].size) == Some(size)
         && new.holes.iter().all(|hole| !hole.parent.is_empty())
@@ -91,6 +91,7 @@ impl<'a> Plan<'a> {
 
     /// Takes the members of `old` out of `pending`, and places them where they were.
     fn keep(&mut self, old: &Shape<'_>, pending: &mut Vec<Piece<'a>>) -> Option<()> {
+        self.end = on_all(old, |it| old.record.layout[it].size)?;
         for was in &old.record.fields {
             let (start, size) =
                 (on_all(old, |it| was.span[it].offset())?, was.span[old.target].size());

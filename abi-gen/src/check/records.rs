@@ -68,7 +68,10 @@ impl<'s, 'a> Comparison<'s, 'a> {
         }
         comparison.report_moves();
         for is in new.live() {
-            if !comparison.pairing.is_taken[is] && comparison.in_old.seal(is).is_none() {
+            // An inner struct cannot know that it grew into the padding of this one.
+            let is_ours = comparison.in_old.seal(is).is_none()
+                || comparison.takes_command_padding(&new.members[is].path, new.members[is].span);
+            if !comparison.pairing.is_taken[is] && is_ours {
                 comparison.added(is);
             }
         }

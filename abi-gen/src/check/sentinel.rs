@@ -73,9 +73,11 @@ fn names_only_the_list(name: &str, before: &[(&str, i128)], tag: &str) -> bool {
         Topic::SentinelNoun.lists(word)
             || word.strip_suffix('S').is_some_and(|it| Topic::SentinelNoun.lists(it))
     };
-    // `X_MAX_ID` and `X_TYPE_MAX` close a list; `X_MAX_NUM_TAGS` sets a limit.
-    rest.iter().any(|word| Topic::SentinelWord.lists(word))
-        && rest.iter().all(|word| Topic::SentinelWord.lists(word) || is_noun(word))
+    let is_count = matches!(&rest[..], [num, plural] if num == "NUM" && plural.ends_with('S'));
+    // `X_NUM_EVENTS`, `X_MAX_ID` and `X_TYPE_MAX` close a list; `X_MAX_NUM_TAGS` sets a limit.
+    is_count
+        || rest.iter().any(|word| Topic::SentinelWord.lists(word))
+            && rest.iter().all(|word| Topic::SentinelWord.lists(word) || is_noun(word))
 }
 
 #[cfg(test)]

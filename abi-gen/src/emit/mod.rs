@@ -233,7 +233,7 @@ fn wrap(name: &str, title: &str, root: &TokenStream, body: &TokenStream) -> Toke
     let (name, title) = (ident(name), format!(" `{}`", title.replace('`', "'")));
     quote! {
         #[doc = #title]
-        #[allow(missing_docs, nonstandard_style, unsafe_code, unused_imports)]
+        #[allow(clashing_extern_declarations, missing_docs, nonstandard_style, unsafe_code, unused_imports)]
         #[allow(clippy::all, clippy::pedantic, clippy::restriction)]
         pub mod #name {
             use ::bytemuck::{Pod, Zeroable};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::{Family, Item, Model};
+use crate::model::{Item, Model};
 
 /// The vendor whose header `file` is, by the start of its name. Other headers are neutral.
 fn vendor(file: &str) -> Option<&str> {
@@ -17,9 +17,9 @@ fn vendor(file: &str) -> Option<&str> {
 }
 
 /// The items in the neutral headers and in those of `vendors`, with every type that they name.
+/// Borrowed types such as `sockaddr_in` are neutral, whoever names them.
 pub(super) fn select<'a>(model: &'a Model, vendors: Option<&[String]>) -> Vec<&'a Item> {
     let is_wanted = |item: &Item| match (vendor(&item.file), vendors) {
-        _ if item.family() == Family::Foreign => false,
         (Some(vendor), Some(wanted)) => wanted.iter().any(|it| it == vendor),
         _ => true,
     };

@@ -125,8 +125,9 @@ impl<T: Pod> Reply<T> {
     }
 
     #[inline]
-    pub(super) fn member<M: Pod>(&self, offset: usize) -> Option<M> {
-        self.as_bytes().get(offset..offset + size_of::<M>()).map(::bytemuck::pod_read_unaligned)
+    pub(super) fn member<M: Copy, const OFFSET: usize>(&self) -> Option<M> {
+        let is_written = OFFSET + size_of::<M>() <= self.written;
+        is_written.then(|| at::<T, Unaligned<M>, OFFSET>(&self.value).get())
     }
 }
 

@@ -4,13 +4,13 @@
 use std::collections::HashMap;
 
 use super::{Def, Field, Item, Model, Record, Type};
-use crate::error::{Error, Result};
-use crate::limits;
+use crate::error::Error;
+use crate::limits::{self, Exceeded, Extent};
 use crate::target::Target;
 
-type Check<T = ()> = std::result::Result<T, String>;
+type Check = Result<(), String>;
 
-pub(super) fn validate(model: &Model) -> Result<()> {
+pub(super) fn validate(model: &Model) -> crate::Result<()> {
     let mut extents = HashMap::new();
     for item in &model.items {
         check_item(model, item, &mut extents).map_err(|fault| {
@@ -36,7 +36,7 @@ fn check_item(model: &Model, item: &Item, extents: &mut Extents) -> Check {
         Def::Record(record) => {
             record.fields.iter().try_for_each(|field| check_name(&field.name))?;
             item.targets.iter().try_for_each(|target| check_layout(model, record, target))?;
-            extent(model, item, 0, extents).map(drop)
+            extent(model, item, 0, extents).map(drop).map_err(|limit| limit.to_string())
         }
         Def::Enum(it) => it.members.iter().try_for_each(|member| check_name(&member.name)),
         Def::Function(it) => it.params.iter().try_for_each(|param| check_name(&param.name)),
@@ -59,7 +59,7 @@ fn check_name(name: &str) -> Check {
 fn check_layout(model: &Model, record: &Record, target: Target) -> Check {
     let layout = record.layout[target];
     if layout.size > limits::RECORD_BYTES {
-        return Err(format!("is larger than the limit of {} bytes", limits::RECORD_BYTES));
+        return Err(Exceeded::RecordBytes.to_string());
     }
     if !layout.align.is_power_of_two() {
         return Err(format!("has an alignment of {}", layout.align));
@@ -79,40 +79,31 @@ fn check_layout(model: &Model, record: &Record, target: Target) -> Check {
     }
 }
 
-/// How deep a struct is, and how many members it has at every depth together.
-#[derive(Clone, Copy, Default)]
-struct Extent {
-    depth: usize,
-    members: u64,
-}
-
 type Extents = HashMap<*const Item, Extent>;
 
-fn extent(model: &Model, item: &Item, level: usize, known: &mut Extents) -> Check<Extent> {
-    let too_deep = || format!("nests deeper than the limit of {} levels", limits::NESTING);
+fn extent(
+    model: &Model,
+    item: &Item,
+    level: usize,
+    known: &mut Extents,
+) -> Result<Extent, Exceeded> {
     if let Some(&extent) = known.get(&std::ptr::from_ref(item)) {
         return Ok(extent);
     }
-    if level > limits::NESTING {
-        return Err(too_deep());
-    }
+    Extent { depth: level, members: 0 }.checked()?;
     let mut total = Extent::default();
     for field in item.record().into_iter().flat_map(|record| &record.fields) {
-        total.members += 1;
-        let Type::Record(name) = field.ty.element() else { continue };
-        let mut most = 0;
-        for inner in model.definitions(name) {
-            let inner = extent(model, inner, level + 1, known)?;
-            total.depth = total.depth.max(inner.depth + 1);
-            most = most.max(inner.members);
+        let mut widest = total.with_member(None);
+        if let Type::Record(name) = field.ty.element() {
+            for inner in model.definitions(name) {
+                let with = total.with_member(Some(extent(model, inner, level + 1, known)?));
+                widest = Extent {
+                    depth: widest.depth.max(with.depth),
+                    members: widest.members.max(with.members),
+                };
+            }
         }
-        total.members += most;
-    }
-    if total.depth > limits::NESTING {
-        return Err(too_deep());
-    }
-    if total.members > limits::MEMBERS {
-        return Err(format!("has more members than the limit of {}", limits::MEMBERS));
+        total = widest.checked()?;
     }
     known.insert(item, total);
     Ok(total)

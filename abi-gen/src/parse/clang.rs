@@ -60,6 +60,13 @@ fn place(location: CXSourceLocation) -> Place {
     Place { path: string(ffi!(clang_getFileName(file))), line, column }
 }
 
+pub(super) struct Diagnostic {
+    pub(super) place: Place,
+    pub(super) message: String,
+    /// The place of its first note, such as the brace that is never closed.
+    pub(super) note: Option<Place>,
+}
+
 /// A parsed C file.
 pub(super) struct Unit {
     index: CXIndex,
@@ -89,18 +96,26 @@ impl Unit {
         ));
         let unit = Self { index, raw };
         if unit.raw.is_null() {
-            bail!("libclang could not parse the headers and gave no reason");
+            bail!(
+                "libclang gave up on the headers without a reason; it may have run out of memory"
+            );
         }
         Ok(unit)
     }
 
-    pub(super) fn errors(&self) -> Vec<(Place, String)> {
+    pub(super) fn errors(&self) -> Vec<Diagnostic> {
         let mut errors = Vec::new();
         for position in 0..ffi!(clang_getNumDiagnostics(self.raw)) {
             let it = ffi!(clang_getDiagnostic(self.raw, position));
             if ffi!(clang_getDiagnosticSeverity(it)) >= CXDiagnostic_Error {
                 let location = ffi!(clang_getDiagnosticLocation(it));
-                errors.push((place(location), string(ffi!(clang_getDiagnosticSpelling(it)))));
+                let notes = ffi!(clang_getChildDiagnostics(it));
+                let note = (ffi!(clang_getNumDiagnosticsInSet(notes)) > 0).then(|| {
+                    let note = ffi!(clang_getDiagnosticInSet(notes, 0));
+                    place(ffi!(clang_getDiagnosticLocation(note)))
+                });
+                let message = string(ffi!(clang_getDiagnosticSpelling(it)));
+                errors.push(Diagnostic { place: place(location), message, note });
             }
             ffi!(clang_disposeDiagnostic(it));
         }
@@ -157,6 +172,16 @@ impl<'unit> Cursor<'unit> {
 
     pub(super) fn ty(self) -> Ty<'unit> {
         Ty(ffi!(clang_getCursorType(self.0)), PhantomData)
+    }
+
+    /// Its type, or for a typedef the type that it names.
+    pub(super) fn declared_ty(self) -> Ty<'unit> {
+        match self.kind() {
+            CXCursor_TypedefDecl => {
+                Ty(ffi!(clang_getTypedefDeclUnderlyingType(self.0)), PhantomData)
+            }
+            _ => self.ty(),
+        }
     }
 
     pub(super) fn children(self) -> Vec<Self> {
@@ -282,6 +307,11 @@ impl<'unit> Ty<'unit> {
         string(ffi!(clang_getTypeSpelling(self.0)))
     }
 
+    /// As written, and with its typedefs resolved.
+    pub(super) fn spellings(self) -> [String; 2] {
+        [self.spelling(), Self(self.canonical(), PhantomData).spelling()]
+    }
+
     fn canonical(self) -> CXType {
         ffi!(clang_getCanonicalType(self.0))
     }
@@ -299,6 +329,17 @@ impl<'unit> Ty<'unit> {
         let canonical = self.canonical();
         matches!(canonical.kind, CXType_Record | CXType_Enum)
             .then(|| Cursor(ffi!(clang_getTypeDeclaration(canonical)), PhantomData))
+    }
+
+    /// The typedef, struct, union or enum that it is, or is an array of.
+    pub(super) fn element_declaration(self) -> Option<Cursor<'unit>> {
+        let mut ty = self.0;
+        while matches!(ty.kind, CXType_ConstantArray | CXType_IncompleteArray) {
+            ty = ffi!(clang_getElementType(ty));
+        }
+        let found = ffi!(clang_getTypeDeclaration(ty));
+        let is_typedef = found.kind == CXCursor_TypedefDecl;
+        if is_typedef { Some(Cursor(found, PhantomData)) } else { Self(ty, PhantomData).tag() }
     }
 
     /// What it points at, holds, takes or returns.

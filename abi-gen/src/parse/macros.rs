@@ -58,7 +58,7 @@ pub(super) fn macros(
     let mut arguments = stage.arguments(target);
     arguments.push("-ferror-limit=0".to_owned());
     let unit = Unit::parse(&file, &arguments)?;
-    let failed: HashSet<_> = unit.errors().iter().map(|(place, _)| place.line).collect();
+    let failed: HashSet<_> = unit.errors().iter().map(|it| it.place.line).collect();
     for probe in unit.top_level().into_iter().filter(|it| it.kind() == CXCursor_VarDecl) {
         let position = probe.name().strip_prefix(PROBE).and_then(|it| it.parse::<usize>().ok());
         let line = probe.place().line;

@@ -5,6 +5,7 @@
 #![allow(non_upper_case_globals)]
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use clang_sys::{
@@ -13,9 +14,10 @@ use clang_sys::{
 };
 
 use super::clang::{Cursor, Token, Ty};
+use super::extent::Extents;
 use super::stage::Stage;
 use crate::error::{Error, Result};
-use crate::limits;
+use crate::limits::{self, Exceeded};
 use crate::model::{
     Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Param, Record, Scalar,
     Signature, Span, Type,
@@ -37,6 +39,7 @@ pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -
         names: HashMap::new(),
         queue: VecDeque::new(),
         items: Vec::new(),
+        extents: Extents::default(),
         spellings: DefaultHasher::new(),
     };
     let mut ordinary_names = HashSet::new();
@@ -73,6 +76,7 @@ struct Walk<'a> {
     names: HashMap<usize, String>,
     queue: VecDeque<(Cursor<'a>, String)>,
     items: Vec<Item>,
+    extents: Extents,
     spellings: DefaultHasher,
 }
 
@@ -82,7 +86,7 @@ impl<'a> Walk<'a> {
         self.items.push(self.stage.item(&cursor.place(), name, self.target, def));
     }
 
-    fn fault(&self, cursor: Cursor<'a>, fault: &str) -> Error {
+    fn fault(&self, cursor: Cursor<'a>, fault: impl Display) -> Error {
         self.stage.error(&cursor.place(), &format!("`{}` {fault}", cursor.name()))
     }
 
@@ -105,13 +109,12 @@ impl<'a> Walk<'a> {
     /// Enqueues the tags in the type of `owner`, and returns its placeholder: the unnamed struct in
     /// it, if there is one.
     fn follow(&mut self, owner: Cursor<'a>, path: &str) -> Result<Type> {
-        owner.ty().spelling().hash(&mut self.spellings);
+        owner.declared_ty().spellings().hash(&mut self.spellings);
         let mut placeholder = Type::Void;
         let mut pending: Vec<(Ty<'a>, usize)> = vec![(owner.ty(), 0)];
         while let Some((ty, depth)) = pending.pop() {
-            if depth + path.matches('.').count() > limits::NESTING {
-                let fault = format!("nests deeper than the limit of {} levels", limits::NESTING);
-                return Err(self.fault(owner, &fault));
+            if depth > limits::NESTING {
+                return Err(self.fault(owner, Exceeded::Nesting));
             }
             if let Some(tag) = ty.tag() {
                 let name = self.enqueue(tag, path);
@@ -125,6 +128,7 @@ impl<'a> Walk<'a> {
     }
 
     fn typedef_or_function(&mut self, cursor: Cursor<'a>) -> Result<()> {
+        self.extents.check(cursor).map_err(|limit| self.fault(cursor, limit))?;
         let name = cursor.name();
         let placeholder = self.follow(cursor, &format!("{name}.#0"))?;
         if cursor.kind() == CXCursor_FunctionDecl {
@@ -146,18 +150,9 @@ impl<'a> Walk<'a> {
     }
 
     fn record(&mut self, cursor: Cursor<'a>, name: &str) -> Result<Record> {
-        let members = cursor.ty().fields();
-        if members.len() as u64 > limits::MEMBERS {
-            let fault = format!("has more members than the limit of {}", limits::MEMBERS);
-            return Err(self.fault(cursor, &fault));
-        }
+        self.extents.check(cursor).map_err(|limit| self.fault(cursor, limit))?;
         let layout = cursor.ty().layout().filter(|layout| layout.size <= limits::RECORD_BYTES);
-        let layout = layout.ok_or_else(|| {
-            self.fault(
-                cursor,
-                &format!("is larger than the limit of {} bytes", limits::RECORD_BYTES),
-            )
-        })?;
+        let layout = layout.ok_or_else(|| self.fault(cursor, Exceeded::RecordBytes))?;
         // A tag declared inside a struct is visible outside it, even if no member has its type.
         for child in cursor.children() {
             match child.kind() {
@@ -170,7 +165,7 @@ impl<'a> Walk<'a> {
         }
 
         let (mut fields, mut anonymous) = (Vec::new(), 0..);
-        for member in members {
+        for member in cursor.ty().fields() {
             let mut member_name = member.name();
             let width = member.bitfield_width();
             // Newer versions of clang describe an anonymous member in place of an empty name.

@@ -5,6 +5,7 @@
 
 mod clang;
 mod declare;
+mod extent;
 mod macros;
 mod measure;
 mod merge;
@@ -15,7 +16,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::Path;
 
-use clang::Unit;
+use clang::{Diagnostic, Unit};
 use clang_sys::CXCursor_InclusionDirective;
 use declare::Declarations;
 use merge::Merger;
@@ -53,9 +54,7 @@ impl Model {
             }
         }
         let mut model = Self::new("RDMA headers".to_owned(), targets, merger.finish())?;
-        if model.items.is_empty() {
-            return Err(Error::at(path, "its RDMA headers declare nothing"));
-        }
+        
         model.sole_header =
             tree.headers.first().filter(|_| !path.is_dir()).map(|it| it.name.clone());
         for Header { name, path, .. } in tree.headers {
@@ -72,7 +71,10 @@ fn parse(
     cache: &mut HashMap<u64, Declarations>,
 ) -> Result<Vec<Item>> {
     let unit = Unit::parse(&stage.main_file(), &stage.arguments(target))?;
-    if let Some((place, message)) = unit.errors().first() {
+    if let Some(Diagnostic { place, message, note }) = unit.errors().first() {
+        // An unclosed brace is reported where our own file ends.
+        let place =
+            note.as_ref().filter(|_| stage.main_file() == Path::new(&place.path)).unwrap_or(place);
         return Err(stage.error(place, &format!("error: {message}")));
     }
     let top_level = unit.top_level();

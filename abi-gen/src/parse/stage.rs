@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::clang::Place;
+use super::extent::MacroBodies;
 use super::tree::{Header, Tree};
 use crate::error::{Error, Result};
 use crate::model::{Def, Family, Item};
@@ -31,14 +32,23 @@ impl Stage {
         }
 
         let (mut main, mut originals) = ("#include \"first.h\"\n".to_owned(), HashMap::new());
-        let mut homes = Vec::new();
+        let (mut homes, mut macros) = (Vec::new(), MacroBodies::default());
+ let mut guards = HashMap::new();
         for header in tree.headers.iter().filter(|header| header.family == family) {
             let staged = at("subject").join(&header.name);
-            write(&staged, &read(header)?)?;
+            let bytes = read(header)?;
+            let text = String::from_utf8_lossy(&bytes);
+            macros.add(&header.path, &text);
+            // The second of two headers with one guard would be skipped without a word.
+            if let Some(other) = include_guard(&text).and_then(|it| guards.insert(it.to_owned(), &header.path)) {
+                return Err(Error::at(&header.path, format!("has the same include guard as {}", other.display())));
+            }
+            write(&staged, &bytes)?;
             main += &format!("#include <{}>\n", header.name);
             originals.insert(staged.to_string_lossy().into_owned(), header.path.clone());
             homes.extend(header.path.parent().map(|it| Path::new(".").join(it)));
         }
+        macros.check()?;
         write(&at("main.c"), main.as_bytes())?;
 
         let include_path = |target| {
@@ -104,7 +114,6 @@ impl Stage {
     pub(super) fn error(&self, place: &Place, message: &str) -> Error {
         let path = self.originals.get(&place.path).map_or(Path::new(&place.path), |it| it);
         if path == self.main_file() {
-            // clang reports an unclosed brace where the input ends.
             return Error::new(format!("at the end of the headers: {message}"));
         }
         Error::new(format!("{}:{}:{}: {message}", path.display(), place.line, place.column))
@@ -117,6 +126,13 @@ fn read(header: &Header) -> Result<Vec<u8>> {
         return Err(Error::at(&header.path, "holds NUL bytes: it is binary, or saved as UTF-16"));
     }
     Ok(bytes)
+}
+
+fn include_guard(text: &str) -> Option<&str> {
+    let mut directives = text.lines().filter_map(|line| line.strip_prefix('#')).map(str::split_whitespace);
+    let (mut test, mut definition) = (directives.next()?, directives.next()?);
+    let is_guard = test.next()? == "ifndef" && definition.next()? == "define";
+    test.next().filter(|&name| is_guard && definition.next() == Some(name))
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {

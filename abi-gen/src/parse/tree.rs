@@ -72,6 +72,9 @@ impl Tree {
             }
             total += metadata.len();
         }
+        if total == 0 {
+            return Err(Error::at(path, "no RDMA headers but empty files"));
+        }
         if total > limits::SOURCE_BYTES {
             let limit = limits::SOURCE_BYTES >> 20;
             return Err(Error::at(path, format!("more headers than the limit of {limit} MiB")));

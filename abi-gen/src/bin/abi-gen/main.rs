@@ -1,6 +1,7 @@
 //! The `abi-gen` command.
 
 mod args;
+mod guard;
 mod output;
 
 use std::error::Error;
@@ -18,7 +19,9 @@ use clap::Parser;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> ExitCode {
-    run(Command::parse()).unwrap_or_else(|cause| {
+    let command = Command::parse();
+    let guarded = || guard::run()?.map_or_else(|| run(command), Ok);
+    guarded().unwrap_or_else(|cause| {
         eprintln!("abi-gen: {cause}");
         ExitCode::from(2)
     })

@@ -1,0 +1,8 @@
+//! The command on the pinned releases, which needs nothing but Rust.
+
+mod bad_input;
+mod checks;
+#[path = "../common/mod.rs"]
+mod common;
+mod facts;
+mod formats;
