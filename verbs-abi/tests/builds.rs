@@ -21,9 +21,7 @@ fn new_crate(dependencies: &str) -> TempDir {
 
 fn cargo(folder: &Path, subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
-    command
-        .args([subcommand, "--quiet", "--target-dir", "target"])
-        .current_dir(folder);
+    command.args([subcommand, "--quiet", "--target-dir", "target"]).current_dir(folder);
     command
 }
 
@@ -38,12 +36,14 @@ fn a_falsified_offset_fails_to_compile() {
         ("(mlx4_ib_create_qp , inl_recv_sz) , 20", "(mlx4_ib_create_qp , inl_recv_sz) , 19");
     assert!(generated.contains(right));
 
-    let user = new_crate(
-        "bitflags = '2'\nbytemuck = '1'\nstatic_assertions = '1'",
-    );
+    let user = new_crate("bitflags = '2'\nbytemuck = '1'\nstatic_assertions = '1'");
     fs::write(user.path().join("src/lib.rs"), generated.replace(right, wrong)).unwrap();
-    let errors =
-        stderr(&cargo(user.path(), "check").args(["--offline", "--message-format=short"]).output().unwrap());
+    let errors = stderr(
+        &cargo(user.path(), "check")
+            .args(["--offline", "--message-format=short"])
+            .output()
+            .unwrap(),
+    );
     assert!(errors.contains("offset of mlx4_ib_create_qp.inl_recv_sz"), "{errors}");
     assert!(errors.contains("due to 1 previous error"), "{errors}");
 }

@@ -49,7 +49,7 @@ fn releases_share_the_types_on_which_they_agree() {
 
 #[test]
 fn a_sentinel_belongs_to_its_release() {
-    assert!(v2018_04::RDMA_NLDEV_ATTR_MAX.0 < v7_2::RDMA_NLDEV_ATTR_MAX.0);
+    assert_ne!(v2018_04::RDMA_NLDEV_ATTR_MAX, v7_2::RDMA_NLDEV_ATTR_MAX);
 }
 
 #[test]

@@ -75,8 +75,8 @@ pub fn diff(old: &Model, new: &Model, targets: Targets) -> Result<Report> {
     if new.family().is_some_and(|it| Some(it) != family) {
         bail!(
             "nothing to compare: of {} and {}, one is the kernel's and one rdma-core's",
-            old.title,
-            new.title
+            old.title(),
+            new.title()
         );
     }
     let header = match (&old.sole_header, &new.sole_header) {
@@ -151,6 +151,6 @@ fn report(old: Option<&Model>, new: &Model, targets: Targets, findings: Findings
         };
         finding.advice = known.entry(name.to_owned()).or_insert_with(advise).clone();
     }
-    let (old, new) = (old.map(|it| it.title.clone()), new.title.clone());
+    let (old, new) = (old.map(|it| it.title().to_owned()), new.title().to_owned());
     Report { old, new, targets, findings, stale: Vec::new() }
 }

@@ -78,9 +78,9 @@ impl Generator {
             let items = select::select(model, self.vendors.as_deref());
             let body = self.body(&relatives, model, &items, &HashMap::new());
             file.extend(match name {
-                Some(name) => wrap(name, &model.title, &quote!(super), &body),
+                Some(name) => wrap(name, model.title(), &quote!(super), &body),
                 None => {
-                    let module = wrap("items", &model.title, &quote!(super), &body);
+                    let module = wrap("items", model.title(), &quote!(super), &body);
                     quote!(#module pub use items::*;)
                 }
             });
@@ -114,7 +114,7 @@ impl Generator {
             let (parent, name) = module_names(release);
             let siblings = if parent == "linux" { &mut linux } else { &mut rdma_core };
             let body = self.body(&relatives, model, &items, &homes);
-            siblings.extend(wrap(&name, &model.title, &quote!(super::super), &body));
+            siblings.extend(wrap(&name, model.title(), &quote!(super::super), &body));
 
             let (parent, name) = (ident(parent), ident(&name));
             let path = quote!(super::super::#parent::#name);
@@ -230,7 +230,10 @@ fn support() -> Result<TokenStream> {
 }
 
 fn wrap(name: &str, title: &str, root: &TokenStream, body: &TokenStream) -> TokenStream {
-    let (name, title) = (ident(name), format!(" `{}`", title.replace('`', "'")));
+    let (name, title) = (
+        ident(name),
+        format!(" `{}`", title.replace(|it: char| it == '`' || it.is_control(), "'")),
+    );
     quote! {
         #[doc = #title]
         #[allow(clashing_extern_declarations, missing_docs, nonstandard_style, unsafe_code, unused_imports)]

@@ -275,7 +275,7 @@ fn reply(item: &Item, members: Vec<&Member<'_>>) -> Vec<TokenStream> {
         members.iter().filter(|it| it.span.bits() > 0 && !it.field.is_bitfield).map(|it| {
             let (get, ty, offset) =
                 (ident(&it.field.name), rust_type(&it.ty), number(it.span.offset()));
-            quote!(#[inline] pub fn #get(&self) -> Option<#ty> { self.member::<_, #offset>() })
+            quote!(#[inline] pub fn #get(&self) -> Option<#ty> { self.if_written::<_, #offset>() })
         });
     let mut items = vec![quote!(impl Reply<#name> { #(#getters)* })];
     items.extend(length.map(|it| number(it.span.offset())).map(|offset| {

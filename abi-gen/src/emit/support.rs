@@ -125,7 +125,7 @@ impl<T: Pod> Reply<T> {
     }
 
     #[inline]
-    pub(super) fn member<M: Copy, const OFFSET: usize>(&self) -> Option<M> {
+    pub(super) fn if_written<M: Copy, const OFFSET: usize>(&self) -> Option<M> {
         let is_written = OFFSET + size_of::<M>() <= self.written;
         is_written.then(|| at::<T, Unaligned<M>, OFFSET>(&self.value).get())
     }

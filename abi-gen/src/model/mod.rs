@@ -17,7 +17,10 @@ use crate::target::{PerTarget, Target, Targets};
 /// Everything that a set of headers declares, with its layout on each target.
 #[derive(Clone, Debug)]
 pub struct Model {
-    pub(crate) title: String,
+    /// What the headers are, if someone has said.
+    pub(crate) title: Option<String>,
+    /// Where they were loaded from. A snapshot leaves it out, so that equal headers give equal text.
+    pub(crate) origin: String,
     pub(crate) targets: Targets,
     pub(crate) items: Vec<Item>,
     /// Where the user has each header, if the model was parsed from files.
@@ -158,24 +161,33 @@ pub enum Family {
 }
 
 impl Model {
-    pub(crate) fn new(title: String, targets: Targets, items: Vec<Item>) -> Result<Self> {
+    pub(crate) fn new(title: Option<String>, targets: Targets, items: Vec<Item>) -> Result<Self> {
         let mut tags: HashMap<String, Vec<usize>> = HashMap::new();
         for (position, item) in items.iter().enumerate().filter(|(_, item)| item.is_tag()) {
             tags.entry(item.name.clone()).or_default().push(position);
         }
-        let model = Self { title, targets, items, paths: HashMap::new(), sole_header: None, tags };
+        let model = Self {
+            title,
+            origin: "RDMA headers".to_owned(),
+            targets,
+            items,
+            paths: HashMap::new(),
+            sole_header: None,
+            tags,
+        };
         validate::validate(&model)?;
         Ok(model)
     }
 
-    /// What the headers are, such as `Linux 6.12.38`.
+    /// What the headers are, such as `Linux 6.12.38`, or else where they came from.
     pub fn title(&self) -> &str {
-        &self.title
+        self.title.as_ref().unwrap_or(&self.origin)
     }
 
     /// Replaces the title.
     pub fn set_title(&mut self, title: &str) {
-        self.title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+        let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.title = Some(title).filter(|it| !it.is_empty());
     }
 
     /// The targets that were measured.
@@ -191,7 +203,7 @@ impl Model {
 
     pub(crate) fn require(&self, targets: Targets) -> Result<()> {
         if self.targets & targets != targets {
-            bail!("{} has layouts only for {}", self.title, self.targets);
+            bail!("{} has layouts only for {}", self.title(), self.targets);
         }
         Ok(())
     }

@@ -53,8 +53,8 @@ impl Model {
                 }
             }
         }
-        let mut model = Self::new("RDMA headers".to_owned(), targets, merger.finish())?;
-        
+        let mut model = Self::new(None, targets, merger.finish())?;
+
         model.sole_header =
             tree.headers.first().filter(|_| !path.is_dir()).map(|it| it.name.clone());
         for Header { name, path, .. } in tree.headers {

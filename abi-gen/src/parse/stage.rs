@@ -33,15 +33,20 @@ impl Stage {
 
         let (mut main, mut originals) = ("#include \"first.h\"\n".to_owned(), HashMap::new());
         let (mut homes, mut macros) = (Vec::new(), MacroBodies::default());
- let mut guards = HashMap::new();
+        let mut guards = HashMap::new();
         for header in tree.headers.iter().filter(|header| header.family == family) {
             let staged = at("subject").join(&header.name);
             let bytes = read(header)?;
             let text = String::from_utf8_lossy(&bytes);
             macros.add(&header.path, &text);
             // The second of two headers with one guard would be skipped without a word.
-            if let Some(other) = include_guard(&text).and_then(|it| guards.insert(it.to_owned(), &header.path)) {
-                return Err(Error::at(&header.path, format!("has the same include guard as {}", other.display())));
+            if let Some(other) =
+                include_guard(&text).and_then(|it| guards.insert(it.to_owned(), &header.path))
+            {
+                return Err(Error::at(
+                    &header.path,
+                    format!("has the same include guard as {}", other.display()),
+                ));
             }
             write(&staged, &bytes)?;
             main += &format!("#include <{}>\n", header.name);
@@ -129,7 +134,8 @@ fn read(header: &Header) -> Result<Vec<u8>> {
 }
 
 fn include_guard(text: &str) -> Option<&str> {
-    let mut directives = text.lines().filter_map(|line| line.strip_prefix('#')).map(str::split_whitespace);
+    let mut directives =
+        text.lines().filter_map(|line| line.strip_prefix('#')).map(str::split_whitespace);
     let (mut test, mut definition) = (directives.next()?, directives.next()?);
     let is_guard = test.next()? == "ifndef" && definition.next()? == "define";
     test.next().filter(|&name| is_guard && definition.next() == Some(name))

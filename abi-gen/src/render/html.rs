@@ -27,7 +27,7 @@ pub fn html_report(series: &[Vec<(String, Model)>]) -> Result<String> {
             page.add_items(model);
             page.columns.push(json!({
                 "label": label,
-                "title": model.title,
+                "title": model.title(),
                 "series": number,
                 "before": before.map(|(label, _)| label),
                 "findings": report.iter().flat_map(|it| &it.findings).map(finding).collect::<Value>(),

@@ -82,7 +82,7 @@ impl<'a> Listing<'a> {
         if let Some(name) = name.filter(|_| items.is_empty() && constants.is_empty()) {
             let known =
                 named().map(|it| it.name.as_str()).chain(model.constants(target).map(|it| it.name));
-            bail!("{} has nothing called `{name}`{}", model.title, suggest(name, known));
+            bail!("{} has nothing called `{name}`{}", model.title(), suggest(name, known));
         }
         Ok(Self { model, target, items, constants })
     }
@@ -140,8 +140,7 @@ impl<'a> Listing<'a> {
     pub fn to_json(&self) -> String {
         let (mut structs, mut functions, mut strings) = (Vec::new(), Vec::new(), Vec::new());
         for item in &self.items {
-            let mut value =
-                json!({"name": item.name, "file": self.model.path(&item.file), "line": item.line});
+            let mut value = json!({"name": item.name, "file": item.file, "line": item.line});
             match &item.def {
                 Def::Record(record) => {
                     let layout = record.layout[self.target];
@@ -168,12 +167,11 @@ impl<'a> Listing<'a> {
         }
         let constants = self.constants.iter().map(|it| {
             let of = Some(&it.item.name).filter(|_| it.item.is_tag() && it.item.is_named());
-            let (ty, file) = (it.integer.ty.c_name(), self.model.path(&it.item.file));
+            let (ty, file) = (it.integer.ty.c_name(), &it.item.file);
             json!({"name": it.name, "value": it.integer.value, "type": ty, "enum": of, "file": file, "line": it.line})
         });
         let listing = json!({
-            "source": self.model.title,
-            "target": self.target.name(),
+                        "target": self.target.name(),
             "structs": structs,
             "constants": constants.collect::<Value>(),
             "strings": strings,

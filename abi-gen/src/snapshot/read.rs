@@ -47,7 +47,7 @@ impl Model {
 
 #[derive(Default)]
 struct Reader {
-    title: String,
+    title: Option<String>,
     measured: Targets,
     file: String,
     targets: Targets,
@@ -58,7 +58,7 @@ impl Reader {
     fn line(&mut self, line: &str) -> Option<()> {
         let (keyword, rest) = line.split_once(' ').unwrap_or((line, ""));
         match keyword {
-            "title" => self.title = rest.to_owned(),
+            "title" => self.title = Some(rest.to_owned()),
             "file" => self.file = rest.to_owned(),
             "on" => self.targets = rest.parse().ok()?,
             "targets" => {

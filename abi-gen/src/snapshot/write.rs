@@ -7,11 +7,9 @@ use crate::target::{PerTarget, Targets};
 impl Model {
     /// The model in the snapshot format. Equal headers give equal text.
     pub fn to_snapshot(&self) -> String {
-        let mut lines = vec![
-            format!("{MAGIC} {FORMAT}"),
-            format!("title {}", self.title),
-            format!("targets {}", self.targets),
-        ];
+        let mut lines = vec![format!("{MAGIC} {FORMAT}")];
+        lines.extend(self.title.as_ref().map(|title| format!("title {title}")));
+        lines.push(format!("targets {}", self.targets));
         let (mut file, mut targets) = ("", self.targets);
         for item in &self.items {
             if item.file != file {

@@ -39,18 +39,14 @@ impl Source {
         Self { only, ..self }
     }
 
-    /// Loads the model. Headers take the source's name as their title.
+    /// Loads the model.
     ///
     /// # Errors
     /// The source does not exist, does not parse, or is a snapshot that lacks one of the targets.
     pub fn load(&self) -> Result<Model> {
         let (path, name) = (&self.name, self.name.to_string_lossy());
-        let parse = |path: &Path| {
-            let mut model = Model::from_family(path, self.targets, self.only)?;
-            model.set_title(&name);
-            Ok(model)
-        };
-        let model = if path.is_dir()
+        let parse = |path: &Path| Model::from_family(path, self.targets, self.only);
+        let mut model = if path.is_dir()
             || path.extension().is_some_and(|it| it == "h") && path.exists()
         {
             parse(path)?
@@ -65,6 +61,7 @@ impl Source {
         } else {
             bail!("`{name}` is no file, folder or release; the releases are {}", release_names());
         };
+        model.origin = name.into_owned();
         model.require(self.targets)?;
         Ok(model)
     }

@@ -15,7 +15,7 @@ fn the_system_headers_have_the_layouts_and_values_that_gcc_gives_them() {
             named(&listing["structs"], sample);
             let (mut includes, mut claims) = (std::collections::BTreeSet::new(), Vec::new());
             for record in list(&listing["structs"]) {
-                includes.insert(format!("#include \"{}\"\n", text(&record["file"])));
+                includes.insert(format!("#include <{}>\n", text(&record["file"])));
                 let ty = format!("{} {}", text(&record["kind"]), text(&record["name"]));
                 claims.push(format!(
                     "sizeof({ty}) == {} && _Alignof({ty}) == {}",
@@ -31,7 +31,7 @@ fn the_system_headers_have_the_layouts_and_values_that_gcc_gives_them() {
             }
             for constant in list(&listing["constants"]) {
                 let (name, ty) = (text(&constant["name"]), text(&constant["type"]));
-                includes.insert(format!("#include \"{}\"\n", text(&constant["file"])));
+                includes.insert(format!("#include <{}>\n", text(&constant["file"])));
                 claims.push(format!("({name}) == ({ty}){}ULL", constant["value"]));
             }
             let claims =

@@ -45,7 +45,7 @@ fn line_endings_and_encodings_change_nothing() {
         "saved/rdma/case-abi.h",
         [b"\xef\xbb\xbf/* \xa9 M\xfcller */", text.as_bytes()].concat(),
     );
-    let snapshot = |tree| scratch.abi_gen(&["snapshot", tree, "--title", "same"]).succeeds();
+    let snapshot = |tree| scratch.abi_gen(&["snapshot", tree]).succeeds();
     assert_eq!(snapshot("saved"), snapshot("plain"));
 }
 

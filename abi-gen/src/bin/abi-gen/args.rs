@@ -27,7 +27,7 @@ pub(crate) enum Command {
         source: OsString,
         #[command(flatten)]
         output: Output,
-        /// What the headers are [default: the source's name]
+        /// What the headers are, for reports to call them by
         #[arg(long)]
         title: Option<String>,
         /// Parse only these headers of a tree that has both
