@@ -11,6 +11,9 @@ pub(crate) const BLOCK: usize = MLX5_SEND_WQE_BB as usize;
 /// The size field has six bits.
 pub(crate) const MAX_WQE: usize = 63 * UNIT;
 
+/// The word of the control segment that ends with its flags.
+pub(crate) const FLAGS_WORD: usize = offset_of!(mlx5_wqe_ctrl_seg, fm_ce_se) - 3;
+
 /// A page of the system may hold several UARs of this size.
 pub(crate) const UAR_SIZE: usize = 4096;
 /// Where a UAR's send registers start.
@@ -37,6 +40,7 @@ pub(crate) const AV_GLOBAL: u32 = 1 << 30;
 
 const _: () = {
     assert!(size_of::<mlx5_wqe_ctrl_seg>() == UNIT && size_of::<mlx5_wqe_data_seg>() == UNIT);
+    assert!(FLAGS_WORD == offset_of!(mlx5_wqe_ctrl_seg, signature));
     assert!(offset_of!(mlx5_wqe_srq_next_seg, next_wqe_index) == 2);
     // A failed completion is read through the ordinary one as far as these go.
     assert!(offset_of!(mlx5_cqe64, srqn_uidx) == offset_of!(mlx5_err_cqe, srqn));

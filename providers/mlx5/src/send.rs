@@ -11,7 +11,7 @@ use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::*;
 use verbs_core::{Payload, PostError, QpType, Request};
 
-use crate::hardware::{BLOCK, ETHERNET_HEADER, INLINE_HEADER, UNIT};
+use crate::hardware::{BLOCK, ETHERNET_HEADER, FLAGS_WORD, INLINE_HEADER, UNIT};
 use crate::link::Link;
 use crate::uar::Uar;
 use crate::wqe::Writer;
@@ -72,7 +72,8 @@ impl SendQueue {
     }
 
     /// Moves the checkpoint past as many requests as fit. Gives the fence that the next one needs.
-    #[inline(never)]
+    #[cold]
+    #[inline]
     fn prepare(&mut self) -> Option<u8> {
         // A completion names a WQE's first block, so the others count until the next completion.
         let (head, in_flight) = (self.head, self.link.sends.0.in_flight(self.head));
@@ -211,17 +212,18 @@ impl SendEngine for SendQueue {
         if request.flags.contains(SendFlags::FENCE) {
             fence = MLX5_WQE_CTRL_FENCE as u8;
         }
-        let control = mlx5_wqe_ctrl_seg {
-            opmod_idx_opcode: Be32::new((index & 0xffff) << 8 | opcode as u32),
-            qpn_ds: Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw()),
-            fm_ce_se: fence
-                | bit(SendFlags::SIGNALED, MLX5_WQE_CTRL_CQ_UPDATE)
-                | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED),
-            imm: Be32::new(immediate),
-            ..Default::default()
-        };
+        let flags = fence
+            | bit(SendFlags::SIGNALED, MLX5_WQE_CTRL_CQ_UPDATE)
+            | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED);
+        let control = first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
         // SAFETY: the block is ours until the doorbell record covers it.
-        unsafe { first_block.cast().write(control) };
+        unsafe {
+            (*control).opmod_idx_opcode = Be32::new((index & 0xffff) << 8 | opcode as u32);
+            (*control).qpn_ds = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
+            // One store for the flags and the unused fields before them.
+            control.byte_add(FLAGS_WORD).cast::<Be32>().write(Be32::new(flags.into()));
+            (*control).imm = Be32::new(immediate);
+        }
 
         let blocks = size.div_ceil(BLOCK as u32);
         self.head = index.wrapping_add(blocks);

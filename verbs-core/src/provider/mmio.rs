@@ -86,7 +86,7 @@ impl BlueFlame {
     ///
     /// # Safety
     ///
-    /// The blocks must fit [`capacity`](Self::capacity), and each be readable and aligned to 8.
+    /// The blocks must fit [`capacity`](Self::capacity), and each be readable and aligned to 64.
     #[inline(always)]
     pub unsafe fn try_write(
         &self,
@@ -115,14 +115,18 @@ impl BlueFlame {
 ///
 /// # Safety
 ///
-/// Both blocks must be valid, `from` aligned to 8 and `to` to 64.
+/// Both blocks must be valid, and aligned to 64.
 #[inline(always)]
 unsafe fn copy_block(from: NonNull<u8>, to: NonNull<u8>) {
-    // Words, not vectors: the WQE was written a moment ago in small pieces, and a load that spans
-    // several of those stalls.
-    for at in 0..64 / size_of::<usize>() {
+    // The try-lock has drained the stores that made the WQE, so a load that spans several of them
+    // does not stall.
+    #[cfg(target_arch = "x86_64")]
+    type Piece = std::arch::x86_64::__m128i;
+    #[cfg(not(target_arch = "x86_64"))]
+    type Piece = usize;
+    for at in 0..64 / size_of::<Piece>() {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<usize>().add(at).write_volatile(from.cast::<usize>().add(at).read()) };
+        unsafe { to.cast::<Piece>().add(at).write_volatile(from.cast::<Piece>().add(at).read()) };
     }
 }
 
