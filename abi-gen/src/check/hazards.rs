@@ -1,5 +1,7 @@
 //! What is wrong with a kernel struct in itself, and whether that is news.
 
+use std::collections::HashMap;
+
 use super::finding::{Findings, Site};
 use super::rule::Rule;
 use super::shape::{Shape, length, offset};
@@ -94,8 +96,7 @@ fn departures(narrow: &Shape<'_>) -> Vec<Departure> {
             });
         }
     };
-    let wide_spans: std::collections::HashMap<_, _> =
-        wide.members.iter().map(|it| (&it.path, it.span)).collect();
+    let wide_spans: HashMap<_, _> = wide.members.iter().map(|it| (&it.path, it.span)).collect();
     for position in narrow.live() {
         let (here, path) = (narrow.members[position].span, &narrow.members[position].path);
         let Some(&there) = wide_spans.get(path) else { continue };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::shape::Shape;
-use crate::model::{Member, Type};
+use crate::model::{Family, Member, Type};
 
 pub(super) struct Pairing {
     /// For each old member, the new one.
@@ -97,7 +97,7 @@ impl<'s, 'a> Counterparts<'s, 'a> {
         let ty = self.shape.members[holder].field.ty.element();
         let Type::Record(name) = ty else { return None };
         let is_checked =
-            self.shape.model.definitions(name).all(|it| it.family() != crate::Family::Foreign);
+            self.shape.model.definitions(name).all(|it| it.family() != Family::Foreign);
         (is_checked && self.of(holder)?.field.ty.element() == ty).then_some(holder)
     }
 

@@ -147,12 +147,8 @@ impl<'s, 'a> Comparison<'s, 'a> {
             self.moved(from, is.span, site);
         } else if was.path != is.path {
             let (old_path, new_path) = differing_parts(&was.path, &is.path);
-            self.report(
-                Rule::FieldRenamed,
-                old_path,
-                site,
-                format!("is now `{new_path}`, at the same offset"),
-            );
+            let text = format!("is now `{new_path}`, at the same offset");
+            self.report(Rule::FieldRenamed, old_path, site, text);
         }
 
         let target = self.new.target;
@@ -196,15 +192,11 @@ impl<'s, 'a> Comparison<'s, 'a> {
             return false;
         }
         let text = format!("grew from {} to {}", length(was.span), length(is.span));
-        match self.takes_command_padding(&is.path, gain) {
-            true => self.report(
-                Rule::FieldInPadding,
-                &is.path,
-                self.new.site_of(to),
-                text + ", into padding",
-            ),
-            false => self.report(Rule::ArrayGrew, &is.path, self.new.site_of(to), text),
-        }
+        let (rule, text) = match self.takes_command_padding(&is.path, gain) {
+            true => (Rule::FieldInPadding, text + ", into padding"),
+            false => (Rule::ArrayGrew, text),
+        };
+        self.report(rule, &is.path, self.new.site_of(to), text);
         true
     }
 
@@ -229,58 +221,43 @@ impl<'s, 'a> Comparison<'s, 'a> {
     }
 
     fn gone(&mut self, position: usize) {
-        let was = &self.old.members[position];
-        let subject = &self.old.members[self.in_new.outermost_unmatched(position)].path;
-        let is_aliased = self.pairing.is_aliased(self.old, self.new, position);
+        let (old, new) = (self.old, self.new);
+        let span = old.members[position].span;
+        let subject = &old.members[self.in_new.outermost_unmatched(position)].path;
+        let is_aliased = self.pairing.is_aliased(old, new, position);
+        let heirs = self.heirs(position, is_aliased);
 
-        // Beside another view of a union, only its own view can have taken its bytes.
-        let heirs: Vec<_> = self
-            .new
-            .live_in(was.span)
-            .filter(|&it| {
-                let is_own_view =
-                    was.parent.is_some() && self.new.members[it].holder_path() == was.holder_path();
-                !is_aliased || is_own_view && !self.pairing.is_taken[it]
-            })
-            .collect();
-
-        let has_no_bytes = was.span.bits() == 0 || !self.old.extent.contains(was.span);
-        let (rule, site, text) = match heirs.first() {
-            None if is_aliased || has_no_bytes => {
-                (Rule::FieldRemoved, self.new.site(), "is gone".to_owned())
-            }
-            None if self.new.extent.contains(was.span) => {
-                let cover =
-                    self.new.reserved().find(|&it| self.new.members[it].span.overlaps(was.span));
-                let text = if cover.is_some() { "is now reserved" } else { "is now padding" };
-                (
-                    Rule::FieldRetired,
-                    cover.map_or(self.new.site(), |it| self.new.site_of(it)),
-                    text.to_owned(),
-                )
-            }
-            None => (
-                Rule::FieldReplaced,
-                self.new.site(),
-                "is gone, and the struct ends before its end".to_owned(),
-            ),
-            Some(&heir) => {
-                let name = &self.new.members[self.in_old.outermost_unmatched(heir)].path;
-                match self.is_other_view(position, &heirs) {
-                    true => (
-                        Rule::FieldRetyped,
-                        self.new.site_of(heir),
-                        format!("has its bytes in `{name}`, as another type"),
-                    ),
-                    false => (
-                        Rule::FieldReplaced,
-                        self.new.site_of(heir),
-                        format!("is gone, and `{name}` has its bytes"),
-                    ),
-                }
-            }
+        if let Some(&heir) = heirs.first() {
+            let name = &new.members[self.in_old.outermost_unmatched(heir)].path;
+            let (rule, text) = match self.is_other_view(position, &heirs) {
+                true => (Rule::FieldRetyped, format!("is now `{name}`, of another type")),
+                false => (Rule::FieldReplaced, format!("is gone, and `{name}` has its bytes")),
+            };
+            return self.report(rule, subject, new.site_of(heir), text);
+        }
+        let cover = new.reserved().find(|&it| new.members[it].span.overlaps(span));
+        let (rule, text) = if is_aliased || span.bits() == 0 || !old.extent.contains(span) {
+            (Rule::FieldRemoved, "is gone")
+        } else if !new.extent.contains(span) {
+            (Rule::FieldReplaced, "is gone, with the bytes that it had")
+        } else if cover.is_some() {
+            (Rule::FieldRetired, "is now reserved")
+        } else {
+            (Rule::FieldRetired, "is now padding")
         };
-        self.report(rule, subject, site, text);
+        let site = cover.filter(|_| !is_aliased).map_or(new.site(), |it| new.site_of(it));
+        self.report(rule, subject, site, text.to_owned());
+    }
+
+    /// The live members that have the bytes of an old one. Beside another view of a union, only
+    /// new members of its own view count.
+    fn heirs(&self, position: usize, is_aliased: bool) -> Vec<usize> {
+        let was = &self.old.members[position];
+        let is_new_in_view = |it: usize| {
+            let is_in_view = self.new.members[it].holder_path() == was.holder_path();
+            was.parent.is_some() && is_in_view && !self.pairing.is_taken[it]
+        };
+        self.new.live_in(was.span).filter(|&it| !is_aliased || is_new_in_view(it)).collect()
     }
 
     /// Whether raw bytes were given a structure, or a structure became raw bytes, under one name.

@@ -59,7 +59,8 @@ pub struct Explanation {
 }
 
 macro_rules! rules {
-    ($($variant:ident $id:literal $verdict:ident $summary:literal $reason:literal $old:literal => $new:literal;)*) => {
+    ($($variant:ident $id:literal $verdict:ident $summary:literal
+       $reason:literal $old:literal => $new:literal;)*) => {
         /// A kind of finding.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]

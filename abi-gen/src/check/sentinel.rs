@@ -9,7 +9,7 @@ fn words(name: &str) -> Vec<String> {
 }
 
 pub(super) fn has_sentinel_word(name: &str) -> bool {
-    words(name).iter().any(|word| Topic::SentinelWord.lists(word))
+    !Topic::Id.lists(name) && words(name).iter().any(|word| Topic::SentinelWord.lists(word))
 }
 
 /// Whether a constant comes last in its list, names nothing but the list, and has the value that
@@ -43,9 +43,22 @@ pub(crate) fn is_sentinel(model: &Model, target: Target, it: &NamedConstant<'_>)
         let Some(highest) = before.iter().map(|&(_, value)| value).max() else { return false };
         let is_closing_value =
             [highest - 1, highest, highest + 1, highest * 2, highest * 2 - 1].contains(&value);
-        is_closing_value && names_only_the_list(name, before, tag)
+        is_closing_value
+            && !(value > highest && has_opening_id(before, name))
+            && names_only_the_list(name, before, tag)
     };
     position >= ids && (position..list.len()).all(closes)
+}
+
+/// Whether `RATE_MAX` has a `RATE_MIN` that is an id, and not only another name for one.
+fn has_opening_id(list: &[(&str, i128)], closing: &str) -> bool {
+    let stem = closing.rsplit_once('_').map(|(stem, _)| stem);
+    let opens = |name: &str| {
+        name.rsplit_once('_')
+            .is_some_and(|(it, word)| Some(it) == stem && Topic::OpeningWord.lists(word))
+    };
+    let has_own_value = |value| list.iter().filter(|&&(_, other)| other == value).count() == 1;
+    list.iter().any(|&(name, value)| opens(name) && has_own_value(value))
 }
 
 /// Whether, its sentinel words aside, `name` says only what the whole list is called.

@@ -30,7 +30,7 @@ impl Types<'_> {
             (Type::Array { of, .. }, other) | (other, Type::Array { of, .. }) => match &**of {
                 Type::Scalar(Scalar::U8 | Scalar::I8 | Scalar::Char) => Change::Spelling,
                 _ if matches!(other, Type::Record(_)) => Change::Spelling,
-                _ if self.is_single(old) || self.is_single(new) => {
+                _ if [old, new].iter().any(|it| matches!(it, Type::Array { len: 1, .. })) => {
                     self.compare(old.element(), new.element()).max(Change::Spelling)
                 }
                 _ => Change::Meaning,
@@ -61,10 +61,6 @@ impl Types<'_> {
             }
             _ => Change::Spelling,
         }
-    }
-
-    fn is_single(&self, ty: &Type) -> bool {
-        matches!(ty, Type::Array { len: 1, .. })
     }
 
     fn scalars(&self, old: Scalar, new: Scalar) -> Change {

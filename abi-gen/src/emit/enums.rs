@@ -53,7 +53,9 @@ impl<'a> Scope<'a> {
 
         let (constants, debug) = if self.relatives.flags.width(name).is_some() {
             let constants = quote! {
-                ::bitflags::bitflags! { impl #ty: #repr { #(#docs const #names = #values;)* const _ = !0; } }
+                ::bitflags::bitflags! {
+                    impl #ty: #repr { #(#docs const #names = #values;)* const _ = !0; }
+                }
             };
             let debug = quote! {
                 if self.0 == 0 { f.write_str("0x0") } else { ::bitflags::parser::to_writer(self, f) }

@@ -17,7 +17,7 @@ use quote::quote;
 use verbs_headers::{Release, Series};
 
 use crate::error::{Error, Result, bail};
-use crate::model::{Item, Model};
+use crate::model::{Item, Model, is_identifier};
 use crate::release::{Index, find_release};
 use crate::target::{Target, Targets};
 
@@ -70,7 +70,7 @@ impl Generator {
         }
         for (name, model) in &self.models {
             model.require(self.targets)?;
-            if let Some(name) = name.as_ref().filter(|name| !crate::model::is_identifier(name)) {
+            if let Some(name) = name.as_ref().filter(|name| !is_identifier(name)) {
                 bail!("`{name}` cannot name a module");
             }
             let relatives =
@@ -236,7 +236,8 @@ fn wrap(name: &str, title: &str, root: &TokenStream, body: &TokenStream) -> Toke
     );
     quote! {
         #[doc = #title]
-        #[allow(clashing_extern_declarations, missing_docs, nonstandard_style, unsafe_code, unused_imports)]
+        #[allow(clashing_extern_declarations, missing_docs, nonstandard_style)]
+        #[allow(unsafe_code, unused_imports)]
         #[allow(clippy::all, clippy::pedantic, clippy::restriction)]
         pub mod #name {
             use ::bytemuck::{Pod, Zeroable};

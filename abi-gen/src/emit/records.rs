@@ -1,6 +1,6 @@
 //! Structs and unions, with their accessors and layout assertions.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Literal, TokenStream};
 use quote::quote;
 
 use super::module::Scope;
@@ -50,7 +50,8 @@ impl<'a> Scope<'a> {
         ];
         items.extend(is_plain.then(|| quote!(unsafe impl Pod for #name {})));
 
-        let named = || members.iter().filter(|it| it.field.is_named_by_programs());
+        let named =
+            || members.iter().filter(|it| !it.field.is_anonymous() && !it.field.is_filler());
         let accessors =
             named().filter_map(|it| accessors(it, unaligned.contains(&&*it.field.name)));
         let accessors: Vec<_> = accessors.collect();
@@ -184,13 +185,13 @@ impl<'a> Scope<'a> {
         quote!(#(#fields,)*)
     }
 
-    /// One assertion for the whole struct: one for each number would triple the build time.
+    /// One assertion for the whole struct: each is slow to compile.
     fn assertion(
         &self,
         item: &Item,
         members: &[Member],
-        size: &proc_macro2::Literal,
-        align: &proc_macro2::Literal,
+        size: &Literal,
+        align: &Literal,
     ) -> TokenStream {
         let name = ident(&item.name);
         let offsets =
@@ -252,7 +253,9 @@ fn accessors(member: &Member<'_>, is_unaligned: bool) -> Option<TokenStream> {
             #[inline]
             pub const fn #get(&self) -> #ty { at::<_, Unaligned<#ty>, #offset>(self).get() }
             #[inline]
-            pub const fn #set(&mut self, value: #ty) { *at_mut::<_, _, #offset>(self) = Unaligned::new(value) }
+            pub const fn #set(&mut self, value: #ty) {
+                *at_mut::<_, _, #offset>(self) = Unaligned::new(value)
+            }
         },
         false => quote! {
             #[inline]
@@ -282,7 +285,9 @@ fn reply(item: &Item, members: Vec<&Member<'_>>) -> Vec<TokenStream> {
         quote! {
             impl ResponseLength for #name {
                 #[inline]
-                fn response_length(&self) -> usize { at::<_, Unaligned<u32>, #offset>(self).get() as usize }
+                fn response_length(&self) -> usize {
+                    at::<_, Unaligned<u32>, #offset>(self).get() as usize
+                }
             }
         }
     }));

@@ -1,6 +1,6 @@
 //! A struct as C code sees it: its members at every depth, and the holes between them.
 
-use super::{Field, Model, Record, Span, Type};
+use super::{Field, Item, Model, Record, Span, Type};
 use crate::target::Target;
 
 /// A member at any depth of a struct, on one target.
@@ -47,6 +47,59 @@ fn join(parent: &str, field: &Field) -> String {
     }
 }
 
+/// What the members of one struct inherit from the member that holds them.
+#[derive(Clone, Copy, Default)]
+struct Holder<'p> {
+    start: u64,
+    path: &'p str,
+    parent: Option<usize>,
+    within: Option<usize>,
+}
+
+struct Walk<'a, 'f> {
+    model: &'a Model,
+    target: Target,
+    is_opaque: &'f dyn Fn(&str) -> bool,
+    members: Vec<Member<'a>>,
+}
+
+impl<'a> Walk<'a, '_> {
+    fn enter(&mut self, record: &'a Record, holder: &Holder<'_>) {
+        for field in record.fields.iter().filter(|field| !field.is_filler()) {
+            let span = field.span[self.target].shifted(holder.start);
+            let item = match field.ty.element() {
+                Type::Record(name) if !(self.is_opaque)(name) => self.model.tag(name, self.target),
+                _ => None,
+            };
+            let inner = item.and_then(Item::record);
+            if let Some(inner) = inner.filter(|_| field.is_anonymous()) {
+                self.enter(inner, &Holder { start: span.start, ..*holder });
+                continue;
+            }
+
+            let (position, path) = (self.members.len(), join(holder.path, field));
+            let Holder { parent, within, .. } = *holder;
+            let has_members = inner.is_some();
+            self.members.push(Member {
+                path: path.clone(),
+                field,
+                span,
+                parent,
+                within,
+                has_members,
+            });
+            if let Some(inner) = inner {
+                let path = if field.is_array() { path + "[]" } else { path };
+                let within = within.or(item.is_some_and(Item::is_named).then_some(position));
+                self.enter(
+                    inner,
+                    &Holder { start: span.start, path: &path, parent: Some(position), within },
+                );
+            }
+        }
+    }
+}
+
 impl Model {
     /// The members of `record` in order, each followed by its own. Those of an anonymous struct
     /// take its place. A struct for which `is_opaque` holds is not entered.
@@ -56,40 +109,9 @@ impl Model {
         target: Target,
         is_opaque: &dyn Fn(&str) -> bool,
     ) -> Vec<Member<'a>> {
-        let mut members: Vec<Member<'a>> = Vec::new();
-        // The members left of each open struct, its first bit, its path, and their `parent` and `within`.
-        let mut open = vec![(record.fields.iter(), 0, String::new(), None, None)];
-        while let Some((fields, base, prefix, parent, within)) = open.last_mut() {
-            let Some(field) = fields.next() else {
-                open.pop();
-                continue;
-            };
-            let (path, span) = (join(prefix, field), field.span[target].shifted(*base));
-            let (parent, within) = (*parent, *within);
-            let inner = match field.ty.element() {
-                Type::Record(name) if !is_opaque(name) => self.tag(name, target),
-                _ => None,
-            };
-            let fields = inner.and_then(|it| it.record()).map(|it| it.fields.iter());
-            match fields {
-                Some(fields) if field.is_anonymous() => {
-                    open.push((fields, span.start, path, parent, within))
-                }
-                _ if field.name.starts_with("__empty_") => {}
-                _ => {
-                    let (position, has_members) = (members.len(), fields.is_some());
-                    if let Some(fields) = fields {
-                        let is_named = inner.is_some_and(|it| it.is_named());
-                        let prefix =
-                            if field.is_array() { format!("{path}[]") } else { path.clone() };
-                        let within = within.or(is_named.then_some(position));
-                        open.push((fields, span.start, prefix, Some(position), within));
-                    }
-                    members.push(Member { path, field, span, parent, within, has_members });
-                }
-            }
-        }
-        members
+        let mut walk = Walk { model: self, target, is_opaque, members: Vec::new() };
+        walk.enter(record, &Holder::default());
+        walk.members
     }
 
     /// The padding of `record` and of the unnamed structs in it, by offset.
@@ -122,11 +144,5 @@ impl Model {
         }
         holes.sort_by_key(|hole| hole.span);
         holes
-    }
-}
-
-impl Field {
-    pub(crate) fn is_array(&self) -> bool {
-        matches!(self.ty, Type::Array { .. })
     }
 }

@@ -334,9 +334,13 @@ impl Field {
         self.name.starts_with('#')
     }
 
-    /// False for an anonymous member, and for the filler that `__DECLARE_FLEX_ARRAY` adds.
-    pub(crate) fn is_named_by_programs(&self) -> bool {
-        !self.is_anonymous() && !self.name.starts_with("__empty_")
+    /// Whether it is the empty struct that `__DECLARE_FLEX_ARRAY` puts before its array.
+    pub(crate) fn is_filler(&self) -> bool {
+        self.name.starts_with("__empty_")
+    }
+
+    pub(crate) fn is_array(&self) -> bool {
+        matches!(self.ty, Type::Array { .. })
     }
 }
 

@@ -166,7 +166,8 @@ fn kernel_headers(folder: &Path) -> Result<Vec<Header>> {
             Err(cause) => return Err(Error::at(folder, cause)),
         };
         let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
-        if name.ends_with(".h") && !LIBRDMACM_HEADERS.contains(&name.as_str()) {
+        if name.to_ascii_lowercase().ends_with(".h") && !LIBRDMACM_HEADERS.contains(&name.as_str())
+        {
             headers.push(Header { name: format!("rdma/{name}"), path, family: Family::Kernel });
         }
         if headers.len() > limits::HEADERS {

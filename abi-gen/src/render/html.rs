@@ -11,7 +11,7 @@ use super::show::layout;
 use super::text::drawing;
 use crate::check::{Finding, diff, is_reserved, show_integer};
 use crate::error::Result;
-use crate::model::{Family, Model};
+use crate::model::{Family, Item, Model};
 use crate::target::{Target, Targets};
 
 /// A page with a column for each labelled model. Within a series, each is compared with the one before.
@@ -104,7 +104,7 @@ impl Page {
     }
 }
 
-fn record_state(model: &Model, item: &crate::model::Item, target: Target) -> Option<Value> {
+fn record_state(model: &Model, item: &Item, target: Target) -> Option<Value> {
     let record = item.record()?;
     let members = layout(model, record, target).into_iter().map(|it| {
         let kind = match it.name.rsplit('.').next() {
@@ -115,7 +115,6 @@ fn record_state(model: &Model, item: &crate::model::Item, target: Target) -> Opt
         };
         json!([it.span.start, it.span.bits(), it.name, it.ty, kind])
     });
-    Some(
-        json!({"kind": record.keyword(), "size": record.layout[target].size, "members": members.collect::<Value>()}),
-    )
+    let (size, members) = (record.layout[target].size, members.collect::<Value>());
+    Some(json!({"kind": record.keyword(), "size": size, "members": members}))
 }

@@ -51,6 +51,7 @@ impl Report {
             );
             json!({"level": "warning", "message": {"text": sarif_text(&text)}})
         });
+        let results = self.findings.iter().map(|it| result(it, level(it.verdict())));
         let log = json!({
             "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
             "version": "2.1.0",
@@ -60,8 +61,11 @@ impl Report {
                     "version": env!("CARGO_PKG_VERSION"),
                     "rules": rules.collect::<Value>(),
                 }},
-                "invocations": [{"executionSuccessful": true, "toolConfigurationNotifications": stale.collect::<Value>()}],
-                "results": self.findings.iter().map(|it| result(it, level(it.verdict()))).collect::<Value>(),
+                "invocations": [{
+                    "executionSuccessful": true,
+                    "toolConfigurationNotifications": stale.collect::<Value>(),
+                }],
+                "results": results.collect::<Value>(),
             }],
         });
         format!("{log:#}\n")
@@ -95,7 +99,10 @@ fn result(it: &Finding, level: &str) -> Value {
         "level": level,
         "message": {"text": sarif_text(&text)},
         "locations": [{
-            "physicalLocation": {"artifactLocation": {"uri": uri(&it.file)}, "region": {"startLine": it.line.max(1)}},
+            "physicalLocation": {
+                "artifactLocation": {"uri": uri(&it.file)},
+                "region": {"startLine": it.line.max(1)},
+            },
             "logicalLocations": [{"fullyQualifiedName": it.item}],
         }],
         "partialFingerprints": {"ruleAndItem/v1": format!("{} {}", it.rule, it.item)},

@@ -7,6 +7,8 @@ mod markdown;
 mod show;
 mod text;
 
+use std::collections::HashMap;
+
 pub use history::History;
 pub use html::html_report;
 pub use show::Listing;
@@ -96,7 +98,7 @@ impl Report {
     /// The open findings from `least` up, those of one struct together, the worst struct first.
     fn by_subject(&self, least: Verdict) -> Vec<Vec<&Finding>> {
         let mut groups: Vec<Vec<&Finding>> = Vec::new();
-        let mut positions = std::collections::HashMap::new();
+        let mut positions = HashMap::new();
         for finding in self.open().filter(|it| it.verdict() >= least) {
             let position = *positions.entry(finding.subject()).or_insert(groups.len());
             groups.resize(groups.len().max(position + 1), Vec::new());

@@ -167,8 +167,14 @@ impl<'a> Listing<'a> {
         }
         let constants = self.constants.iter().map(|it| {
             let of = Some(&it.item.name).filter(|_| it.item.is_tag() && it.item.is_named());
-            let (ty, file) = (it.integer.ty.c_name(), &it.item.file);
-            json!({"name": it.name, "value": it.integer.value, "type": ty, "enum": of, "file": file, "line": it.line})
+            json!({
+                "name": it.name,
+                "value": it.integer.value,
+                "type": it.integer.ty.c_name(),
+                "enum": of,
+                "file": it.item.file,
+                "line": it.line,
+            })
         });
         let listing = json!({
                         "target": self.target.name(),

@@ -24,7 +24,7 @@ impl Model {
                 "snapshot format {newer} is newer than format {FORMAT}, which this abi-gen reads; \
                  update abi-gen"
             ),
-            _ => bail!("not a snapshot: it does not start with `{MAGIC} {FORMAT}`"),
+            _ => bail!("not a snapshot: its first line is not `{MAGIC} {FORMAT}`"),
         }
         let (body, end) = lines.split_at(lines.len() - 1);
         let Some(stated) = end[0].1.strip_prefix("end ") else {

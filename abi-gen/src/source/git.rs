@@ -41,7 +41,9 @@ fn check_out(revision: &str, scratch: &Path) -> Result<String> {
     let is_kernel = entries().any(|entry| has(entry, "\tinclude/uapi/rdma/"));
     let wanted = entries().filter(|entry| {
         let is_symlink = entry.starts_with(b"120000");
-        is_symlink || entry.ends_with(b".h\0") && (!is_kernel || has(entry, "include/uapi/"))
+        is_symlink
+            || entry.to_ascii_lowercase().ends_with(b".h\0")
+                && (!is_kernel || has(entry, "include/uapi/"))
     });
 
     let mut list = tempfile::tempfile_in(scratch).map_err(|cause| Error::at(scratch, cause))?;

@@ -47,7 +47,7 @@ impl Source {
         let (path, name) = (&self.name, self.name.to_string_lossy());
         let parse = |path: &Path| Model::from_family(path, self.targets, self.only);
         let mut model = if path.is_dir()
-            || path.extension().is_some_and(|it| it == "h") && path.exists()
+            || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("h")) && path.exists()
         {
             parse(path)?
         } else if path.exists() {
