@@ -49,10 +49,13 @@ fn list(to: &mut [siw_sge], sges: &[Sge]) -> Result<u8, PostError> {
     if Payload::Gather(sges).size() > i32::MAX as u64 {
         return Err(PostError::MessageTooLong);
     }
-    for (to, sge) in to.iter_mut().zip(sges) {
+    // The kernel follows a null pointer when it sends from an empty SGE among others.
+    let mut count = 0;
+    for (to, sge) in to.iter_mut().zip(sges.iter().filter(|sge| sge.len != 0)) {
         *to = siw_sge { laddr: sge.addr, length: sge.len, lkey: sge.lkey };
+        count += 1;
     }
-    Ok(sges.len() as u8)
+    Ok(count)
 }
 
 /// The posting end of a send queue.

@@ -172,7 +172,7 @@ impl Id {
         let route = self.route()?;
         let found = devices();
         let by_guid = |info: &&DeviceInfo| info.node_guid() == Some(u64::from_be(route.node_guid));
-        // Devices may share a GUID, and a kernel before 5.9 leaves the index as it was.
+        // Devices may share a GUID, and an old kernel gives no index.
         let by_both = |info: &&DeviceInfo| by_guid(info) && info.index == Some(route.ibdev_index);
         let device = found.iter().find(by_both).or_else(|| found.iter().find(by_guid));
         Ok(Ends {

@@ -82,10 +82,6 @@ pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let lid = if port.link_layer == LinkLayer::InfiniBand { 0xc001 } else { 0 };
     let [first, second] = members.each_ref().map(|member| member.qp.join_multicast(gid, lid));
     let (_first, second) = (first?, second?);
-    // rxe puts it on the wire, and the kernel does not loop it back.
-    if rig.device.provider_name() == "rxe" {
-        return Ok(());
-    }
 
     let ah = rig.pd.create_ah(&a.qp.route_to(&Address { lid, gid: Some(gid) })?)?;
     let to = Destination { ah: &ah, qp_num: Destination::MULTICAST_QP, qkey: QKEY };

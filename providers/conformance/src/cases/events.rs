@@ -55,7 +55,6 @@ pub(super) fn expect_event(events: &AsyncEvents, kind: AsyncEventKind, object: O
 
 /// The target of a forbidden write has no completion to learn of it by.
 pub(super) fn access_error<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    skip_if(rig.device.provider_name() == "rxe", "rxe's kernel driver raises no event for it")?;
     let (mut a, b) = rig.pair()?;
     let (events, private) = (rig.device.events()?, rig.pd.alloc_mr(4096)?);
     let from = a.stage(0, &[0xaa; 8]);

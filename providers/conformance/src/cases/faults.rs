@@ -8,6 +8,8 @@ use crate::rig::*;
 use crate::verdict::*;
 
 const NO_RETRIES: &str = "iWARP has no retries of its own: it ends the connection";
+/// Some versions of rxe give the second.
+const BAD_KEY: [Status; 2] = [Status::LocalProtection, Status::LocalQpOperation];
 
 pub(super) fn late_receive<P: Provider>(rig: &Rig<'_, P>) -> Check {
     skip_if(rig.device.is_iwarp(), NO_RETRIES)?;
@@ -35,7 +37,7 @@ pub(super) fn bad_local_key<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let from = a.stage(0, b"secret");
     // A failure is reported even if success would not have been.
     a.post(Request::send(2, &Sge { lkey: from.lkey ^ 0x40_0000, ..from }).unsignaled())?;
-    a.expect_failure(2, &[Status::LocalProtection])?;
+    a.expect_failure(2, &BAD_KEY)?;
     holds(&b.mr, 0, &[0; 6])
 }
 
@@ -74,7 +76,7 @@ pub(super) fn message_too_long<P: Provider>(rig: &Rig<'_, P>) -> Check {
     b.receive_at(1, 0..100)?;
     let from = a.stage(0, &[0xaa; 200]);
     a.post(Request::send(2, &from))?;
-    // Before Linux 6.10 or so, rxe blames the operation rather than the length.
+    // Some versions of rxe blame the operation rather than the length.
     b.expect_failure(
         1,
         &[Status::LocalLength, Status::LocalQpOperation, Status::RemoteInvalidRequest],
@@ -108,7 +110,8 @@ pub(super) fn flush_after_error<P: Provider>(rig: &Rig<'_, P>) -> Check {
         if failed.wr_id() < 10 { &mut sends } else { &mut receives }
             .push((failed.wr_id(), failed.status()));
     }
-    check_eq!(sends, [(0, Status::LocalProtection), (1, Status::Flushed), (2, Status::Flushed)]);
+    let expected = BAD_KEY.map(|cause| vec![(0, cause), (1, Status::Flushed), (2, Status::Flushed)]);
+    check!(expected.contains(&sends), "the sends ended as {sends:?}");
     check_eq!(receives, [10, 11, 12].map(|id| (id, Status::Flushed)));
     Ok(())
 }
