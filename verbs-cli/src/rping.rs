@@ -178,7 +178,6 @@ impl End {
     fn next(&mut self) -> Result<Option<Completion<fields::ByteLen>>> {
         let (start, mut armed) = (Instant::now(), false);
         while start.elapsed() < PATIENCE {
-            let closed = self.connection.is_closed()?;
             let mut found = None;
             self.kit.cq.poll(1, |entry| found = Some(entry.copied()))?;
             match found {
@@ -186,9 +185,12 @@ impl End {
                 Some(Ok(done)) => return Ok(Some(done)),
                 Some(Err(failure)) if failure.status() == Status::Flushed => return Ok(None),
                 Some(Err(failure)) => return Err(failure.into()),
-                None if closed => return Ok(None),
                 None if !armed => armed = self.kit.cq.arm().map(|()| true)?,
-                None => armed = self.kit.channel.wait(Some(Duration::from_millis(100)))?.is_none(),
+                None if self.kit.channel.wait(Some(Duration::from_millis(100)))?.is_some() => {
+                    armed = false
+                }
+                None if self.connection.is_closed()? => return Ok(None),
+                None => {}
             }
         }
         bail!("the peer has been silent for {PATIENCE:?}")

@@ -1,12 +1,13 @@
 //! The suite that every provider must pass, on any of its devices.
 //!
 //! It needs one device, whose QPs talk to each other. A simulated one must be running on a thread
-//! of its own. A case is skipped only when the device says that it lacks the feature, so assert
-//! how many passed: a skip can hide a fault.
+//! of its own. A case is skipped only when the device says that it lacks the feature, or its kernel
+//! driver is known to. Assert how many passed: a skip can hide a fault.
 
 mod cases;
 mod loopback;
 pub mod packet;
+mod quirks;
 mod rig;
 mod verdict;
 
@@ -64,7 +65,10 @@ pub fn run<P: Provider>(
     let mut summary = Summary::default();
     for (name, case) in cases::all().into_iter().filter(|(name, _)| name.contains(&options.filter))
     {
-        let outcome = Outcome::of(rig::Rig::new(device, options).and_then(|rig| case(&rig)));
+        let outcome = match quirks::excuse(name, device.provider_name()) {
+            Some(why) => Outcome::Skipped(why.into()),
+            None => Outcome::of(rig::Rig::new(device, options).and_then(|rig| case(&rig))),
+        };
         *match outcome {
             Outcome::Passed => &mut summary.passed,
             Outcome::Failed(_) => &mut summary.failed,

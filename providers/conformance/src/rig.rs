@@ -80,7 +80,7 @@ pub(crate) struct End<P: Provider, K = Rc, F = Standard> {
     pub(crate) qp: Qp<P, K>,
     pub(crate) cq: Cq<P, F>,
     pub(crate) mr: Mr,
-    pub(crate) _connection: Option<cm::Connection>,
+    pub(crate) connection: Option<cm::Connection>,
 }
 
 impl<P: Provider, K: Kind, F: Selection> End<P, K, F> {
@@ -193,7 +193,7 @@ impl<'a, P: Provider> Rig<'a, P> {
     }
 
     pub(crate) fn end<K, F>(&self, qp: Qp<P, K>, cq: Cq<P, F>) -> Check<End<P, K, F>> {
-        Ok(End { qp, cq, mr: self.region()?, _connection: None })
+        Ok(End { qp, cq, mr: self.region()?, connection: None })
     }
 
     pub(crate) fn pair(&self) -> Check<(End<P>, End<P>)> {
@@ -217,8 +217,8 @@ impl<'a, P: Provider> Rig<'a, P> {
         let [a, b] = [first.handle(), second.handle()].map(|cq| shape(self.rc_qp(cq)).create());
         let [a, b] = self.connect(a?, b?, tuning)?;
         Ok((
-            End { _connection: a.1, ..self.end(a.0, first)? },
-            End { _connection: b.1, ..self.end(b.0, second)? },
+            End { connection: a.1, ..self.end(a.0, first)? },
+            End { connection: b.1, ..self.end(b.0, second)? },
         ))
     }
 

@@ -4,6 +4,7 @@
 mod latency;
 mod player;
 mod rendezvous;
+mod watchdog;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -18,6 +19,7 @@ use verbs_sim::Simulator;
 
 use self::player::{Kit, Player};
 use self::rendezvous::Rendezvous;
+use self::watchdog::Watchdog;
 use crate::opened::{Opened, Place};
 use crate::{Usage, say};
 
@@ -75,8 +77,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     } else {
         (port.max_msg_size, "longest message")
     };
-    // siw reports a limit of -1 or of nothing, by kernel.
-    if limit != 0 && args.size() > limit as usize {
+    if args.size() > limit as usize {
         bail!(Usage(format!("{} bytes exceed the port's {what} of {limit}", args.size())));
     }
     opened.introduce()?;
@@ -154,8 +155,10 @@ fn play<K: Transport>(opened: &Opened, args: &Args) -> Result<()> {
     };
 
     let clock = args.timestamps.then(|| opened.device.clock()).transpose()?;
+    let watchdog = Watchdog::start(args.size());
     let (start, mut round_trips) = (Instant::now(), Vec::new());
     for message in 0..args.count {
+        watchdog.feed();
         let sent =
             client.as_mut().map(|client| client.send(message, clock.as_ref())).transpose()?;
         if let Some(server) = &mut server {

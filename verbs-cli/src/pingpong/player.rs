@@ -1,8 +1,7 @@
 //! One end of the game.
 #![allow(unsafe_code)] // Posts at the raw level.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use anyhow::{Result, bail, ensure};
 use rdma_verbs::kind::Kind;
@@ -15,7 +14,6 @@ pub(super) const QKEY: u32 = 0x1111_1111;
 const GRH: usize = 40;
 /// What the stock client's first message is made of.
 const STOCK_FILL: u8 = 0x7b;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// All that an end needs but its QP.
 pub(super) struct Kit {
@@ -27,6 +25,7 @@ pub(super) struct Kit {
     size: usize,
     /// Where the message starts in the inbox.
     offset: usize,
+    is_local: bool,
 }
 
 impl Kit {
@@ -39,7 +38,7 @@ impl Kit {
         let (pd, size, offset) = (device.alloc_pd()?, args.size(), if args.ud { GRH } else { 0 });
         // A region cannot be empty, though a message can.
         let (outbox, inbox) = (pd.alloc_mr(size + 1)?, pd.alloc_mr(offset + size + 1)?);
-        Ok(Self { pd, cq, channel, outbox, inbox, size, offset })
+        Ok(Self { pd, cq, channel, outbox, inbox, size, offset, is_local: !args.is_remote() })
     }
 
     pub(super) fn post_receive(&self, queue: &mut RecvQueue) -> Result<()> {
@@ -54,6 +53,7 @@ pub(super) struct Player<K> {
     kit: Kit,
     peer: Option<(Ah, u32)>,
     sending: bool,
+    armed: bool,
     arrived: Option<Completion<WcFlags>>,
     /// The stock client sends back what it last received, so it lags by one message.
     peer_echoes: bool,
@@ -69,6 +69,7 @@ impl<K: Kind> Player<K> {
             kit,
             peer: None,
             sending: false,
+            armed: false,
             arrived: None,
             peer_echoes: false,
             scratch,
@@ -137,7 +138,6 @@ impl<K: Kind> Player<K> {
     }
 
     fn wait<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
-        let (start, mut armed) = (Instant::now(), false);
         loop {
             if let Some(found) = ready(self) {
                 return Ok(found);
@@ -145,12 +145,13 @@ impl<K: Kind> Player<K> {
             if self.poll()? {
                 continue;
             }
-            ensure!(start.elapsed() < PATIENCE, "the peer has been silent for {PATIENCE:?}");
-            match &self.kit.channel {
-                None => thread::yield_now(),
+            match &mut self.kit.channel {
+                // A simulated or software device may need this very CPU.
+                None if self.kit.is_local => thread::yield_now(),
+                None => hint::spin_loop(),
                 // Poll once more after arming, for what arrived just before.
-                Some(_) if !armed => armed = self.kit.cq.arm().map(|()| true)?,
-                Some(channel) => armed = channel.wait(Some(PATIENCE))?.is_none(),
+                Some(_) if !self.armed => self.armed = self.kit.cq.arm().map(|()| true)?,
+                Some(channel) => self.armed = channel.wait(None)?.is_none(),
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use super::channel::Channel;
 use super::fields::{Fields, Selection, Standard};
 use super::notice::CqShared;
 use super::{CompletionChannel, Cq, CqHandle, PollVariant, WcFlags, with_headroom};
@@ -20,7 +21,7 @@ pub struct CqBuilder<'d, P: Provider, F = Standard> {
     entries: u32,
     fields: F,
     variant: PollVariant,
-    channel: Option<CompletionChannel>,
+    channel: Option<Arc<Channel>>,
     vector: u32,
     options: P::CqOptions,
 }
@@ -59,7 +60,7 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
 
     /// Sends its events to `channel`.
     pub fn channel(self, channel: &CompletionChannel) -> Self {
-        Self { channel: Some(channel.clone()), ..self }
+        Self { channel: Some(channel.shared.clone()), ..self }
     }
 
     /// Raises its interrupts on this vector. The default is 0.
@@ -80,11 +81,11 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
             id: ObjectId::unique(),
             entries: with_headroom(CREATE, self.entries, device.attr().max_cqe)?,
             fields: fields.flags(),
-            channel: self.channel.as_ref().map(AsFd::as_fd),
+            channel: self.channel.as_ref().map(|channel| channel.fd.as_fd()),
             vector,
         };
         let new = device.provider().create_cq(&spec, &self.options)?;
-        let channel = self.channel.as_ref().map(|channel| channel.0.clone() as Hold);
+        let channel = self.channel.as_ref().map(|channel| channel.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
         let shared = Arc::new(CqShared::new(spec.id, object));
@@ -114,7 +115,7 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
             return Err(Error::invalid(CREATE, cause));
         }
         match &self.channel {
-            Some(channel) if !Arc::ptr_eq(&channel.0.control, &self.device.control()) => {
+            Some(channel) if !Arc::ptr_eq(&channel.control, &self.device.control()) => {
                 Err(Error::invalid(CREATE, "the channel belongs to another opening of a device"))
             }
             _ => Ok(()),

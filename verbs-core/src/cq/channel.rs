@@ -6,20 +6,26 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use rustix::fs::{OFlags, fcntl_setfl};
+
 use super::notice::CqShared;
 use crate::provider::Control;
 use crate::sync::{lock, wait_for};
-use crate::{ObjectId, Result};
+use crate::{Error, ObjectId, Result};
 
 /// Where armed CQs announce completions. Its descriptor is readable while an event is waiting.
 ///
-/// Events need no acknowledgement. Clones share the channel.
-#[derive(Clone, Debug)]
-pub struct CompletionChannel(pub(super) Arc<Channel>);
+/// Events need no acknowledgement.
+#[derive(Debug)]
+pub struct CompletionChannel {
+    pub(super) shared: Arc<Channel>,
+    /// Whether reads block now, which makes an unlimited wait a single system call.
+    blocking: bool,
+}
 
 #[derive(Debug)]
 pub(super) struct Channel {
-    fd: OwnedFd,
+    pub(super) fd: OwnedFd,
     cqs: Mutex<HashMap<ObjectId, Weak<CqShared>>>,
     pub(super) control: Arc<dyn Control>,
 }
@@ -27,11 +33,37 @@ pub(super) struct Channel {
 impl CompletionChannel {
     pub(crate) fn new(control: Arc<dyn Control>) -> Result<Self> {
         let fd = control.create_channel()?;
-        Ok(Self(Arc::new(Channel { fd, cqs: Mutex::default(), control })))
+        Ok(Self {
+            shared: Arc::new(Channel { fd, cqs: Mutex::default(), control }),
+            blocking: false,
+        })
     }
 
+    /// The [`Cq::id`](crate::Cq::id) of the next event, if one is waiting. That CQ is disarmed.
+    pub fn try_next(&mut self) -> Result<Option<ObjectId>> {
+        self.set_blocking(false)?;
+        self.shared.next()
+    }
+
+    /// As [`try_next`](Self::try_next), but waits. Gives `None` once `timeout` has passed.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
+        self.set_blocking(timeout.is_none())?;
+        wait_for(self.as_fd(), timeout, || self.shared.next())
+    }
+
+    fn set_blocking(&mut self, blocking: bool) -> Result<()> {
+        if self.blocking != blocking {
+            let flags = if blocking { OFlags::empty() } else { OFlags::NONBLOCK };
+            fcntl_setfl(self.as_fd(), flags).map_err(|errno| Error::os("read an event", errno))?;
+            self.blocking = blocking;
+        }
+        Ok(())
+    }
+}
+
+impl Channel {
     pub(super) fn add(&self, cq: &Arc<CqShared>) {
-        let mut cqs = lock(&self.0.cqs);
+        let mut cqs = lock(&self.cqs);
         // Sweeping only when the map would grow keeps adding cheap.
         if cqs.len() == cqs.capacity() {
             cqs.retain(|_, cq| cq.strong_count() != 0);
@@ -39,10 +71,10 @@ impl CompletionChannel {
         cqs.insert(cq.id, Arc::downgrade(cq));
     }
 
-    /// The [`Cq::id`](crate::Cq::id) of the next event, if one is waiting. That CQ is disarmed.
-    pub fn try_next(&self) -> Result<Option<ObjectId>> {
-        while let Some(id) = self.0.control.next_cq_event(self.as_fd())? {
-            let cq = lock(&self.0.cqs).get(&id).and_then(Weak::upgrade);
+    /// Passes over the events of CQs that are gone.
+    fn next(&self) -> Result<Option<ObjectId>> {
+        while let Some(id) = self.control.next_cq_event(self.fd.as_fd())? {
+            let cq = lock(&self.cqs).get(&id).and_then(Weak::upgrade);
             if let Some(cq) = cq {
                 cq.events_read.fetch_add(1, Ordering::Relaxed);
                 return Ok(Some(id));
@@ -50,15 +82,10 @@ impl CompletionChannel {
         }
         Ok(None)
     }
-
-    /// As [`try_next`](Self::try_next), but waits. Gives `None` once `timeout` has passed.
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
-        wait_for(self.as_fd(), timeout, || self.try_next())
-    }
 }
 
 impl AsFd for CompletionChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.fd.as_fd()
+        self.shared.fd.as_fd()
     }
 }

@@ -13,6 +13,10 @@ use crate::{Error, ErrorKind, Result};
 
 const OPEN: &str = "open the device";
 
+pub(crate) fn is_iwarp(node: &dyn Node) -> bool {
+    node.attribute("node_type").is_ok_and(|node_type| node_type.contains("RNIC"))
+}
+
 /// A device that discovery found, or that a simulator offers.
 #[derive(Clone, Debug)]
 pub struct DeviceInfo {
@@ -79,7 +83,7 @@ impl DeviceInfo {
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
-        self.node.attribute("node_type").is_ok_and(|node_type| node_type.contains("RNIC"))
+        is_iwarp(&*self.node)
     }
 
     /// The version of the driver's own command layouts.
@@ -124,8 +128,20 @@ impl DeviceInfo {
 
     pub(crate) fn open_error(&self, error: io::Error) -> Error {
         match &self.file {
+            File::At(_) if self.is_gone() => Error::device_removed(OPEN),
             File::At(path) => node_error(OPEN, path, error),
             _ => Error::os(OPEN, error),
+        }
+    }
+
+    /// Whether the kernel had the device when this was made, and has it no more.
+    fn is_gone(&self) -> bool {
+        // Not every container has sysfs, and one that netlink described has an index.
+        match self.index {
+            Some(index) => !super::devices()
+                .iter()
+                .any(|now| now.index == Some(index) && now.check_module().is_ok()),
+            None => self.node.attribute("node_guid").is_err(),
         }
     }
 }

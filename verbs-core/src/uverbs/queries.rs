@@ -8,6 +8,7 @@ use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
 
 use super::{Method, Uverbs, Vendor};
+use crate::discovery::is_iwarp;
 use crate::{DeviceAttr, Error, ErrorKind, Gid, GidEntry, GidType, LinkLayer, PortAttr, Result};
 
 impl Uverbs {
@@ -76,6 +77,8 @@ impl Uverbs {
 
     fn gids_by_sysfs(&self, port: u8) -> Result<Vec<GidEntry>> {
         let attr = self.query_port(port)?;
+        // sysfs has one name for InfiniBand and RoCE v1.
+        let is_roce = attr.link_layer == LinkLayer::Ethernet && !is_iwarp(&*self.node);
         let read = |table: &str, index: u32| {
             let text = self.node.attribute(&format!("ports/{port}/{table}/{index}")).ok()?;
             Some(text.trim().to_owned())
@@ -87,7 +90,7 @@ impl Uverbs {
             }
             let gid_type = match read("gid_attrs/types", index).as_deref() {
                 Some("RoCE v2") => GidType::RoceV2,
-                _ if attr.link_layer == LinkLayer::Ethernet => GidType::RoceV1,
+                _ if is_roce => GidType::RoceV1,
                 _ => GidType::InfiniBand,
             };
             Some(GidEntry { index, gid, gid_type, interface: read("gid_attrs/ndevs", index) })

@@ -1,5 +1,7 @@
 //! Unreliable datagrams.
 
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+
 use verbs_core::kind::Ud;
 use verbs_core::*;
 
@@ -78,10 +80,16 @@ pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let own = rig.device.select_gid(rig.options.port, &rig.options.gid)?;
     // Groups that no router forwards.
     let group = if own.gid.ip().is_ipv4() { "224.0.0.254" } else { "ff12::be:ef" };
-    let gid = Gid::from(group.parse::<std::net::IpAddr>()?);
+    let gid = Gid::from(group.parse::<IpAddr>()?);
     let lid = if port.link_layer == LinkLayer::InfiniBand { 0xc001 } else { 0 };
     let [first, second] = members.each_ref().map(|member| member.qp.join_multicast(gid, lid));
     let (_first, second) = (first?, second?);
+    // A software device gets a copy of its own packets only if the host is in the group too.
+    let host = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    if let (IpAddr::V4(group), IpAddr::V4(own), Some(_)) = (gid.ip(), own.gid.ip(), &own.interface)
+    {
+        host.join_multicast_v4(&group, &own)?;
+    }
 
     let ah = rig.pd.create_ah(&a.qp.route_to(&Address { lid, gid: Some(gid) })?)?;
     let to = Destination { ah: &ah, qp_num: Destination::MULTICAST_QP, qkey: QKEY };

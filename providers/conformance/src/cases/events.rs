@@ -14,7 +14,7 @@ fn pair_with_channel<P: Provider>(rig: &Rig<'_, P>) -> Check<(End<P>, End<P>, Co
 
 /// One event for each arming, for more rounds than a sequence number has values.
 pub(super) fn completion<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    let (mut a, mut b, channel) = pair_with_channel(rig)?;
+    let (mut a, mut b, mut channel) = pair_with_channel(rig)?;
     for round in 0..6 {
         b.cq.arm()?;
         check_eq!(channel.try_next()?, None);
@@ -31,11 +31,7 @@ pub(super) fn completion<P: Provider>(rig: &Rig<'_, P>) -> Check {
 }
 
 pub(super) fn solicited<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    skip_if(
-        rig.device.provider_name() == "siw",
-        "siw's kernel driver never raises solicited events",
-    )?;
-    let (mut a, mut b, channel) = pair_with_channel(rig)?;
+    let (mut a, mut b, mut channel) = pair_with_channel(rig)?;
     b.cq.arm_solicited()?;
     exchange(&mut a, &mut b, 1, 8)?;
     check_eq!(channel.wait(Some(QUIET))?, None);

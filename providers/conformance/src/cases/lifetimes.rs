@@ -78,7 +78,7 @@ pub(super) fn any_drop_order<P: Provider>(rig: &Rig<'_, P>) -> Check {
             Box::new(a.mr),
             Box::new(send),
             Box::new(recv),
-            Box::new(a._connection),
+            Box::new(a.connection),
             Box::new(b),
         ];
         for step in 0..things.len() {

@@ -192,7 +192,7 @@ pub(super) fn resize<P: Provider>(rig: &Rig<'_, P>) -> Check {
 pub(super) fn threads<P: Provider>(rig: &Rig<'_, P>) -> Check {
     const COUNT: u64 = 1000;
     let (a, mut b) = rig.pair_with(|qp| qp.send_depth(8).max_inline(8))?;
-    let (End { qp, mut cq, mr, _connection }, to) = (a, b.mr.remote().offset(1000));
+    let (End { qp, mut cq, mr, connection }, to) = (a, b.mr.remote().offset(1000));
     let (mut send, recv) = qp.split();
     let polled = std::sync::atomic::AtomicU64::new(0);
     let order = std::sync::atomic::Ordering::Relaxed;
@@ -219,6 +219,6 @@ pub(super) fn threads<P: Provider>(rig: &Rig<'_, P>) -> Check {
         })?;
         poster.join().unwrap_or_else(|panic| resume_unwind(panic))
     })?;
-    exchange(&mut End { qp: Qp::join(send, recv), cq, mr, _connection }, &mut b, 1, 1)?;
+    exchange(&mut End { qp: Qp::join(send, recv), cq, mr, connection }, &mut b, 1, 1)?;
     holds(&b.mr, 1000, &(0..COUNT).flat_map(u64::to_le_bytes).collect::<Vec<_>>())
 }

@@ -17,7 +17,7 @@ fn feed<P: Provider>(
     let own = rig.cq()?;
     let (a, b) = (rig.rc_qp(own.handle()).create()?, rig.rc_qp(cq.handle()).srq(srq).create()?);
     let [a, b] = rig.connect(a, b, &Tuning::default())?;
-    Ok((End { _connection: a.1, ..rig.end(a.0, own)? }, b))
+    Ok((End { connection: a.1, ..rig.end(a.0, own)? }, b))
 }
 
 fn slot(inbox: &Mr, id: u64) -> [Sge; 1] {
@@ -65,8 +65,8 @@ pub(super) fn many_cqs<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let srq = rig.pd.srq(3).create_shared().or_skip()?;
     let mut feeds = [feed(rig, srq.handle(), &cqs[0])?, feed(rig, srq.handle(), &cqs[1])?];
     for id in (0..40).step_by(2) {
-        // SAFETY: see the top of the file.
         srq.batch(|batch| {
+            // SAFETY: see the top of the file.
             [id, id + 1].into_iter().try_for_each(|id| unsafe { batch.post(id, &slot(&inbox, id)) })
         })?;
         send(&mut feeds[0].0, id)?;

@@ -1,0 +1,30 @@
+//! Cases that a kernel's software driver cannot pass, whichever library drives it.
+
+use std::fs;
+
+/// A case, a provider, the first kernel that can pass if any can, and why the others cannot.
+const QUIRKS: &[(&str, &str, Option<[u32; 2]>, &str)] = &[
+    (
+        "faults/late_receive",
+        "rxe",
+        Some([6, 0]),
+        "this kernel's rxe resends without pause, and would lock up",
+    ),
+    ("events/access_error", "rxe", None, "the kernel's rxe raises no event for it"),
+    ("events/solicited", "siw", None, "the kernel's siw raises no solicited events for receives"),
+];
+
+/// Why `case` must be skipped on this machine's devices of `provider`, if it must.
+pub(crate) fn excuse(case: &str, provider: &str) -> Option<&'static str> {
+    let (.., mended_in, why) =
+        QUIRKS.iter().find(|quirk| (quirk.0, quirk.1) == (case, provider))?;
+    mended_in
+        .is_none_or(|mended_in| kernel().is_none_or(|running| running < mended_in))
+        .then_some(why)
+}
+
+fn kernel() -> Option<[u32; 2]> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+}
