@@ -1,0 +1,10 @@
+//! Tests against a real kernel's rxe and siw. They run one after another, in one boot.
+
+mod connections;
+mod discovery;
+mod errors;
+mod interoperation;
+mod machine;
+mod memory;
+mod suite;
+mod zz_unloading;
