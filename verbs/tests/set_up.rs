@@ -1,0 +1,247 @@
+//! The control path on the simulator: bad arguments, large regions and dma-bufs.
+#![allow(unsafe_code)] // Plays a kernel, and posts at the raw level.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex};
+
+use rdma_verbs::fields::{Slid, Timestamp};
+use rdma_verbs::transport::{Mapping, Node, Protection, Transport};
+use rdma_verbs::*;
+use verbs_abi::linux::v7_2::{uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr, *};
+use verbs_sim::Simulator;
+
+fn simulated(name: &str) -> (Simulator, Device) {
+    let simulator = Simulator::new(name).unwrap();
+    let device = Device::open(&simulator.device_info()).unwrap();
+    (simulator, device)
+}
+
+#[track_caller]
+fn refused<T>(result: Result<T>, kind: ErrorKind, says: &str) {
+    let error = result.err().expect("it was not refused");
+    assert!(
+        error.kind() == kind && error.to_string().contains(says),
+        "{:?}: {error}",
+        error.kind()
+    );
+}
+
+#[test]
+fn the_library_never_falls_back_to_a_simulator() {
+    refused(open("sim:mlx4"), ErrorKind::NoDevice, "none is called \"sim:mlx4\"");
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    use ErrorKind::{InvalidInput, NoGid, Unsupported};
+    for name in ["sim:mlx4", "sim:mlx5"] {
+        let ((simulator, device), (_other, stranger)) = (simulated(name), simulated(name));
+        let (pd, mut cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+        let handle = cq.handle();
+        let qp = || pd.rc_qp(handle.clone());
+
+        refused(device.port(3), InvalidInput, "has ports 1 to 2, not 3");
+        refused(device.pkey(1, 999), InvalidInput, "index 999");
+        refused(device.cq(u32::MAX).create(), InvalidInput, "4294967295 entries");
+        refused(device.cq(8).vector(9999).create(), InvalidInput, "no vector 9999");
+        refused(
+            device.cq(8).wc_flags(WcFlags::from_bits_retain(1 << 20)).create(),
+            Unsupported,
+            "0x100000",
+        );
+        refused(
+            device.cq(8).channel(&stranger.completion_channel().unwrap()).create(),
+            InvalidInput,
+            "another",
+        );
+        refused(cq.resize(u32::MAX), InvalidInput, "entries");
+        refused(pd.alloc_mr(0), InvalidInput, "not 0");
+        refused(pd.srq(u32::MAX).create_shared(), InvalidInput, "requests");
+        refused(pd.create_ah(&Route::new(2, 0, None)), InvalidInput, "only routes with a GID");
+        refused(qp().send_depth(u32::MAX).create(), InvalidInput, "outstanding sends");
+        refused(qp().recv_sges(1000).create(), InvalidInput, "1000 SGEs");
+        refused(qp().max_inline(u32::MAX).create(), InvalidInput, "inline");
+        refused(qp().max_tso_header(54).create(), Unsupported, "no TSO for RC");
+        refused(qp().port(0).create(), InvalidInput, "not 0");
+        refused(
+            qp().gid(GidChoice::Index(7)).create().unwrap().endpoint(),
+            NoGid,
+            "no GID at index 7",
+        );
+        refused(pd.raw_packet_qp(handle.clone()).port(1).create(), Unsupported, "Ethernet");
+        refused(
+            pd.rc_qp(stranger.cq(8).create().unwrap().handle()).create(),
+            InvalidInput,
+            "same `Device`",
+        );
+
+        let (mut peer, mut tuning) =
+            (qp().create().unwrap().endpoint().unwrap(), Tuning::default());
+        tuning.retries = 8;
+        refused(qp().create().unwrap().connect_with(&peer, &tuning), InvalidInput, "retries is 8");
+        refused(qp().port(2).create().unwrap().connect(&peer), NoGid, "the peer gave none");
+        refused(
+            qp().create().unwrap().reset(&mut device.cq(8).create().unwrap()),
+            InvalidInput,
+            "not the QP's own",
+        );
+        peer.qp_num = 1 << 24;
+        refused(qp().create().unwrap().connect(&peer), InvalidInput, "24 bits");
+        assert!(simulator.violations().is_empty());
+    }
+    let (_simulator, mlx4) = simulated("sim:mlx4");
+    refused(
+        mlx4.cq(8).fields::<(Slid, Timestamp)>().create(),
+        Unsupported,
+        "in the place of the SLID",
+    );
+}
+
+/// The CQ holds only what it admits to, and the device refills it from within the poll.
+#[test]
+fn reposting_within_a_poll_cannot_overrun_the_cq() {
+    for name in ["sim:mlx4", "sim:mlx5"] {
+        let (simulator, device) = simulated(name);
+        let (pd, mut cq) = (device.alloc_pd().unwrap(), device.cq(20).create().unwrap());
+        let (region, outstanding) =
+            (pd.alloc_mr_with(64, Access::REMOTE_WRITE).unwrap(), u64::from(cq.capacity()));
+        let qp = || pd.rc_qp(cq.handle()).send_depth(256).create().unwrap();
+        let (mut qp, _peer) = qp().connect_pair(qp()).unwrap();
+        let mut write = |id| {
+            // SAFETY: nothing but the device touches the region.
+            unsafe {
+                qp.send_queue().post(Request::write(
+                    id,
+                    &region.sge(..8),
+                    region.remote().offset(8),
+                ))
+            }
+            .unwrap();
+            simulator.step();
+        };
+        (0..outstanding).for_each(&mut write);
+        let mut expected = 0;
+        let polled = cq.poll(1000, |entry| {
+            assert_eq!(entry.unwrap().wr_id(), expected);
+            write(expected + outstanding);
+            expected += 1;
+        });
+        assert_eq!(polled, Ok(1000), "{name}");
+    }
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_region_reaches_beyond_4_gib() {
+    let (simulator, device) = simulated("sim:mlx4");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let qp = || pd.rc_qp(cq.handle()).max_inline(8).create().unwrap();
+    let (mut qp, _peer) = qp().connect_pair(qp()).unwrap();
+    let (at, mut found) = ((4 << 30) + 9, [0; 8]);
+    let huge = pd.alloc_mr_with(at + 8, Access::REMOTE_WRITE).unwrap();
+    // SAFETY: the payload is inline.
+    unsafe {
+        qp.send_queue().post(Request::write(
+            1,
+            Payload::Inline(b"far away"),
+            huge.remote().offset(at as u64),
+        ))
+    }
+    .unwrap();
+    simulator.step();
+    huge.read(at, &mut found);
+    assert_eq!(&found, b"far away");
+}
+
+/// Adds the dma-buf method to a kernel, and keeps the attributes that it was called with.
+#[derive(Debug)]
+struct TakesDmaBufs<T>(T, Arc<Mutex<Vec<ib_uverbs_attr>>>);
+
+impl Node for TakesDmaBufs<Arc<dyn Node>> {
+    fn open(&self) -> io::Result<Box<dyn Transport>> {
+        Ok(Box::new(TakesDmaBufs(self.0.open()?, self.1.clone())))
+    }
+
+    fn attribute(&self, path: &str) -> io::Result<String> {
+        self.0.attribute(path)
+    }
+}
+
+// SAFETY: it writes only the outputs that the method names.
+unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
+    unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.write(command) }
+    }
+
+    unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()> {
+        let (header, attributes) = request.split_at_mut(size_of::<ib_uverbs_ioctl_hdr>() / 8);
+        let header: &ib_uverbs_ioctl_hdr = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        let dmabuf = (
+            uverbs_default_objects::UVERBS_OBJECT_MR.0,
+            uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,
+        );
+        if (header.object_id.into(), header.method_id.into()) != dmabuf {
+            // SAFETY: the caller's promise.
+            return unsafe { self.0.ioctl(request) };
+        }
+        for attribute in bytemuck::cast_slice_mut::<_, ib_uverbs_attr>(attributes) {
+            let key = match Attr(attribute.attr_id.into()) {
+                Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY => 0x1111,
+                Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY => 0x2222,
+                Attr::UVERBS_ATTR_REG_DMABUF_MR_HANDLE => {
+                    *attribute.data_mut() = 9999;
+                    continue;
+                }
+                _ => {
+                    self.1.lock().unwrap().push(*attribute);
+                    continue;
+                }
+            };
+            // SAFETY: the caller's promise.
+            unsafe { (*attribute.data() as *mut u32).write(key) };
+        }
+        Ok(())
+    }
+
+    fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
+        self.0.map(offset, len, protection)
+    }
+}
+
+#[test]
+fn a_dmabuf_is_addressed_by_its_offsets() {
+    let (real, seen) =
+        (Simulator::new("sim:mlx5").unwrap().device_info(), Arc::new(Mutex::new(Vec::new())));
+    let node = Arc::new(TakesDmaBufs(real.node().clone(), seen.clone()));
+    let device =
+        Device::open(&DeviceInfo::new("gpu", real.driver_id(), real.abi_version(), node)).unwrap();
+    let file = File::open("/dev/null").unwrap();
+    let region = device
+        .alloc_pd()
+        .unwrap()
+        .register_dmabuf(&file, 0x3000, 0x500, Access::REMOTE_WRITE)
+        .unwrap();
+
+    assert_eq!(region.sge(0x10..0x30), Sge { addr: 0x3010, len: 0x20, lkey: 0x1111 });
+    assert_eq!((region.remote(), region.as_ptr()), (Remote { addr: 0x3000, rkey: 0x2222 }, None));
+    let passed = |id: Attr| {
+        let attribute = *seen
+            .lock()
+            .unwrap()
+            .iter()
+            .find(|attribute| u32::from(attribute.attr_id) == id.0)
+            .unwrap();
+        attribute.data().to_ne_bytes()[..attribute.len.into()].to_vec()
+    };
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_OFFSET), 0x3000_u64.to_ne_bytes());
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_LENGTH), 0x500_u64.to_ne_bytes());
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_FD), file.as_raw_fd().to_ne_bytes());
+    assert_eq!(
+        passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS),
+        3_u32.to_ne_bytes(),
+        "local write comes with it"
+    );
+}
