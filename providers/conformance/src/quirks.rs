@@ -2,14 +2,19 @@
 
 use std::fs;
 
-/// A case, a provider, the first kernel that can pass if any can, and why the others cannot.
+const SILENT: &str = "this kernel's rxe does not answer a read that it refuses";
+
+/// A case, a provider, the first kernel that is known to pass if any is, and why the others cannot.
 const QUIRKS: &[(&str, &str, Option<[u32; 2]>, &str)] = &[
     (
         "faults/late_receive",
         "rxe",
-        Some([6, 0]),
+        Some([6, 1]),
         "this kernel's rxe resends without pause, and would lock up",
     ),
+    ("faults/bad_remote_key", "rxe", Some([6, 1]), SILENT),
+    ("faults/beyond_the_region", "rxe", Some([6, 1]), SILENT),
+    ("faults/read_denied", "rxe", Some([6, 1]), SILENT),
     ("events/access_error", "rxe", None, "the kernel's rxe raises no event for it"),
     ("events/solicited", "siw", None, "the kernel's siw raises no solicited events for receives"),
 ];

@@ -75,6 +75,16 @@ pub(super) fn read_denied<P: Provider>(rig: &Rig<'_, P>) -> Check {
     verdict
 }
 
+pub(super) fn write_denied<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = rig.pair()?;
+    let readable = rig.pd.alloc_mr_with(4096, Access::LOCAL_WRITE | Access::REMOTE_READ)?;
+    b.receive(1, &[])?;
+    let from = a.stage(0, &[0xaa; 16]);
+    a.post(Request::write_with_imm(2, &from, readable.remote(), 0)).or_skip()?;
+    a.expect_failure(2, &[Status::RemoteAccess])?;
+    holds(&readable, 0, &[0; 16])
+}
+
 pub(super) fn message_too_long<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (mut a, mut b) = rig.pair()?;
     b.receive_at(1, 0..100)?;

@@ -29,7 +29,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         queues: ordering wrap_around full_send_queue full_receive_queue unsignaled refused_request
             forgotten_batch panic_in_poll resize threads;
         faults: late_receive receiver_never_ready bad_local_key bad_remote_key beyond_the_region
-            read_denied message_too_long flush_after_error flush_on_request peer_gone;
+            read_denied write_denied message_too_long flush_after_error flush_on_request peer_gone;
         events: completion solicited access_error;
         shared: one_cq many_cqs limit dropped_qp_returns_slots;
         datagrams: unicast wrong_qkey multicast;

@@ -14,9 +14,9 @@ use crate::machine::*;
 /// The fewest cases that must pass. The rest must be skipped, and none may fail.
 fn expected(device: &str) -> usize {
     match device {
-        // No windows, and no patience with a receiver that is not ready.
-        "rxe0" if kernel() < [6, 0] => 43,
-        "rxe0" => 46,
+        // No windows, and the four faults in the suite's list of quirks.
+        "rxe0" if kernel() < [6, 1] => 41,
+        "rxe0" => 47,
         // One more passes where the kernel checks a peer's right to read.
         _ => 32,
     }

@@ -232,7 +232,7 @@ impl<P: Vendor> Ours<P> {
         polled
     }
 
-    fn events(&self) -> Answer {
+    fn events(&mut self) -> Answer {
         let slot_of =
             |id| self.cqs.iter().position(|cq| cq.as_ref().is_some_and(|cq| cq.id() == id));
         let fired = iter::from_fn(|| self.channel.try_next().unwrap()).filter_map(slot_of);
