@@ -13,6 +13,7 @@ pub static PRELUDE: &[(&str, &str)] = files![
     "arch/asm/byteorder.h",
     "arch/asm/ioctl.h",
     "arch/asm/posix_types.h",
+    "arch/asm/swab.h",
     "arch/asm/types.h",
     "first.h",
     "kernel/linux/compiler.h",

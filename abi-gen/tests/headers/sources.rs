@@ -80,6 +80,17 @@ fn a_flat_asm_folder_serves_only_its_own_target() {
     assert_eq!([value("i686"), value("ppc64le")], [7, 0x2000_0102]);
 }
 
+#[test]
+fn an_unbuilt_kernel_gets_the_asm_headers_that_its_build_would_generate() {
+    let scratch = Scratch::new();
+    scratch.tree("include/uapi", "#include <asm/byteorder.h>\n#define ARCH OWN");
+    scratch.write("include/uapi/asm-generic/swab.h", "");
+    let own = "#include <asm/swab.h>\n#include <asm/bitsperlong.h>\n#define OWN __BITS_PER_LONG";
+    scratch.write("arch/arm64/include/uapi/asm/byteorder.h", own);
+    let listing = scratch.json(&["show", ".", "ARCH", "--target", "aarch64"]);
+    assert_eq!(listing["constants"][0]["value"], 64);
+}
+
 fn kernel_tree(scratch: &Scratch, code: &str) {
     let annotated = "#include <linux/compiler.h>\nstruct user { __u8 __user *p; } __packed;";
     scratch.tree("include/uapi", &format!("{code}\n{annotated}"));
