@@ -12,8 +12,8 @@ use crate::{Error, Result};
 /// The driver's own part of a command and of its reply. Either may be empty.
 #[derive(Debug, Default)]
 pub struct Vendor<'a> {
-    input: &'a [u8],
-    output: &'a mut [u8],
+    pub(super) input: &'a [u8],
+    pub(super) output: &'a mut [u8],
 }
 
 impl<'a> Vendor<'a> {

@@ -12,6 +12,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
 
+use bytemuck::bytes_of_mut;
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Errno;
 use verbs_abi::linux::v7_2::*;
@@ -22,6 +23,8 @@ pub use method::Method;
 use crate::provider::ObjectKind;
 use crate::transport::{Mapping, Node, Protection, Transport};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
+
+const OPEN: &str = "open the device";
 
 /// An open uverbs device: every command that is the same for all drivers.
 ///
@@ -60,11 +63,48 @@ impl Uverbs {
         };
         kernel.has_ioctl = kernel.probe_ioctl();
         // SAFETY: the caller's promise.
-        let reply = unsafe { kernel.execute(ib_uverbs_get_context::default(), vendor) }?;
+        let reply = unsafe { kernel.create_context(vendor) }?;
         // SAFETY: the descriptor comes straight from a reply.
-        kernel.async_events = Some(unsafe { adopt("open the device", reply.async_fd) }?);
+        kernel.async_events = Some(unsafe { adopt(OPEN, reply.async_fd) }?);
         kernel.completion_vectors = reply.num_comp_vectors;
         Ok(kernel)
+    }
+
+    /// The context's own method comes first. Wrapped in the ioctl, the legacy command fails on
+    /// kernels that have capability descriptors: they take its number for one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open).
+    unsafe fn create_context(&self, vendor: Vendor<'_>) -> Result<ib_uverbs_get_context_resp> {
+        let fd = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
+        let mut reply = ib_uverbs_get_context_resp::default();
+        let vectors = uverbs_attrs_get_context_attr_ids::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS;
+        let mut method = Method::new(
+            uverbs_default_objects::UVERBS_OBJECT_DEVICE.0,
+            uverbs_methods_device::UVERBS_METHOD_GET_CONTEXT.0,
+        );
+        method
+            .output(vectors.0, bytes_of_mut(&mut reply.num_comp_vectors))
+            .input(UVERBS_ATTR_UHW_IN as u32, vendor.input)
+            .output(UVERBS_ATTR_UHW_OUT as u32, vendor.output);
+        // SAFETY: the caller's promise.
+        match unsafe { method.call(self, OPEN) } {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                // SAFETY: the caller's promise.
+                return unsafe { self.execute(ib_uverbs_get_context::default(), vendor) };
+            }
+            made => made?,
+        }
+        let mut method = Method::new(
+            uverbs_default_objects::UVERBS_OBJECT_ASYNC_EVENT.0,
+            uverbs_method_async_event::UVERBS_METHOD_ASYNC_EVENT_ALLOC.0,
+        );
+        // SAFETY: there is no input.
+        unsafe { method.object(fd, 0).call(self, OPEN) }?;
+        reply.async_fd =
+            method.handle(fd).ok_or_else(|| Error::bad_reply(OPEN, "no descriptor for events"))?;
+        Ok(reply)
     }
 
     /// Whether commands go by ioctl. If not, they go by `write`, and there is no [`Method`].

@@ -8,8 +8,15 @@ use crate::rig::*;
 use crate::verdict::*;
 
 const NO_RETRIES: &str = "iWARP has no retries of its own: it ends the connection";
-/// Some versions of rxe give the second.
-const BAD_KEY: [Status; 2] = [Status::LocalProtection, Status::LocalQpOperation];
+
+/// How a request with a bad local key may end. The kernel's software drivers vary by version.
+fn bad_key<P: Provider>(rig: &Rig<'_, P>) -> &'static [Status] {
+    match rig.device.provider_name() {
+        "rxe" => &[Status::LocalProtection, Status::LocalQpOperation, Status::Flushed],
+        "siw" => &[Status::LocalProtection, Status::LocalQpOperation],
+        _ => &[Status::LocalProtection],
+    }
+}
 
 pub(super) fn late_receive<P: Provider>(rig: &Rig<'_, P>) -> Check {
     skip_if(rig.device.is_iwarp(), NO_RETRIES)?;
@@ -37,7 +44,7 @@ pub(super) fn bad_local_key<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let from = a.stage(0, b"secret");
     // A failure is reported even if success would not have been.
     a.post(Request::send(2, &Sge { lkey: from.lkey ^ 0x40_0000, ..from }).unsignaled())?;
-    a.expect_failure(2, &BAD_KEY)?;
+    a.expect_failure(2, bad_key(rig))?;
     holds(&b.mr, 0, &[0; 6])
 }
 
@@ -128,9 +135,8 @@ pub(super) fn flush_after_error<P: Provider>(rig: &Rig<'_, P>) -> Check {
         if failed.wr_id() < 10 { &mut sends } else { &mut receives }
             .push((failed.wr_id(), failed.status()));
     }
-    let expected =
-        BAD_KEY.map(|cause| vec![(0, cause), (1, Status::Flushed), (2, Status::Flushed)]);
-    check!(expected.contains(&sends), "the sends ended as {sends:?}");
+    let ends_as = |&cause| sends == [(0, cause), (1, Status::Flushed), (2, Status::Flushed)];
+    check!(bad_key(rig).iter().any(ends_as), "the sends ended as {sends:?}");
     check_eq!(receives, [10, 11, 12].map(|id| (id, Status::Flushed)));
     Ok(())
 }
