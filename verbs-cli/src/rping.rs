@@ -6,6 +6,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::process::ExitCode;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -67,6 +68,10 @@ fn ping(server: SocketAddr, count: u64, size: usize) -> Result<()> {
     let mut source = kit.pd.alloc_mr_with(size, Access::REMOTE_READ)?;
     let mut sink = kit.pd.alloc_mr_with(size, Access::REMOTE_WRITE)?;
     let mut end = End::new(kit, target.connect(qp, &Params::default())?)?;
+    if end.qp.device().is_iwarp() {
+        // An siw server overlooks a message that arrives before its accept has returned.
+        thread::sleep(Duration::from_millis(50));
+    }
     let mut found = vec![0; size];
     for ping in 0..count {
         // The stock server writes back a C string.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)] // Posts receives.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -37,11 +38,13 @@ fn dial(address: SocketAddr, params: &Params) -> Result<(Qp, Connection, Cq, Mr)
 fn converse(device: &str, listen_at: IpAddr, ip: IpAddr) {
     let listener = Listener::bind(SocketAddr::new(listen_at, 0)).unwrap();
     let address = SocketAddr::new(ip, listener.local_addr().unwrap().port());
+    let (accepted, was_accepted) = mpsc::channel();
     let server = thread::spawn(move || {
         let incoming = listener.wait(Some(PATIENCE)).unwrap().unwrap();
         assert!(incoming.private_data().starts_with(&[1; 56]));
         let ((qp, mut cq, _inbox), peer) = (equip(incoming.device()), incoming.peer_addr());
         let (_qp, mut connection) = incoming.accept(qp, &saying(&[2; 196])).unwrap();
+        accepted.send(()).unwrap();
         assert_eq!(next(&mut cq).unwrap().byte_len(), Some(5));
         assert!(!connection.is_closed().unwrap());
         connection.disconnect().unwrap();
@@ -51,6 +54,8 @@ fn converse(device: &str, listen_at: IpAddr, ip: IpAddr) {
     let (mut qp, mut connection, mut cq, _inbox) = dial(address, &saying(&[1; 56])).unwrap();
     assert_eq!((qp.device().name(), connection.peer_addr()), (device, address));
     assert!(connection.private_data().starts_with(&[2; 196]));
+    // siw overlooks a message that arrives before its accept has returned.
+    was_accepted.recv().unwrap();
     qp.send_queue().batch().send_inline(1, b"hello").unwrap();
     assert!(connection.wait_closed(Some(PATIENCE)).unwrap());
     let ends =

@@ -73,11 +73,13 @@ fn pingpong_plays_itself() {
 
 #[test]
 fn rping_plays_the_stock_program() {
+    // siw overlooks a message that arrives before its accept has returned.
+    const FIRST: &str = "chrt --fifo 1";
     for (_, ip) in guest_devices() {
         // The stock program may exit 0 without a ping, so count the lines that it prints.
         let pings = |printed: &str| printed.matches("ping data: rdma-ping-").count();
         let [ours, stock] = play(
-            &format!("{NOBODY} verbs rping --listen {ip} -n 20"),
+            &format!("{FIRST} {NOBODY} verbs rping --listen {ip} -n 20"),
             &format!("rping -c -a {ip} -V -v -C 20"),
             on_rdma,
         );
@@ -85,7 +87,7 @@ fn rping_plays_the_stock_program() {
         assert_eq!(pings(&stock), 20, "{stock}");
 
         let [stock, ours] = play(
-            &format!("rping -s -a {ip} -V -v"),
+            &format!("{FIRST} rping -s -a {ip} -V -v"),
             &format!("{NOBODY} verbs rping {ip} -n 20"),
             on_rdma,
         );

@@ -28,7 +28,9 @@ fn a_region_reaches_beyond_4_gib() {
         // SAFETY: it replaces a part of the mapping above.
         unsafe { mmap(start.byte_add(at), PIECE, both, flags, &shared, 0) }.unwrap();
     }
-    let mut pair = Loop::new(&open("rxe0").unwrap());
+    // The newest rxe keeps a region's list of pages in one allocation, which cannot be so large.
+    let device = if kernel() < [7, 0] { "rxe0" } else { "siw0" };
+    let mut pair = Loop::new(&open(device).unwrap());
     // SAFETY: it is unmapped only after the region is dropped.
     let mut huge = unsafe {
         pair.pd.register_mr(NonNull::new(start.cast()).unwrap(), SIZE, Access::REMOTE_READ)
