@@ -51,6 +51,7 @@ pub struct Config {
     pub(crate) inline_headers: bool,
     pub(crate) ioctl: bool,
     pub(crate) blueflame: bool,
+    pub(crate) atomics: bool,
     pub(crate) net_raw: bool,
     pub(crate) poison_replies: bool,
     pub(crate) lockstep: bool,
@@ -70,6 +71,7 @@ impl Config {
             inline_headers: true,
             ioctl: true,
             blueflame: true,
+            atomics: true,
             net_raw: true,
             poison_replies: false,
             lockstep: false,
@@ -111,6 +113,11 @@ impl Config {
     /// Whether the device has BlueFlame registers.
     pub fn blueflame(self, present: bool) -> Self {
         Self { blueflame: present, ..self }
+    }
+
+    /// Whether the device reports atomic operations.
+    pub fn atomics(self, present: bool) -> Self {
+        Self { atomics: present, ..self }
     }
 
     /// Whether the user has `CAP_NET_RAW`, which raw packet QPs and flow rules need.

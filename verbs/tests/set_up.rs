@@ -10,7 +10,7 @@ use rdma_verbs::fields::{Slid, Timestamp};
 use rdma_verbs::transport::{Mapping, Node, Protection, Transport};
 use rdma_verbs::*;
 use verbs_abi::linux::v7_2::{uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr, *};
-use verbs_sim::Simulator;
+use verbs_sim::{Config, Simulator};
 
 fn simulated(name: &str) -> (Simulator, Device) {
     let simulator = Simulator::new(name).unwrap();
@@ -97,6 +97,27 @@ fn bad_arguments_are_named() {
         Unsupported,
         "in the place of the SLID",
     );
+}
+
+#[test]
+fn a_device_without_atomics_refuses_them_at_the_post() {
+    for name in ["sim:mlx4", "sim:mlx5"] {
+        let simulator = Simulator::with_config(Config::new(name).unwrap().atomics(false)).unwrap();
+        let device = Device::open(&simulator.device_info()).unwrap();
+        let (pd, mut cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+        let region = pd.alloc_mr_with(16, Access::REMOTE_READ | Access::LOCAL_WRITE).unwrap();
+        let qp = || pd.rc_qp(cq.handle()).create().unwrap();
+        let (mut qp, _peer) = qp().connect_pair(qp()).unwrap();
+        let (old, word) = (region.sge(8..), region.remote());
+        // SAFETY: nothing but the device touches the region.
+        let mut post = |request| unsafe { qp.send_queue().post(request) };
+
+        assert_eq!(post(Request::fetch_add(1, &old, word, 1)), Err(PostError::Unsupported));
+        assert_eq!(post(Request::compare_swap(2, &old, word, 0, 1)), Err(PostError::Unsupported));
+        assert_eq!(post(Request::read(3, std::slice::from_ref(&old), word)), Ok(()));
+        simulator.step();
+        assert_eq!(cq.poll(8, |entry| assert_eq!(entry.unwrap().wr_id(), 3)), Ok(1), "{name}");
+    }
 }
 
 /// The CQ holds only what it admits to, and the device refills it from within the poll.

@@ -12,7 +12,8 @@ use crate::error::at_most;
 use crate::object::Hold;
 use crate::provider::{ObjectKind, QpLinks, QpSpec};
 use crate::{
-    Access, CqHandle, Error, GidChoice, LinkLayer, ObjectId, Pd, Provider, Result, SrqHandle,
+    Access, AtomicCap, CqHandle, Error, GidChoice, LinkLayer, ObjectId, Pd, Provider, Result,
+    SrqHandle,
 };
 
 const CREATE: &str = "create a QP";
@@ -162,7 +163,7 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
             id: spec.id,
             number: new.number,
             qp_type: K::TYPE,
-            caps: new.caps,
+            caps: QpCaps { atomics: device.attr().atomics != AtomicCap::None, ..new.caps },
             port,
             cqs,
         };

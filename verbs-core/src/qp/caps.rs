@@ -25,6 +25,8 @@ pub struct QpCaps {
     pub checksum: bool,
     /// Its TCP segmentation offload, if it was created with that.
     pub tso: Option<TsoLimits>,
+    /// Whether its device has atomic operations.
+    pub(super) atomics: bool,
 }
 
 /// The limits of one QP's TCP segmentation offload.
@@ -153,6 +155,7 @@ impl QpCaps {
         }
         match *operation {
             CompareSwap { remote, .. } | FetchAdd(remote, _) => {
+                ensure(self.atomics, PostError::Unsupported)?;
                 let one_word = matches!(payload, Payload::Gather([sge]) if sge.len == 8);
                 ensure(one_word && remote.addr % 8 == 0, PostError::BadAtomic)?;
             }

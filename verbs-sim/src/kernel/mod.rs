@@ -54,7 +54,10 @@ struct Context {
 
 impl Kernel {
     pub(crate) fn new(config: Config, driver: Box<dyn Driver>) -> Self {
-        let profile = driver.profile();
+        let mut profile = driver.profile();
+        if !config.atomics {
+            profile.attributes.base.atomic_cap = crate::verbs::ibv_atomic_cap::IBV_ATOMIC_NONE.0;
+        }
         let nic = Nic::new(profile, config.lockstep);
         driver.show_clock(nic.clock.ticks());
         Self {
