@@ -48,6 +48,7 @@ pub struct Config {
     pub(crate) abi_version: Option<u32>,
     pub(crate) cqe_version: u8,
     pub(crate) static_uars: bool,
+    pub(crate) high_uars: bool,
     pub(crate) inline_headers: bool,
     pub(crate) ioctl: bool,
     pub(crate) blueflame: bool,
@@ -68,6 +69,7 @@ impl Config {
             abi_version: None,
             cqe_version: 1,
             static_uars: false,
+            high_uars: false,
             inline_headers: true,
             ioctl: true,
             blueflame: true,
@@ -98,6 +100,11 @@ impl Config {
     /// A kernel without [ioctls](Self::ioctl) always does.
     pub fn static_uars(self, only: bool) -> Self {
         Self { static_uars: only, ..self }
+    }
+
+    /// Makes an mlx5 device number its UARs beyond 16 bits, as one with very many does.
+    pub fn high_uars(self, high: bool) -> Self {
+        Self { high_uars: high, ..self }
     }
 
     /// Whether an mlx5 device needs a frame's Ethernet header in the WQE, as it does by default.

@@ -42,6 +42,15 @@ pub(crate) struct Context {
 
 impl Context {
     fn open(info: &DeviceInfo) -> Result<Self> {
+        let context = Self::with_caps(info, mlx5_lib_caps::MLX5_LIB_CAP_DYN_UAR)?;
+        // The command for a CQ names a UAR in 16 bits. A static one needs no naming.
+        if context.uars.first.page_id.is_some_and(|page_id| page_id > u16::MAX.into()) {
+            return Self::with_caps(info, mlx5_lib_caps::empty());
+        }
+        Ok(context)
+    }
+
+    fn with_caps(info: &DeviceInfo, caps: mlx5_lib_caps) -> Result<Self> {
         type Request = mlx5_ib_alloc_ucontext_req_v2;
         const WITHOUT_CAPS: usize = offset_of!(Request, lib_caps);
         const WITHOUT_CQE_VERSION: usize = offset_of!(Request, max_cqe_version);
@@ -56,7 +65,7 @@ impl Context {
             total_num_bfregs: uar::STATIC_REGISTERS,
             num_low_latency_bfregs: uar::STATIC_REGISTERS / 4,
             max_cqe_version: 1,
-            lib_caps: mlx5_lib_caps::MLX5_LIB_CAP_4K_UAR | mlx5_lib_caps::MLX5_LIB_CAP_DYN_UAR,
+            lib_caps: mlx5_lib_caps::MLX5_LIB_CAP_4K_UAR | caps,
             ..Default::default()
         };
         // An older driver refuses a request that goes on beyond what it knows.

@@ -106,6 +106,20 @@ fn a_lone_request_goes_by_blueflame_and_a_batch_by_the_plain_register() {
 }
 
 #[test]
+fn a_cq_is_armed_through_a_uar_whose_number_exceeds_16_bits() {
+    let mut rig = Rig::new(|config| config.high_uars(true), CqOptions::default());
+    let mut channel = rig.pd.device().completion_channel().unwrap();
+    rig.cq = rig.pd.device().cq(8).fields().channel(&channel).create().unwrap();
+    let mut qp = rig.qp(|qp| qp);
+    rig.cq.arm().unwrap();
+    rig.sim.step();
+    // SAFETY: the payload is inline.
+    unsafe { qp.send_queue().post(rig.write(1, b"wake")) }.unwrap();
+    assert_eq!(rig.poll(8), [Ok(None)]);
+    assert_eq!(channel.try_next().unwrap(), Some(rig.cq.id()));
+}
+
+#[test]
 fn a_forgotten_batch_is_rung_by_the_next() {
     let mut rig = Rig::in_lockstep();
     let mut qp = rig.qp(|qp| qp);

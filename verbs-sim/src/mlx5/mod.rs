@@ -151,7 +151,7 @@ impl Driver for Mlx5 {
             && self.config.known_len("mlx5_ib_create_cq", usize::MAX)
                 > offset_of!(mlx5_ib_create_cq, uar_page_index)
             && request.lib_caps.contains(mlx5_lib_caps::MLX5_LIB_CAP_DYN_UAR);
-        let uars = Uars::new(&request, dynamic, self.config.blueflame)?;
+        let uars = Uars::new(&request, dynamic, &self.config)?;
         let cqe_version = request.max_cqe_version.min(self.config.cqe_version);
         self.reply(command, "mlx5_ib_alloc_ucontext_resp", |response_length| {
             mlx5_ib_alloc_ucontext_resp {

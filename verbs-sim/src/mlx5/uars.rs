@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 use rustix::param::page_size;
 
+use crate::Config;
 use crate::kernel::{Method, require};
 use crate::mellanox::{ARM_REGISTER, BLUEFLAME_REGISTER, take_register};
 use crate::memory::{Fields, Page};
@@ -36,7 +37,7 @@ impl Uars {
     pub(super) fn new(
         request: &mlx5_ib_alloc_ucontext_req_v2,
         dynamic: bool,
-        blueflame: bool,
+        config: &Config,
     ) -> Result<Self> {
         let total = request
             .total_num_bfregs
@@ -47,12 +48,14 @@ impl Uars {
         if total > MAX_STATIC_REGISTERS {
             return Err(Errno::NOMEM);
         }
-        let mut pages = Table::new(FIRST_PAGE, 1 << 12);
+        let first_page = FIRST_PAGE | u32::from(config.high_uars) << 16;
+        let mut pages = Table::new(first_page, 1 << 12);
         for _ in 0..total / USABLE_REGISTERS {
             pages.insert(Page::new()?)?;
         }
         let leases = (0..total).map(|_| Lease::default()).collect();
-        Ok(Self { pages, leases, exclusive: request.num_low_latency_bfregs as usize, blueflame })
+        let exclusive = request.num_low_latency_bfregs as usize;
+        Ok(Self { pages, leases, exclusive, blueflame: config.blueflame })
     }
 
     pub(super) fn static_registers(&self) -> u32 {
@@ -61,7 +64,7 @@ impl Uars {
 
     pub(super) fn static_page(&self, index: u64) -> Result<&Page> {
         require(index < u64::from(self.static_registers() / USABLE_REGISTERS))?;
-        Ok(&self.pages[FIRST_PAGE + index as u32])
+        Ok(&self.pages[self.pages.span().start + index as u32])
     }
 
     pub(super) fn allocated_page(&self, offset: u64) -> Result<&Page> {
@@ -84,7 +87,7 @@ impl Uars {
         let register = free.or_else(|| shared.min_by_key(users)).unwrap_or(0);
         let (page, in_page) =
             (register as u32 / USABLE_REGISTERS, register as u32 % USABLE_REGISTERS);
-        (FIRST_PAGE + page, page * 4 + in_page, Arc::clone(&self.leases[register]))
+        (self.pages.span().start + page, page * 4 + in_page, Arc::clone(&self.leases[register]))
     }
 
     pub(super) fn method(&mut self, method: &mut Method) -> Result<()> {
