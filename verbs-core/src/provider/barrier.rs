@@ -30,6 +30,7 @@ macro_rules! barrier {
     }};
 }
 
+#[allow(unused_macros)] // ppc64 and s390x use fences alone.
 macro_rules! instruction {
     ($text:literal) => {
         // SAFETY: a barrier instruction changes no register and no memory.
