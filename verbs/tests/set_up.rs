@@ -100,6 +100,24 @@ fn bad_arguments_are_named() {
 }
 
 #[test]
+#[cfg(feature = "mlx4")]
+fn inline_receive_is_refused_above_its_maximum_and_with_an_srq() {
+    let (_simulator, device) = simulated("sim:mlx4");
+    let Any::Mlx4(provider) = device.provider() else { panic!("another provider has it") };
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    // SAFETY: nothing is posted.
+    let options = |bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) };
+    let qp = |bytes| pd.rc_qp(cq.handle()).options(options(bytes));
+    let (most, srq) = (provider.max_inline_receive(), pd.srq(4).create_shared().unwrap());
+
+    qp(most).create().unwrap();
+    for bytes in [most + 1, u32::MAX] {
+        refused(qp(bytes).create(), ErrorKind::InvalidInput, &format!("the device allows {most}"));
+    }
+    refused(qp(64).srq(srq.handle()).create(), ErrorKind::InvalidInput, "not an SRQ");
+}
+
+#[test]
 fn a_device_without_atomics_refuses_them_at_the_post() {
     for name in ["sim:mlx4", "sim:mlx5"] {
         let simulator = Simulator::with_config(Config::new(name).unwrap().atomics(false)).unwrap();
