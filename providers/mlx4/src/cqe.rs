@@ -44,7 +44,9 @@ const SENT: [Option<Opcode>; 256] = {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Format;
 
-impl CqeFormat for Format {
+// SAFETY: the offset depends on the stride alone.
+#[allow(unsafe_code)]
+unsafe impl CqeFormat for Format {
     type Cqe = mlx4_cqe;
     type Link = Link;
     const OWNER: u8 = MLX4_CQE_OWNER_MASK as u8;

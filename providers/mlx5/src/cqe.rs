@@ -63,7 +63,8 @@ impl Format {
     }
 }
 
-impl CqeFormat for Format {
+// SAFETY: the offset depends on the stride alone.
+unsafe impl CqeFormat for Format {
     type Cqe = mlx5_cqe64;
     type Link = Link;
     const OWNER: u8 = MLX5_CQE_OWNER_MASK as u8;

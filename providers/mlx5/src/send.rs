@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
@@ -249,7 +250,8 @@ impl SendEngine for SendQueue {
         self.rung = head;
         barrier::before_handover();
         // SAFETY: the record lives as long as `link`.
-        unsafe { self.counter.write_volatile(Be32::new(head & 0xffff)) };
+        let counter = unsafe { self.counter.cast::<AtomicU32>().as_ref() };
+        counter.store(Be32::new(head & 0xffff).raw(), Ordering::Relaxed);
 
         // A lone WQE goes to the device whole, which saves it the fetch.
         let alone = waiting == blocks && size > UNIT as u32;

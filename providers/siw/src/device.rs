@@ -39,7 +39,7 @@ impl Control for Siw {
     }
 
     fn stop_qp(&self, qp: u32) -> Result<()> {
-        self.0.modify_qp(qp, &QpChange::to(QpState::Error))
+        self.0.fail_qp(qp)
     }
 }
 

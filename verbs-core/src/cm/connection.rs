@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use super::event::Kind;
 use super::id::{Ends, Id};
-use crate::object::Object;
-use crate::provider::QpChange;
+use crate::qp::Life;
 use crate::sync::wait_for;
-use crate::{Error, QpHandle, QpState, Result};
+use crate::{Error, QpHandle, Result};
 
 /// A connection. Dropping it disconnects, so keep it for as long as its QP is in use.
 ///
@@ -19,7 +18,7 @@ use crate::{Error, QpHandle, QpState, Result};
 #[must_use = "dropping it disconnects"]
 pub struct Connection {
     id: Arc<Id>,
-    qp: Weak<Object>,
+    qp: Weak<Life>,
     local: SocketAddr,
     peer: SocketAddr,
     private_data: Vec<u8>,
@@ -31,7 +30,7 @@ impl Connection {
     pub(super) fn new(id: Arc<Id>, ends: &Ends, qp: &QpHandle, private_data: Vec<u8>) -> Self {
         // iWARP learns its local port only as it connects.
         let local = id.local_address().unwrap_or(ends.local);
-        let qp = Arc::downgrade(&qp.object);
+        let qp = qp.life();
         Self { id, qp, local, peer: ends.peer, private_data, hung_up: false, closed: false }
     }
 
@@ -58,7 +57,7 @@ impl Connection {
         // In this order iWARP closes its stream in good order, rather than aborting it.
         let told = self.id.disconnect();
         if let Some(qp) = self.qp.upgrade() {
-            qp.control().modify_qp(qp.handle(), &QpChange::to(QpState::Error))?;
+            qp.flush()?;
         }
         told
     }

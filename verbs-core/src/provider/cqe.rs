@@ -20,7 +20,11 @@ pub type Decoded = Result<Result<Entry, Failure>, PollError>;
 /// The usual entries have decoders of their own, which are inlined into the poll and should call
 /// nothing. Whatever they decline goes to [`decode`](Self::decode), out of line. A decoder that
 /// gives an entry has retired its request, and one that does not has retired nothing.
-pub trait CqeFormat: Copy + Debug + Send + Sync + 'static {
+///
+/// # Safety
+///
+/// [`offset`](Self::offset) must always give the same answer for the same stride.
+pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     /// An entry. The device writes its last byte last.
     type Cqe: Pod;
     /// What a CQ knows of a QP.

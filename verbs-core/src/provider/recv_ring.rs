@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::hint::cold_path;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
 use verbs_abi::Be32;
@@ -129,7 +130,7 @@ impl<S: ScatterFormat> RecvRing<S> {
         let (counter, posted) = (self.counter, Be32::new(self.head & 0xffff));
         barrier::before_handover();
         // SAFETY: promised to `new`.
-        unsafe { counter.write_volatile(posted) };
+        unsafe { counter.cast::<AtomicU32>().as_ref() }.store(posted.raw(), Ordering::Relaxed);
     }
 
     /// Goes back to index 0, and says so in the counter.

@@ -259,7 +259,9 @@ pub struct NewSrq<Engine, Link> {
 }
 
 /// A QP's next state, and the attributes that change with it.
-#[derive(Clone, Debug, Default)]
+///
+/// Only verbs-core can make one: restarting a QP behind its queues' back would replay old requests.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct QpChange {
     /// The state.
@@ -298,7 +300,24 @@ pub struct QpChange {
 
 impl QpChange {
     /// A change of state alone.
-    pub fn to(state: QpState) -> Self {
-        Self { state, ..Self::default() }
+    pub(crate) fn to(state: QpState) -> Self {
+        Self {
+            state,
+            port: None,
+            pkey_index: None,
+            qkey: None,
+            access: None,
+            route: None,
+            mtu: None,
+            peer_qp_num: None,
+            recv_psn: None,
+            send_psn: None,
+            max_reads_served: None,
+            max_reads_issued: None,
+            rnr_timer: None,
+            ack_timeout: None,
+            retries: None,
+            rnr_retries: None,
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::handle::{Settings, Shared};
+use super::handle::{Life, Settings, Shared};
 use super::kind::{Connected, Kind};
 use super::state::Init;
 use super::{Qp, QpCaps, QpHandle, QpType, Receiver, RecvQueue, SendQueue, TsoLimits};
@@ -158,8 +158,10 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
         let parents =
             cqs.iter().map(|cq| &cq.object).chain(self.srq.iter().map(|srq| &srq.0.object));
         let holds = new.memory.into_iter().chain(parents.map(|parent| parent.clone() as Hold));
+        let object = self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect());
         let handle = QpHandle {
-            object: self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect()),
+            life: Mutex::new(Arc::new(Life(object.clone()))),
+            object,
             id: spec.id,
             number: new.number,
             qp_type: K::TYPE,

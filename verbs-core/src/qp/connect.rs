@@ -100,6 +100,7 @@ impl<P: Provider, K: Kind, S> Qp<P, K, S> {
         if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
             return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
         }
+        self.begin_new_life();
         self.change(&QpChange::to(QpState::Reset))?;
         cqs.purge(self.number, its_cqs);
         self.send.engine.restart();

@@ -1,17 +1,19 @@
 //! What the two halves of a QP have in common.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{QpCaps, QpState, QpType};
 use crate::cq::notice::{CqShared, Retired};
 use crate::object::Object;
 use crate::provider::QpChange;
+use crate::sync::lock;
 use crate::{Access, Device, Error, ErrorKind, GidChoice, GidEntry, ObjectId, Result};
 
 /// A QP apart from its queues: its identity, and what needs no ownership of them.
 #[derive(Debug)]
 pub struct QpHandle {
     pub(crate) object: Arc<Object>,
+    pub(super) life: Mutex<Arc<Life>>,
     pub(super) id: ObjectId,
     pub(super) number: u32,
     pub(super) qp_type: QpType,
@@ -19,6 +21,16 @@ pub struct QpHandle {
     pub(super) port: u8,
     /// For sends, and for receives.
     pub(super) cqs: [Arc<CqShared>; 2],
+}
+
+/// A QP from its creation or reset until its next reset or its drop.
+#[derive(Debug)]
+pub(crate) struct Life(pub(super) Arc<Object>);
+
+impl Life {
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.0.control().modify_qp(self.0.handle(), &QpChange::to(QpState::Error))
+    }
 }
 
 /// What the builder was told that matters after creation.
@@ -76,6 +88,15 @@ impl QpHandle {
     /// [`Flushed`](crate::Status::Flushed).
     pub fn flush(&self) -> Result<()> {
         self.change(&QpChange::to(QpState::Error))
+    }
+
+    /// For a connection, which must not touch the QP in a later life.
+    pub(crate) fn life(&self) -> Weak<Life> {
+        Arc::downgrade(&lock(&self.life))
+    }
+
+    pub(super) fn begin_new_life(&self) {
+        *lock(&self.life) = Arc::new(Life(self.object.clone()));
     }
 
     pub(crate) fn change(&self, change: &QpChange) -> Result<()> {

@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub use builder::QpBuilder;
 pub use caps::{PostError, QpCaps, TsoLimits};
 pub use connect::Tuning;
+pub(crate) use handle::Life;
 pub use handle::QpHandle;
 pub use kind::QpType;
 pub(crate) use recv::Receiver;

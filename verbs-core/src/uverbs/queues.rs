@@ -132,6 +132,11 @@ impl Uverbs {
         self.ask(request)
     }
 
+    /// Puts a QP in the error state.
+    pub fn fail_qp(&self, qp_handle: u32) -> Result<()> {
+        self.modify_qp(qp_handle, &QpChange::to(QpState::Error))
+    }
+
     pub(crate) fn qp_state(&self, qp_handle: u32) -> Result<QpState> {
         let attr_mask = Mask::IBV_QP_STATE.bits();
         let reply = self.ask(ib_uverbs_query_qp { qp_handle, attr_mask, ..Default::default() })?;

@@ -183,3 +183,24 @@ fn failures_to_connect_name_cause_and_cure() {
         &["no RDMA device serves 203.0.113.1"],
     );
 }
+
+/// A dropped QP lives on, stopped, until its CQ is polled, and one that is reset lives anew.
+#[test]
+fn a_connection_leaves_its_qp_alone_once_that_is_dropped_or_reset() {
+    for reset in [false, true] {
+        let listener = Listener::bind(fresh_address(guest_devices()[0].1)).unwrap();
+        let address = listener.local_addr().unwrap();
+        let server = thread::spawn(move || {
+            let incoming = listener.wait(Some(PATIENCE)).unwrap().unwrap();
+            let (qp, _cq, _inbox) = equip(incoming.device());
+            let (_qp, mut connection) = incoming.accept(qp, &Params::default()).unwrap();
+            assert!(connection.wait_closed(Some(PATIENCE)).unwrap());
+        });
+        let (qp, mut connection, mut cq, _inbox) = dial(address, &Params::default()).unwrap();
+        let anew = reset.then(|| qp.reset(&mut cq).unwrap());
+        connection.disconnect().unwrap();
+        server.join().unwrap();
+        assert!(anew.is_none_or(|qp| qp.state().unwrap() == QpState::Init));
+        assert_eq!(cq.poll(8, |entry| panic!("{entry:?}")), Ok(0));
+    }
+}

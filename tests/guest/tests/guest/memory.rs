@@ -83,9 +83,11 @@ fn a_fork_does_not_part_us_from_our_regions() {
 
         // SAFETY: the child only waits to be killed.
         let child = unsafe { libc::fork() };
-        while child == 0 {
-            // SAFETY: it is safe after a fork.
-            unsafe { libc::pause() };
+        if child == 0 {
+            loop {
+                // SAFETY: it is safe after a fork.
+                unsafe { libc::pause() };
+            }
         }
         // With copy-on-write, these would give us new pages and leave the device the old.
         source.write(0, b"after fork");
@@ -96,6 +98,37 @@ fn a_fork_does_not_part_us_from_our_regions() {
         let mut found = [0; 10];
         inbox.read(0, &mut found);
         assert_eq!(&found, b"after fork", "{name}");
+    }
+}
+
+/// siw has no windows. There it is a region's own key that is invalidated, from either end.
+#[test]
+fn siw_invalidates_the_key_of_a_region() {
+    let Ok(device) = open("siw0") else { return assert!(kernel() < [6, 1]) };
+    for by_peer in [false, true] {
+        let mut pair = Loop::new(&device);
+        let region = pair.pd.alloc_mr_with(64, Access::REMOTE_READ).unwrap();
+        let (inbox, place) = (pair.pd.alloc_mr(64).unwrap(), region.remote());
+        pair.read(inbox.sge(..8), place);
+
+        let Loop { qps: [(a, _), (b, _)], cq, .. } = &mut pair;
+        // SAFETY: nothing but the device touches the regions.
+        let expected: &[_] = unsafe {
+            if by_peer {
+                b.recv_queue().post(1, &[inbox.sge(..8)]).unwrap();
+                a.send_queue()
+                    .post(Request::send_with_invalidate(2, &inbox.sge(8..16), place.rkey))
+                    .unwrap();
+                &[Opcode::Send, Opcode::Recv]
+            } else {
+                b.send_queue().post(Request::invalidate(3, place.rkey)).unwrap();
+                &[Opcode::Invalidate]
+            }
+        };
+        expected.iter().for_each(|_| assert!(expected.contains(&next(cq).unwrap().opcode())));
+        // SAFETY: as above.
+        unsafe { a.send_queue().post(Request::read(4, &[inbox.sge(..8)], place)) }.unwrap();
+        assert_eq!(next(cq).unwrap_err().wr_id(), 4);
     }
 }
 
