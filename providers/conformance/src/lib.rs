@@ -6,6 +6,7 @@
 
 mod cases;
 mod loopback;
+#[doc(hidden)] // Shared with `verbs tso`, and no part of the stable API.
 pub mod packet;
 mod quirks;
 mod rig;
