@@ -48,13 +48,7 @@ impl<P: Provider> Device<P> {
     /// Says why [`open`](Self::open) would not get as far as the device, without trying.
     pub fn check(info: &DeviceInfo) -> Result<()> {
         info.check()?;
-        if P::claims(info) {
-            return Ok(());
-        }
-        let driver = info.bus_driver().map(|driver| format!(" ({driver})")).unwrap_or_default();
-        let cause = format!("no provider in this program drives {}{driver}", info.name());
-        Err(Error::new(ErrorKind::NoProvider, "open the device", cause)
-            .with_cure("build with its vendor's provider, if there is one"))
+        P::check(info)
     }
 
     /// What discovery knows of it.

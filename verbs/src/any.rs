@@ -5,37 +5,68 @@ use std::sync::Arc;
 
 use verbs_core::fields::Selection;
 use verbs_core::provider::*;
-use verbs_core::{
-    DeviceInfo, Error, ErrorKind, Failure, PollError, PostError, QpType, Request, Result, Sge,
-};
+use verbs_core::{DeviceInfo, Failure, PollError, PostError, QpType, Request, Result, Sge};
 
-/// Makes the enums over the providers, and `each!`, which runs an expression on the one in use.
+use crate::choice::{Candidate, choose};
+use crate::dynamic::Dynamic;
+use crate::options::{CqOptions, QpOptions, foreign};
+
+/// Takes the built-in providers, and adds the arm for all others.
 macro_rules! providers {
     ($d:tt $($feature:literal: $variant:ident = $provider:ty,)*) => {
-        #[cfg(not(any($(feature = $feature),*)))]
-        compile_error!(concat!("turn on at least one provider's feature:", $(" ", $feature),*));
-
-        /// Any provider of this build. Match on it for what only one vendor has.
+        /// Any provider of this program. Match on it, or use [`downcast_ref`](Self::downcast_ref),
+        /// for what only one vendor has.
         #[derive(Debug)]
         #[non_exhaustive]
         pub enum Any {
             $(#[cfg(feature = $feature)] #[doc = concat!("An ", $feature, " device.")] $variant(Arc<$provider>),)*
+            #[doc(hidden)]
+            Dynamic(Arc<Dynamic>),
         }
 
-        sum_of!(Cq: $($feature $variant $provider,)*);
-        sum_of!(CqLink: $($feature $variant $provider,)*);
-        sum_of!(SendQueue: $($feature $variant $provider,)*);
-        sum_of!(RecvQueue: $($feature $variant $provider,)*);
-        sum_of!(Srq: $($feature $variant $provider,)*);
-        sum_of!(SrqLink: $($feature $variant $provider,)*);
+        pub(crate) const BUILT_IN: &[Candidate] = &[$(
+            #[cfg(feature = $feature)]
+            Candidate {
+                name: $feature,
+                check: <$provider>::check,
+                open: |info| Ok(Any::$variant(Arc::new(<$provider>::open(info)?))),
+            },
+        )*];
 
-        options!(CqOptions(VendorCqOptions), "CQ": $($feature $variant $provider,)*);
-        options!(QpOptions(VendorQpOptions), "QP": $($feature $variant $provider,)*);
+        impl Any {
+            /// The provider as its own type, built in or [registered](crate::register), if it is a `P`.
+            pub fn downcast_ref<P: Provider>(&self) -> Option<&P> {
+                let provider: &dyn std::any::Any = match self {
+                    $(#[cfg(feature = $feature)] Self::$variant(provider) => &**provider,)*
+                    Self::Dynamic(provider) => provider.inner(),
+                };
+                provider.downcast_ref()
+            }
+
+            /// The name of the provider that would drive a device.
+            pub fn provider_for(info: &DeviceInfo) -> Option<&'static str> {
+                choose(info).ok().map(|candidate| candidate.name)
+            }
+        }
+
+        arms!($d $([#[cfg(feature = $feature)]] $variant $provider,)* [] Dynamic Dynamic,);
+    };
+}
+
+/// Makes the enums over the providers' parts, and `each!`, which runs an expression on the one in use.
+macro_rules! arms {
+    ($d:tt $([$(#[$cfg:meta])?] $variant:ident $provider:ty,)*) => {
+        sum_of!(Cq: $($(#[$cfg])? $variant $provider,)*);
+        sum_of!(CqLink: $($(#[$cfg])? $variant $provider,)*);
+        sum_of!(SendQueue: $($(#[$cfg])? $variant $provider,)*);
+        sum_of!(RecvQueue: $($(#[$cfg])? $variant $provider,)*);
+        sum_of!(Srq: $($(#[$cfg])? $variant $provider,)*);
+        sum_of!(SrqLink: $($(#[$cfg])? $variant $provider,)*);
 
         macro_rules! each {
             ($d value:expr, $d inner:ident => $d body:expr) => {
                 match $d value {
-                    $(#[cfg(feature = $feature)] Self::$variant($d inner) => $d body,)*
+                    $($(#[$cfg])? Self::$variant($d inner) => $d body,)*
                 }
             };
         }
@@ -52,38 +83,33 @@ macro_rules! providers {
             type QpOptions = QpOptions;
 
             fn claims(info: &DeviceInfo) -> bool {
-                Self::provider_for(info).is_some()
+                choose(info).is_ok()
+            }
+
+            fn check(info: &DeviceInfo) -> Result<()> {
+                choose(info).map(drop)
             }
 
             fn open(info: &DeviceInfo) -> Result<Self> {
-                $(#[cfg(feature = $feature)]
-                if <$provider>::claims(info) {
-                    return Ok(Self::$variant(Arc::new(<$provider>::open(info)?)));
-                })*
-                Err(Error::new(ErrorKind::NoProvider, "open the device", "no provider drives it"))
+                (choose(info)?.open)(info)
             }
 
             fn control(self: &Arc<Self>) -> Arc<dyn Control> {
                 each!(&**self, provider => provider.control())
             }
 
-            #[allow(unreachable_patterns)] // With a single provider, nothing is foreign.
             fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, CqLink>> {
                 match self {$(
-                    #[cfg(feature = $feature)]
+                    $(#[$cfg])?
                     Self::$variant(provider) => {
-                        let options = match &options.0 {
-                            None => &Default::default(),
-                            Some(VendorCqOptions::$variant(options)) => options,
-                            Some(_) => return Err(foreign("create a CQ", "options are")),
-                        };
-                        let NewCq { handle, entries, engine, link, memory } = provider.create_cq(spec, options)?;
+                        let NewCq { handle, entries, engine, link, memory } =
+                            options.with(|options| provider.create_cq(spec, options))?;
                         Ok(NewCq { handle, entries, engine: Cq::$variant(engine), link: CqLink::$variant(link), memory })
                     }
                 )*}
             }
 
-            #[allow(unreachable_patterns)] // As above.
+            #[allow(unreachable_patterns)] // With no built-in provider, there is a single arm.
             fn create_qp(
                 &self,
                 spec: &QpSpec,
@@ -92,20 +118,16 @@ macro_rules! providers {
             ) -> Result<NewQp<SendQueue, RecvQueue>> {
                 let foreign = |what| foreign("create a QP", what);
                 match (self, links.send_cq, links.recv_cq) {
-                    $(#[cfg(feature = $feature)]
+                    $($(#[$cfg])?
                     (Self::$variant(provider), CqLink::$variant(send_cq), CqLink::$variant(recv_cq)) => {
                         let srq = match links.srq {
                             None => None,
                             Some(SrqLink::$variant(srq)) => Some(srq),
                             Some(_) => return Err(foreign("SRQ is")),
                         };
-                        let options = match &options.0 {
-                            None => &Default::default(),
-                            Some(VendorQpOptions::$variant(options)) => options,
-                            Some(_) => return Err(foreign("options are")),
-                        };
+                        let links = QpLinks { send_cq, recv_cq, srq };
                         let NewQp { handle, number, caps, send, recv, memory } =
-                            provider.create_qp(spec, QpLinks { send_cq, recv_cq, srq }, options)?;
+                            options.with(|options| provider.create_qp(spec, links, options))?;
                         let (send, recv) = (SendQueue::$variant(send), recv.map(RecvQueue::$variant));
                         Ok(NewQp { handle, number, caps, send, recv, memory })
                     })*
@@ -115,7 +137,7 @@ macro_rules! providers {
 
             fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Srq, SrqLink>> {
                 match self {$(
-                    #[cfg(feature = $feature)]
+                    $(#[$cfg])?
                     Self::$variant(provider) => {
                         let NewSrq { handle, max_wr, max_sge, engine, link, memory } = provider.create_srq(spec)?;
                         let (engine, link) = (Srq::$variant(engine), SrqLink::$variant(link));
@@ -124,40 +146,15 @@ macro_rules! providers {
                 )*}
             }
         }
-
-        impl Any {
-            /// The name of the provider that would drive a device.
-            pub fn provider_for(info: &DeviceInfo) -> Option<&'static str> {
-                $(#[cfg(feature = $feature)]
-                if <$provider>::claims(info) {
-                    return Some($feature);
-                })*
-                None
-            }
-        }
     };
 }
 
 macro_rules! sum_of {
-    ($part:ident: $($feature:literal $variant:ident $provider:ty,)*) => {
+    ($part:ident: $($(#[$cfg:meta])? $variant:ident $provider:ty,)*) => {
         #[derive(Debug)]
         #[repr(u8)] // A plain tag is cheaper to test than one that hides in a niche.
         pub enum $part {
-            $(#[cfg(feature = $feature)] $variant(<$provider as Provider>::$part),)*
-        }
-    };
-}
-
-macro_rules! options {
-    ($options:ident($sum:ident), $queue:literal: $($feature:literal $variant:ident $provider:ty,)*) => {
-        #[doc = concat!("One vendor's options for a ", $queue, ", or none. Another vendor's device refuses them.")]
-        #[derive(Debug, Default)]
-        pub struct $options(Option<$sum>);
-
-        #[derive(Debug)]
-        #[allow(dead_code)] // Not every vendor has options.
-        enum $sum {
-            $(#[cfg(feature = $feature)] $variant(<$provider as Provider>::$options),)*
+            $($(#[$cfg])? $variant(<$provider as Provider>::$part),)*
         }
     };
 }
@@ -167,31 +164,6 @@ providers! { $
     "mlx5": Mlx5 = verbs_mlx5::Mlx5,
     "rxe": Rxe = verbs_rxe::Rxe,
     "siw": Siw = verbs_siw::Siw,
-}
-
-fn foreign(verb: &'static str, what: &str) -> Error {
-    Error::unsupported(verb, format!("its {what} for another vendor's device"))
-}
-
-#[cfg(feature = "mlx4")]
-impl From<verbs_mlx4::QpOptions> for QpOptions {
-    fn from(options: verbs_mlx4::QpOptions) -> Self {
-        Self(Some(VendorQpOptions::Mlx4(options)))
-    }
-}
-
-#[cfg(feature = "mlx5")]
-impl From<verbs_mlx5::QpOptions> for QpOptions {
-    fn from(options: verbs_mlx5::QpOptions) -> Self {
-        Self(Some(VendorQpOptions::Mlx5(options)))
-    }
-}
-
-#[cfg(feature = "mlx5")]
-impl From<verbs_mlx5::CqOptions> for CqOptions {
-    fn from(options: verbs_mlx5::CqOptions) -> Self {
-        Self(Some(VendorCqOptions::Mlx5(options)))
-    }
 }
 
 impl SendEngine for SendQueue {

@@ -33,11 +33,17 @@
 //! ```
 //!
 //! The types here are those of [`verbs_core`] with the provider [`Any`], which finds the vendor
-//! with a `match`. Each provider is a cargo feature, and all are on by default.
+//! with a `match`. Each provider is a cargo feature, and all are on by default. One from another
+//! crate is added with [`register`].
 
 mod any;
+mod choice;
+mod dynamic;
+mod options;
 
-pub use any::{Any, CqOptions, QpOptions};
+pub use any::Any;
+pub use choice::{providers, register};
+pub use options::{CqOptions, QpOptions};
 pub use verbs_core::*;
 #[cfg(feature = "mlx4")]
 pub use verbs_mlx4 as mlx4;

@@ -28,6 +28,7 @@ pub struct DeviceInfo {
     abi_version: u32,
     node: Arc<dyn Node>,
     file: File,
+    wanted_provider: Option<String>,
 }
 
 /// The device's node in `/dev`.
@@ -49,7 +50,16 @@ impl DeviceInfo {
         node: Arc<dyn Node>,
     ) -> Self {
         let (name, file) = (name.into(), File::NotNeeded);
-        Self { name, driver_id, node_guid: None, index: None, abi_version, node, file }
+        Self {
+            name,
+            driver_id,
+            node_guid: None,
+            index: None,
+            abi_version,
+            node,
+            file,
+            wanted_provider: None,
+        }
     }
 
     /// A kernel's device, with the name and the ABI version of its uverbs node if it has one.
@@ -94,6 +104,29 @@ impl DeviceInfo {
     /// The way to the device.
     pub fn node(&self) -> &Arc<dyn Node> {
         &self.node
+    }
+
+    /// Its node in `/dev`, if it is one of the kernel's devices and has one.
+    pub fn device_file(&self) -> Option<&Path> {
+        if let File::At(path) = &self.file { Some(path) } else { None }
+    }
+
+    /// The same device, to be opened by the provider of this name and no other. It matters where
+    /// there is a choice, as in `rdma-verbs`, and it overrides `VERBS_PROVIDER` there.
+    #[must_use]
+    pub fn with_provider(self, name: impl Into<String>) -> Self {
+        Self { wanted_provider: Some(name.into()), ..self }
+    }
+
+    /// What [`with_provider`](Self::with_provider) was given.
+    pub fn wanted_provider(&self) -> Option<&str> {
+        self.wanted_provider.as_deref()
+    }
+
+    /// For providers: the error that it has none. The device's name completes `refusal`.
+    pub fn unclaimed(&self, refusal: &str) -> Error {
+        let driver = self.bus_driver().map(|driver| format!(" ({driver})")).unwrap_or_default();
+        Error::new(ErrorKind::NoProvider, OPEN, format!("{refusal} {}{driver}", self.name))
     }
 
     /// Says why this process could not open the device's node, without trying.

@@ -78,6 +78,16 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     /// Whether this provider drives the device. It must not open it.
     fn claims(info: &DeviceInfo) -> bool;
 
+    /// As [`claims`](Self::claims), with the reason why not. Override it if there is more to say
+    /// than that the device is another vendor's.
+    fn check(info: &DeviceInfo) -> Result<()> {
+        if Self::claims(info) {
+            Ok(())
+        } else {
+            Err(info.unclaimed("this provider does not drive"))
+        }
+    }
+
     /// Opens a device that it claims.
     fn open(info: &DeviceInfo) -> Result<Self>;
 

@@ -25,7 +25,7 @@ fn netlink_and_sysfs_find_the_same_devices() {
 #[test]
 fn a_device_that_no_provider_claims_is_refused_with_the_reason() {
     let refused = verbs_core::Device::<siw::Siw>::open_named("rxe0");
-    assert_fails(refused, ErrorKind::NoProvider, &["no provider in this program drives rxe0"]);
+    assert_fails(refused, ErrorKind::NoProvider, &["this provider does not drive rxe0"]);
     assert_fails(open("mlx9_9"), ErrorKind::NoDevice, &["\"mlx9_9\"", "the devices are rxe0"]);
 }
 

@@ -1,0 +1,139 @@
+//! The arm of [`Any`](crate::Any) that stands for a provider which is known only at run time.
+
+mod queues;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use verbs_core::provider::*;
+use verbs_core::{DeviceInfo, Error, ErrorKind, Result, WcFlags};
+
+use self::queues::{Cq, RecvQueue, SendQueue};
+use crate::options::{CqOptions, QpOptions, foreign};
+
+type Link = Box<dyn Opaque>;
+
+/// A value whose type only its maker knows.
+pub trait Opaque: Any + Debug + Send + Sync {}
+
+impl<T: Any + Debug + Send + Sync> Opaque for T {}
+
+pub(crate) fn downcast<T: Any>(value: &dyn Opaque) -> Option<&T> {
+    (value as &dyn Any).downcast_ref()
+}
+
+/// A provider behind a pointer.
+#[derive(Debug)]
+pub struct Dynamic(Arc<dyn Erased>);
+
+impl Dynamic {
+    pub(crate) fn new<P: Provider>(provider: P) -> Self {
+        Self(Arc::new(provider))
+    }
+
+    pub(crate) fn inner(&self) -> &dyn Any {
+        &*self.0
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: each call goes to one provider, with only what that provider made.
+unsafe impl Provider for Dynamic {
+    type Cq = Cq;
+    type CqLink = Link;
+    type SendQueue = SendQueue;
+    type RecvQueue = RecvQueue;
+    type Srq = RecvQueue;
+    type SrqLink = Link;
+    type CqOptions = CqOptions;
+    type QpOptions = QpOptions;
+
+    /// It is only ever made around a provider that is open already.
+    fn claims(_: &DeviceInfo) -> bool {
+        false
+    }
+
+    fn open(_: &DeviceInfo) -> Result<Self> {
+        Err(Error::new(ErrorKind::NoProvider, "open the device", "no provider was named"))
+    }
+
+    fn control(self: &Arc<Self>) -> Arc<dyn Control> {
+        self.0.clone().control()
+    }
+
+    fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, Link>> {
+        self.0.create_cq(spec, options)
+    }
+
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Link, Link>,
+        options: &QpOptions,
+    ) -> Result<NewQp<SendQueue, RecvQueue>> {
+        self.0.create_qp(spec, links, options)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, Link>> {
+        self.0.create_srq(spec)
+    }
+}
+
+/// [`Provider`] without its types.
+trait Erased: Any + Debug + Send + Sync {
+    fn control(self: Arc<Self>) -> Arc<dyn Control>;
+
+    fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, Link>>;
+
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Link, Link>,
+        options: &QpOptions,
+    ) -> Result<NewQp<SendQueue, RecvQueue>>;
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, Link>>;
+}
+
+impl<P: Provider> Erased for P {
+    fn control(self: Arc<Self>) -> Arc<dyn Control> {
+        Provider::control(&self)
+    }
+
+    fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, Link>> {
+        let mut spec = spec.clone();
+        spec.fields |= WcFlags::QP_NUM;
+        let NewCq { handle, entries, engine, link, memory } =
+            options.with(|options| Provider::create_cq(self, &spec, options))?;
+        Ok(NewCq { handle, entries, engine: Cq::new(engine), link: Box::new(link), memory })
+    }
+
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Link, Link>,
+        options: &QpOptions,
+    ) -> Result<NewQp<SendQueue, RecvQueue>> {
+        fn own<'a, T: Any>(link: &'a Link, what: &str) -> Result<&'a T> {
+            downcast(&**link).ok_or_else(|| foreign("create a QP", what))
+        }
+        let links = QpLinks {
+            send_cq: own(links.send_cq, "CQ is")?,
+            recv_cq: own(links.recv_cq, "CQ is")?,
+            srq: links.srq.map(|srq| own(srq, "SRQ is")).transpose()?,
+        };
+        let NewQp { handle, number, caps, send, recv, memory } =
+            options.with(|options| Provider::create_qp(self, spec, links, options))?;
+        let send = SendQueue::new(send, &caps);
+        let recv = recv.map(|recv| RecvQueue::new(recv, caps.max_recv_sge));
+        Ok(NewQp { handle, number, caps, send, recv, memory })
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, Link>> {
+        let NewSrq { handle, max_wr, max_sge, engine, link, memory } =
+            Provider::create_srq(self, spec)?;
+        let engine = RecvQueue::new(engine, max_sge);
+        Ok(NewSrq { handle, max_wr, max_sge, engine, link: Box::new(link), memory })
+    }
+}
