@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::kind::{RawPacket, Rc, Uc, Ud};
+use crate::kind::{Datagram, RawPacket, Rc, Uc, Ud};
 use crate::object::Object;
 use crate::provider::{ObjectKind, PdId};
 use crate::{CqHandle, Device, Provider, QpBuilder, Result, SrqBuilder};
@@ -45,6 +45,11 @@ impl<P: Provider> Pd<P> {
 
     /// Starts on a datagram QP that completes on `cq`, and takes datagrams that carry `qkey`.
     pub fn ud_qp(&self, cq: CqHandle<P>, qkey: u32) -> QpBuilder<P, Ud> {
+        self.datagram_qp(cq, qkey)
+    }
+
+    /// As [`ud_qp`](Self::ud_qp), for any kind of datagram, such as a vendor's own.
+    pub fn datagram_qp<K: Datagram>(&self, cq: CqHandle<P>, qkey: u32) -> QpBuilder<P, K> {
         QpBuilder::new(self, cq, Some(qkey))
     }
 

@@ -182,7 +182,7 @@ impl DeviceAttr {
             QpType::Rc => DeviceFlags::RC_CHECKSUM,
             QpType::Ud => DeviceFlags::UD_CHECKSUM,
             QpType::RawPacket => DeviceFlags::RAW_CHECKSUM,
-            QpType::Uc => DeviceFlags::empty(),
+            QpType::Uc | QpType::Driver(_) => DeviceFlags::empty(),
         })
     }
 

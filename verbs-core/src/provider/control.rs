@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use super::{Keys, MrSpec, NewAh, ObjectKind, PdId, QpChange, Uverbs, Vendor};
 use crate::transport::Mapping;
 use crate::{
-    AsyncEvent, DeviceAttr, Error, FlowRule, Gid, GidEntry, ObjectId, PortAttr, QpState, Result,
-    Route,
+    AsyncEvent, DeviceAttr, Error, FlowRule, Gid, GidEntry, ObjectId, PortAttr, QpState, QpType,
+    Result, Route,
 };
 
 /// Everything that a provider does apart from its queues.
@@ -76,6 +76,11 @@ pub trait Control: Debug + Send + Sync + 'static {
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         let _ = (pd, route);
         Err(Error::unsupported("create an address handle", format!("{} has none", self.name())))
+    }
+
+    /// Whether it may be asked to create QPs of this type.
+    fn has_qp_type(&self, qp_type: QpType) -> bool {
+        !matches!(qp_type, QpType::Driver(_))
     }
 
     /// Changes a QP's state and attributes.

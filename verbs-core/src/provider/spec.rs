@@ -193,7 +193,8 @@ pub struct QpSpec {
     /// The link layer of the port that it will use.
     pub link_layer: LinkLayer,
     /// The least that it must offer. `checksum` is set if the device has that for the QP type,
-    /// and the provider clears it if the link layer rules it out.
+    /// and the provider clears it if the link layer rules it out. It clears `in_order` if sends
+    /// may overtake each other.
     pub caps: QpCaps,
 }
 

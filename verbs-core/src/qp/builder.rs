@@ -135,6 +135,9 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
     /// Creates it, ready to take receives.
     pub fn create(self) -> Result<Qp<P, K, Init>> {
         self.check_parents()?;
+        if !self.pd.object.control().has_qp_type(K::TYPE) {
+            return Err(Error::unsupported(CREATE, format!("the device has no {} QPs", K::TYPE)));
+        }
         let (port, link_layer) = self.choose_port()?;
         let spec = QpSpec {
             id: ObjectId::unique(),
@@ -219,6 +222,7 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
             max_recv_wr: own_receives(asked.max_recv_wr),
             max_recv_sge: own_receives(asked.max_recv_sge),
             checksum: attr.offloads_checksums(K::TYPE),
+            in_order: !matches!(K::TYPE, QpType::Driver(_)),
             ..asked
         };
         at_most(CREATE, "outstanding sends", caps.max_send_wr, attr.max_qp_wr)?;

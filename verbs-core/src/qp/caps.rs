@@ -25,6 +25,9 @@ pub struct QpCaps {
     pub checksum: bool,
     /// Its TCP segmentation offload, if it was created with that.
     pub tso: Option<TsoLimits>,
+    /// Whether sends complete in the order of their posting, so that a completion also vouches for
+    /// the unsignaled requests before it.
+    pub in_order: bool,
     /// Whether its device has atomic operations.
     pub(super) atomics: bool,
 }
@@ -137,16 +140,20 @@ impl QpCaps {
         let Request { operation, payload, flags, destination, .. } = request;
         let gathers = matches!(payload, Payload::Gather(_));
         let connected = matches!(qp_type, QpType::Rc | QpType::Uc);
+        let vendors = matches!(qp_type, QpType::Driver(_));
         let possible = match operation {
             Send => true,
-            SendWithImm(_) => qp_type != QpType::RawPacket,
-            Write(_) | WriteWithImm(..) | SendWithInvalidate(_) => connected,
+            SendWithImm(_) => !matches!(qp_type, QpType::RawPacket),
+            Write(_) | WriteWithImm(..) => connected || vendors,
+            SendWithInvalidate(_) => connected,
             Bind(_) | Invalidate(_) => connected && matches!(payload, Payload::Gather([])),
-            Read(_) | CompareSwap { .. } | FetchAdd(..) => qp_type == QpType::Rc && gathers,
+            Read(_) | CompareSwap { .. } | FetchAdd(..) => {
+                (matches!(qp_type, QpType::Rc) || vendors) && gathers
+            }
             Tso { .. } => gathers,
         };
         ensure(possible, PostError::Unsupported)?;
-        ensure(destination.is_some() == (qp_type == QpType::Ud), PostError::WrongDestination)?;
+        ensure(destination.is_some() == qp_type.is_datagram(), PostError::WrongDestination)?;
         match payload {
             Payload::Gather(sges) => ensure_sges(sges.len(), &self.max_send_sge)?,
             Payload::Inline(bytes) => {

@@ -125,7 +125,7 @@ impl<P: Provider, K: Kind, S> Qp<P, K, S> {
             QpType::Rc if self.device().attr().atomics != AtomicCap::None => Access::REMOTE,
             QpType::Rc => Access::REMOTE_READ | Access::REMOTE_WRITE,
             QpType::Uc => Access::REMOTE_WRITE,
-            QpType::Ud | QpType::RawPacket => return None,
+            QpType::Ud | QpType::RawPacket | QpType::Driver(_) => return None,
         };
         Some(self.send.qp.settings.access & possible)
     }
@@ -262,7 +262,7 @@ impl<P: Provider, K: Unconnected> Qp<P, K, Init> {
     pub fn activate(mut self) -> Result<Qp<P, K>> {
         self.device().active_port("activate a QP", self.port)?;
         self.advance(&QpChange::to(QpState::Receiving))?;
-        let send_psn = (K::TYPE == QpType::Ud).then_some(self.send.qp.settings.psn);
+        let send_psn = K::TYPE.is_datagram().then_some(self.send.qp.settings.psn);
         self.advance(&QpChange { send_psn, ..QpChange::to(QpState::Ready) })?;
         Ok(self.into_state())
     }

@@ -16,10 +16,13 @@ pub enum QpType {
     Ud,
     /// Ethernet frames.
     RawPacket,
+    /// A vendor's own transport, by name. It is addressed as [`Ud`](Self::Ud) is, and its provider
+    /// decides which operations it has.
+    Driver(&'static str),
 }
 
 impl QpType {
-    /// Every type.
+    /// Every type that is no vendor's own.
     pub const ALL: &[Self] = &[Self::Rc, Self::Uc, Self::Ud, Self::RawPacket];
 
     /// The kernel's number for it.
@@ -29,8 +32,15 @@ impl QpType {
             Self::Uc => Code::IB_UVERBS_QPT_UC,
             Self::Ud => Code::IB_UVERBS_QPT_UD,
             Self::RawPacket => Code::IB_UVERBS_QPT_RAW_PACKET,
+            Self::Driver(_) => Code::IB_UVERBS_QPT_DRIVER,
         };
         code.0 as u8
+    }
+
+    /// Whether each request names its destination.
+    #[inline(always)]
+    pub(crate) fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Driver(_))
     }
 }
 
@@ -41,12 +51,13 @@ impl fmt::Display for QpType {
             Self::Uc => "UC",
             Self::Ud => "UD",
             Self::RawPacket => "raw packet",
+            Self::Driver(name) => name,
         })
     }
 }
 
-/// The kind of a QP.
-pub trait Kind: sealed::Sealed + Debug + Send + Sync + 'static {
+/// The kind of a QP. A provider's crate may add a [`Datagram`] kind, with [`QpType::Driver`].
+pub trait Kind: Debug + Send + Sync + 'static {
     /// The same, as a value.
     const TYPE: QpType;
 }
@@ -57,13 +68,17 @@ pub trait Connected: Kind {}
 /// A kind that sends to anyone.
 pub trait Unconnected: Kind {}
 
+/// A kind whose requests each name a [`Destination`](crate::Destination).
+pub trait Datagram: Unconnected {}
+
+impl Datagram for Ud {}
+
 macro_rules! kinds {
     ($($(#[$doc:meta])* $kind:ident: $class:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Debug)]
         pub enum $kind {}
 
-        impl sealed::Sealed for $kind {}
         impl $class for $kind {}
         impl Kind for $kind {
             const TYPE: QpType = QpType::$kind;
@@ -80,8 +95,4 @@ kinds! {
     Ud: Unconnected,
     /// Ethernet frames, headers included.
     RawPacket: Unconnected,
-}
-
-mod sealed {
-    pub trait Sealed {}
 }
