@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use crate::object::Object;
 use crate::provider::{AddressVector, ObjectKind};
-use crate::{Error, LinkLayer, Pd, Provider, Result, Route};
+use crate::{Error, LinkLayer, ObjectId, Pd, Provider, Result, Route};
 
 /// A route, made ready for datagrams.
 #[derive(Clone, Debug)]
 pub struct Ah {
     vector: AddressVector,
     /// The handle's own object, or the PD where the kernel keeps none.
-    _object: Arc<Object>,
+    pub(crate) object: Arc<Object>,
+    pub(crate) pd: ObjectId,
 }
 
 impl Ah {
@@ -32,6 +33,7 @@ impl<P: Provider> Pd<P> {
         }
         let new = self.object.control().create_ah(self.id, route)?;
         let own = new.handle.map(|handle| self.object.child(ObjectKind::Ah, handle, Vec::new()));
-        Ok(Ah { vector: new.vector, _object: own.unwrap_or_else(|| self.object.clone()) })
+        let object = own.unwrap_or_else(|| self.object.clone());
+        Ok(Ah { vector: new.vector, object, pd: self.name })
     }
 }

@@ -5,6 +5,8 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use crate::{Failure, PollError};
+
 /// The result of a set-up call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,8 +48,10 @@ pub enum ErrorKind {
     TimedOut,
     /// The device went away while in use.
     DeviceRemoved,
-    /// The kernel's reply makes no sense.
+    /// The kernel's reply, or a device's completion, makes no sense.
     BadReply,
+    /// A request completed with a [`Failure`].
+    RequestFailed,
     /// Any other error of the operating system.
     Os,
 }
@@ -64,6 +68,7 @@ struct Details {
     cure: Option<String>,
     errno: Option<i32>,
     private_data: Vec<u8>,
+    failure: Option<Failure>,
 }
 
 impl Error {
@@ -76,6 +81,7 @@ impl Error {
             cure: None,
             errno: None,
             private_data: Vec::new(),
+            failure: None,
         }))
     }
 
@@ -162,6 +168,11 @@ impl Error {
         &self.0.private_data
     }
 
+    /// The completion behind it, if a request failed.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.failure
+    }
+
     pub(crate) fn with_private_data(mut self, data: Vec<u8>) -> Self {
         self.0.private_data = data;
         self
@@ -184,6 +195,21 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let mut error =
+            Self::new(ErrorKind::RequestFailed, "complete a request", failure.to_string());
+        error.0.failure = Some(failure);
+        error
+    }
+}
+
+impl From<PollError> for Error {
+    fn from(error: PollError) -> Self {
+        Self::bad_reply("poll a CQ", error.to_string())
+    }
+}
 
 /// Refuses a request for more of `what` than the device has.
 pub(crate) fn at_most(verb: &'static str, what: &str, asked: u32, limit: u32) -> Result<()> {

@@ -134,6 +134,12 @@ impl AsyncEvents {
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<AsyncEvent>> {
         wait_for(self.as_fd(), timeout, || self.try_next())
     }
+
+    /// The next event, on tokio. Dropping the future loses none.
+    #[cfg(feature = "tokio")]
+    pub async fn next_async(&self) -> Result<AsyncEvent> {
+        crate::watch::await_for(self.as_fd(), || self.try_next()).await
+    }
 }
 
 impl AsFd for AsyncEvents {

@@ -6,6 +6,7 @@
 //! - A [`Device`] makes [`Cq`]s and [`Pd`]s. A `Pd` makes [`Mr`]s and [`Qp`]s.
 //! - A connected `Qp` splits into a [`SendQueue`] and a [`RecvQueue`]. Each of those, and each
 //!   `Cq`, has one owner and can move to its own thread. None takes a lock.
+//! - Posting is [`safe`] with a pool's buffers, or `unsafe` with any registered memory.
 //! - Children keep their parents alive, so things can be dropped in any order.
 
 mod ah;
@@ -17,6 +18,7 @@ mod device;
 mod discovery;
 mod error;
 mod event;
+pub mod level;
 mod mr;
 mod mw;
 mod netlink;
@@ -24,10 +26,13 @@ mod object;
 mod pd;
 pub mod provider;
 mod qp;
+pub mod safe;
 mod srq;
 mod sync;
 pub mod transport;
 mod uverbs;
+#[cfg(feature = "tokio")]
+mod watch;
 
 pub use ah::Ah;
 pub use attr::*;

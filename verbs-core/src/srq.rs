@@ -121,7 +121,7 @@ impl<P: Provider> Srq<P> {
     /// Starts on several receives that the device is told of at once.
     #[inline(always)]
     pub fn batch(&mut self) -> RecvBatch<'_, P::Srq> {
-        RecvBatch::new(Some(&mut self.receiver))
+        RecvBatch::new(&mut self.receiver)
     }
 
     /// Posts one receive.
@@ -151,7 +151,7 @@ impl<P: Provider> SharedSrq<P> {
 
     /// Has `fill` post several receives, under one taking of the lock.
     pub fn batch<T>(&self, fill: impl FnOnce(&mut RecvBatch<'_, P::Srq>) -> T) -> T {
-        fill(&mut RecvBatch::new(Some(&mut lock(&self.receiver))))
+        fill(&mut RecvBatch::new(&mut lock(&self.receiver)))
     }
 
     /// Posts one receive.

@@ -41,6 +41,8 @@ mod choice;
 mod dynamic;
 mod options;
 
+pub mod safe;
+
 pub use any::Any;
 pub use choice::{providers, register};
 pub use options::{CqOptions, QpOptions};
@@ -59,21 +61,24 @@ pub type Device = verbs_core::Device<Any>;
 /// A protection domain.
 pub type Pd = verbs_core::Pd<Any>;
 /// A completion queue that decodes the fields `F`.
-pub type Cq<F = fields::Standard> = verbs_core::Cq<Any, F>;
+pub type Cq<F = fields::Standard, L = level::Raw> = verbs_core::Cq<Any, F, L>;
+/// A CQ whose completions are awaited.
+#[cfg(feature = "tokio")]
+pub type AsyncCq<F = fields::Standard, L = level::Raw> = verbs_core::AsyncCq<Any, F, L>;
 /// What a QP needs to complete on a CQ.
-pub type CqHandle = verbs_core::CqHandle<Any>;
+pub type CqHandle<L = level::Raw> = verbs_core::CqHandle<Any, L>;
 /// The settings of a CQ to be.
-pub type CqBuilder<'d, F = fields::Standard> = verbs_core::CqBuilder<'d, Any, F>;
+pub type CqBuilder<'d, F = fields::Standard, L = level::Raw> = verbs_core::CqBuilder<'d, Any, F, L>;
 /// A queue pair of kind `K` in state `S`.
-pub type Qp<K = kind::Rc, S = state::Ready> = verbs_core::Qp<Any, K, S>;
+pub type Qp<K = kind::Rc, S = state::Ready, L = level::Raw> = verbs_core::Qp<Any, K, S, L>;
 /// The settings of a QP to be.
-pub type QpBuilder<K = kind::Rc> = verbs_core::QpBuilder<Any, K>;
+pub type QpBuilder<K = kind::Rc, L = level::Raw> = verbs_core::QpBuilder<Any, K, L>;
 /// The sending half of a QP.
-pub type SendQueue<K = kind::Rc> = verbs_core::SendQueue<Any, K>;
+pub type SendQueue<K = kind::Rc, L = level::Raw> = verbs_core::SendQueue<Any, K, L>;
 /// Sends that share one doorbell.
-pub type SendBatch<'q, K = kind::Rc> = verbs_core::SendBatch<'q, Any, K>;
+pub type SendBatch<'q, K = kind::Rc, L = level::Raw> = verbs_core::SendBatch<'q, Any, K, L>;
 /// The receiving half of a QP.
-pub type RecvQueue = verbs_core::RecvQueue<Any>;
+pub type RecvQueue<L = level::Raw> = verbs_core::RecvQueue<Any, L>;
 /// A shared receive queue with one owner.
 pub type Srq = verbs_core::Srq<Any>;
 /// A shared receive queue under a lock.

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 
 use verbs_core::kind::Rc;
-use verbs_core::state::Init;
+use verbs_core::level::{Level, Raw};
+use verbs_core::state::{Init, Ready};
 use verbs_core::{Device, Error, ErrorKind, Provider, Qp, Result, Tuning, cm};
 
 use crate::rig::PATIENCE;
@@ -11,15 +12,15 @@ use crate::rig::PATIENCE;
 const VERB: &str = "connect two local QPs";
 
 /// A connected QP, and its connection if the connection manager made it.
-pub type Connected<P> = (Qp<P>, Option<cm::Connection>);
+pub type Connected<P, L = Raw> = (Qp<P, Rc, Ready, L>, Option<cm::Connection>);
 
 /// Connects two QPs of one device to each other. On iWARP that takes the connection manager, and
 /// `a` is the active side, which must be the first to send.
-pub fn connect_locally<P: Provider>(
-    a: Qp<P, Rc, Init>,
-    b: Qp<P, Rc, Init>,
+pub fn connect_locally<P: Provider, L: Level>(
+    a: Qp<P, Rc, Init, L>,
+    b: Qp<P, Rc, Init, L>,
     tuning: &Tuning,
-) -> Result<[Connected<P>; 2]> {
+) -> Result<[Connected<P, L>; 2]> {
     if !a.device().is_iwarp() {
         let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
         return Ok([

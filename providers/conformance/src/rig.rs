@@ -184,7 +184,10 @@ impl<'a, P: Provider> Rig<'a, P> {
     }
 
     /// Puts a QP on the suite's port and GID.
-    pub(crate) fn placed<K: Kind>(&self, builder: QpBuilder<P, K>) -> QpBuilder<P, K> {
+    pub(crate) fn placed<K: Kind, L: level::Level>(
+        &self,
+        builder: QpBuilder<P, K, L>,
+    ) -> QpBuilder<P, K, L> {
         builder.port(self.options.port).gid(self.options.gid.clone())
     }
 

@@ -17,7 +17,7 @@ use crate::{Error, QpHandle, Result};
 #[derive(Debug)]
 #[must_use = "dropping it disconnects"]
 pub struct Connection {
-    id: Arc<Id>,
+    pub(super) id: Arc<Id>,
     qp: Weak<Life>,
     local: SocketAddr,
     peer: SocketAddr,

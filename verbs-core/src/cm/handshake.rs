@@ -10,8 +10,9 @@ use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 
 use super::event::{Kind, nobody_listens, timed_out};
 use super::id::{Ends, Id};
-use super::{Connection, Params};
+use super::{Connected, Connection, Params};
 use crate::kind::Rc;
+use crate::level::{Level, Raw};
 use crate::provider::QpChange;
 use crate::state::Init;
 use crate::sync::wait_for;
@@ -19,21 +20,21 @@ use crate::{Access, Error, Mtu, Provider, Qp, QpState, Result, Route};
 
 /// A connection that one end has asked for or accepted, and that waits for the other.
 #[derive(Debug)]
-pub struct Connecting<P: Provider> {
-    id: Arc<Id>,
+pub struct Connecting<P: Provider, L: Level = Raw> {
+    pub(super) id: Arc<Id>,
     verb: &'static str,
     ends: Ends,
     /// `None` once it has been handed over.
-    qp: Option<Qp<P, Rc, Init>>,
+    qp: Option<Qp<P, Rc, Init, L>>,
     /// What came with the peer's request, on the accepting side.
     request_data: Option<Vec<u8>>,
 }
 
-impl<P: Provider> Connecting<P> {
+impl<P: Provider, L: Level> Connecting<P, L> {
     pub(super) fn request(
         id: Arc<Id>,
         ends: Ends,
-        mut qp: Qp<P, Rc, Init>,
+        mut qp: Qp<P, Rc, Init, L>,
         params: &Params,
     ) -> Result<Self> {
         let verb = "connect";
@@ -50,7 +51,7 @@ impl<P: Provider> Connecting<P> {
     pub(super) fn accept(
         id: Arc<Id>,
         ends: Ends,
-        mut qp: Qp<P, Rc, Init>,
+        mut qp: Qp<P, Rc, Init, L>,
         params: &Params,
         peer_reads: [u8; 2],
         request_data: Vec<u8>,
@@ -64,7 +65,7 @@ impl<P: Provider> Connecting<P> {
     }
 
     /// Makes what progress it can without waiting, and gives the QP back once it is connected.
-    pub fn poll(&mut self) -> Result<Option<(Qp<P>, Connection)>> {
+    pub fn poll(&mut self) -> Result<Option<Connected<P, L>>> {
         let qp = self.qp.as_mut().ok_or_else(|| spent(self.verb))?;
         let event = loop {
             let Some(event) = self.id.next_event()? else { return Ok(None) };
@@ -85,14 +86,17 @@ impl<P: Provider> Connecting<P> {
     }
 
     /// Waits for the peer.
-    pub fn wait(mut self, timeout: Option<Duration>) -> Result<(Qp<P>, Connection)> {
+    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Connected<P, L>> {
         let id = self.id.clone();
-        wait_for(id.as_fd(), timeout, || self.poll())?
-            .ok_or_else(|| timed_out(self.verb, self.ends.peer))
+        wait_for(id.as_fd(), timeout, || self.poll())?.ok_or_else(|| self.too_late())
+    }
+
+    pub(super) fn too_late(&self) -> Error {
+        timed_out(self.verb, self.ends.peer)
     }
 }
 
-impl<P: Provider> AsFd for Connecting<P> {
+impl<P: Provider, L: Level> AsFd for Connecting<P, L> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.id.as_fd()
     }
@@ -119,10 +123,10 @@ pub(super) fn check_private_data(
 }
 
 /// What we tell the peer. The private data must have been checked.
-fn offer<P: Provider>(
+fn offer<P: Provider, L: Level>(
     verb: &'static str,
     ends: &Ends,
-    qp: &Qp<P, Rc, Init>,
+    qp: &Qp<P, Rc, Init, L>,
     params: &Params,
     peer_reads: [u8; 2],
 ) -> Result<rdma_ucm_conn_param> {
@@ -150,9 +154,9 @@ fn offer<P: Provider>(
     Ok(offer)
 }
 
-fn make_ready<P: Provider>(
+fn make_ready<P: Provider, L: Level>(
     id: &Id,
-    qp: &mut Qp<P, Rc, Init>,
+    qp: &mut Qp<P, Rc, Init, L>,
     offer: Option<&rdma_ucm_conn_param>,
 ) -> Result<()> {
     [QpState::Init, QpState::Receiving, QpState::Ready]
@@ -161,9 +165,9 @@ fn make_ready<P: Provider>(
 }
 
 /// Changes the QP as the kernel says, but for the limits that we set ourselves.
-fn advance<P: Provider>(
+fn advance<P: Provider, L: Level>(
     id: &Id,
-    qp: &mut Qp<P, Rc, Init>,
+    qp: &mut Qp<P, Rc, Init, L>,
     state: QpState,
     offer: Option<&rdma_ucm_conn_param>,
 ) -> Result<()> {

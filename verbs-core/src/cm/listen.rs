@@ -9,8 +9,9 @@ use rustix::io::Errno;
 use super::event::{Kind, no_device};
 use super::handshake::check_private_data;
 use super::id::{Ends, Id};
-use super::{Connecting, Connection, Params};
+use super::{Connected, Connecting, Params};
 use crate::kind::Rc;
+use crate::level::Level;
 use crate::state::Init;
 use crate::sync::wait_for;
 use crate::{DeviceInfo, Error, ErrorKind, Provider, Qp, Result};
@@ -103,20 +104,20 @@ impl Incoming {
 
     /// Connects `qp`, which must be on that device and port, and waits for the peer to confirm.
     /// Post its first receives before this.
-    pub fn accept<P: Provider>(
+    pub fn accept<P: Provider, L: Level>(
         self,
-        qp: Qp<P, Rc, Init>,
+        qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<(Qp<P>, Connection)> {
+    ) -> Result<Connected<P, L>> {
         self.start_accept(qp, params)?.wait(params.timeout)
     }
 
     /// As [`accept`](Self::accept), without waiting.
-    pub fn start_accept<P: Provider>(
+    pub fn start_accept<P: Provider, L: Level>(
         self,
-        qp: Qp<P, Rc, Init>,
+        qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connecting<P>> {
+    ) -> Result<Connecting<P, L>> {
         Connecting::accept(self.id.into(), self.ends, qp, params, self.reads, self.private_data)
     }
 

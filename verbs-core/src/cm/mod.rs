@@ -8,8 +8,11 @@
 //!   port, and calls [`Incoming::accept`] or [`Incoming::reject`].
 //!
 //! Each blocking call has a pollable form, [`Resolving`] or [`Connecting`], whose descriptor is
-//! readable when calling `poll` can make progress.
+//! readable when calling `poll` can make progress. With the feature `tokio`, each also has an
+//! `_async` form. Dropping that future gives the attempt up, and drops its QP.
 
+#[cfg(feature = "tokio")]
+mod awaited;
 mod connection;
 mod event;
 mod handshake;
@@ -19,12 +22,20 @@ mod resolve;
 
 use std::time::Duration;
 
+#[cfg(feature = "tokio")]
+pub use awaited::resolve_async;
 pub use connection::Connection;
 pub use handshake::Connecting;
 pub use listen::{Incoming, Listener};
 pub use resolve::{Resolving, Target, resolve};
 
-use crate::Tuning;
+use crate::kind::Rc;
+use crate::level::Raw;
+use crate::state::Ready;
+use crate::{Qp, Tuning};
+
+/// A QP that is connected, and its connection.
+pub type Connected<P, L = Raw> = (Qp<P, Rc, Ready, L>, Connection);
 
 /// What one end brings to a connection. Start from the default, and change its fields.
 #[derive(Clone, Debug)]
@@ -35,7 +46,7 @@ pub struct Params {
     pub private_data: Vec<u8>,
     /// Of this, `retries`, `rnr_retries` and `max_reads` count. The kernel chooses the rest.
     pub tuning: Tuning,
-    /// How long a blocking call waits for the peer. The default is 30 s.
+    /// How long to wait for the peer. The default is 30 s.
     pub timeout: Option<Duration>,
 }
 

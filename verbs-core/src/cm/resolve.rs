@@ -8,11 +8,12 @@ use std::time::Duration;
 use super::event::{Kind, timed_out};
 use super::handshake::spent;
 use super::id::{Ends, Id};
-use super::{Connecting, Connection, Params};
+use super::{Connected, Connecting, Params};
 use crate::kind::Rc;
+use crate::level::Level;
 use crate::state::Init;
 use crate::sync::wait_for;
-use crate::{DeviceInfo, Provider, Qp, Result};
+use crate::{DeviceInfo, Error, Provider, Qp, Result};
 
 const RESOLVE: &str = "resolve the address";
 
@@ -24,9 +25,9 @@ pub fn resolve(peer: SocketAddr, timeout: Duration) -> Result<Target> {
 /// An address that is being resolved.
 #[derive(Debug)]
 pub struct Resolving {
-    id: Arc<Id>,
+    pub(super) id: Arc<Id>,
     peer: SocketAddr,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     done: bool,
 }
 
@@ -67,8 +68,11 @@ impl Resolving {
     /// Waits for the target, for at most the timeout in all.
     pub fn wait(mut self) -> Result<Target> {
         let id = self.id.clone();
-        wait_for(id.as_fd(), Some(self.timeout), || self.poll())?
-            .ok_or_else(|| timed_out(RESOLVE, self.peer))
+        wait_for(id.as_fd(), Some(self.timeout), || self.poll())?.ok_or_else(|| self.too_late())
+    }
+
+    pub(super) fn too_late(&self) -> Error {
+        timed_out(RESOLVE, self.peer)
     }
 }
 
@@ -97,20 +101,20 @@ impl Target {
     }
 
     /// Connects `qp`, which must be on that device and port, and waits for the peer to accept.
-    pub fn connect<P: Provider>(
+    pub fn connect<P: Provider, L: Level>(
         self,
-        qp: Qp<P, Rc, Init>,
+        qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<(Qp<P>, Connection)> {
+    ) -> Result<Connected<P, L>> {
         self.start_connect(qp, params)?.wait(params.timeout)
     }
 
     /// As [`connect`](Self::connect), without waiting.
-    pub fn start_connect<P: Provider>(
+    pub fn start_connect<P: Provider, L: Level>(
         self,
-        qp: Qp<P, Rc, Init>,
+        qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connecting<P>> {
+    ) -> Result<Connecting<P, L>> {
         Connecting::request(self.id, self.ends, qp, params)
     }
 }

@@ -1,12 +1,14 @@
 //! Creating a CQ.
 
+use std::marker::PhantomData;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use super::channel::Channel;
 use super::fields::{Fields, Selection, Standard};
 use super::notice::CqShared;
-use super::{CompletionChannel, Cq, CqHandle, PollVariant, WcFlags, with_headroom};
+use super::{BURST, CompletionChannel, Cq, CqHandle, PollVariant, WcFlags, with_headroom};
+use crate::level::{Level, Raw, Safe};
 use crate::object::{Hold, Object};
 use crate::provider::{CqSpec, ObjectKind};
 use crate::{Device, Error, ObjectId, Provider, Result};
@@ -16,14 +18,15 @@ const CREATE: &str = "create a CQ";
 /// The settings of a CQ to be. Unless told otherwise, it decodes the [`Standard`] fields.
 #[derive(Debug)]
 #[must_use]
-pub struct CqBuilder<'d, P: Provider, F = Standard> {
-    device: &'d Device<P>,
+pub struct CqBuilder<'d, P: Provider, F = Standard, L = Raw> {
+    pub(super) device: &'d Device<P>,
     entries: u32,
     fields: F,
     variant: PollVariant,
     channel: Option<Arc<Channel>>,
     vector: u32,
     options: P::CqOptions,
+    level: PhantomData<L>,
 }
 
 impl<'d, P: Provider> CqBuilder<'d, P> {
@@ -37,16 +40,20 @@ impl<'d, P: Provider> CqBuilder<'d, P> {
             channel: None,
             vector: 0,
             options: Default::default(),
+            level: PhantomData,
         }
     }
 }
 
-impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
-    /// Decodes the fields of `G`, such as `(ByteLen, Timestamp)`. Reading another does not compile.
-    pub fn fields<G: Fields>(self) -> CqBuilder<'d, P, G> {
-        self.select(G::default(), PollVariant::Typed(G::FLAGS))
+impl<'d, P: Provider, F: Fields> CqBuilder<'d, P, F, Raw> {
+    /// Makes it, and every QP on it, [`safe`](crate::safe). It must be as large as all their
+    /// queues together, and so cannot overrun.
+    pub fn safe(self) -> CqBuilder<'d, P, F, Safe> {
+        self.select(F::default(), PollVariant::Typed(F::FLAGS))
     }
+}
 
+impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F, Raw> {
     /// Decodes fields that are known only at run time, with the narrowest precompiled routine that
     /// covers them, or else the general one. Reading another gives `None`.
     pub fn wc_flags(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
@@ -56,6 +63,13 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
     /// As [`wc_flags`](Self::wc_flags), but always with the general routine: to compare them.
     pub fn general(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
         self.select(flags, PollVariant::General)
+    }
+}
+
+impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
+    /// Decodes the fields of `G`, such as `(ByteLen, Timestamp)`. Reading another does not compile.
+    pub fn fields<G: Fields>(self) -> CqBuilder<'d, P, G, L> {
+        self.select(G::default(), PollVariant::Typed(G::FLAGS))
     }
 
     /// Sends its events to `channel`.
@@ -74,13 +88,13 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
     }
 
     /// Creates it.
-    pub fn create(self) -> Result<Cq<P, F>> {
+    pub fn create(self) -> Result<Cq<P, F, L>> {
         let Self { device, fields, variant, vector, .. } = self;
         self.check()?;
         let spec = CqSpec {
             id: ObjectId::unique(),
             entries: with_headroom(CREATE, self.entries, device.attr().max_cqe)?,
-            fields: fields.flags(),
+            fields: fields.flags() | L::FIELDS,
             channel: self.channel.as_ref().map(|channel| channel.fd.as_fd()),
             vector,
         };
@@ -88,16 +102,16 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
         let channel = self.channel.as_ref().map(|channel| channel.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
+        let level = L::cq(new.entries.saturating_sub(BURST))?;
         let shared = Arc::new(CqShared::new(spec.id, object));
         self.channel.iter().for_each(|channel| channel.add(&shared));
         Ok(Cq {
             engine: new.engine,
             fields,
             variant,
-            deferred: None,
             entries: new.entries,
             max_entries: device.attr().max_cqe,
-            handle: CqHandle { link: Arc::new(new.link), shared },
+            handle: CqHandle { link: Arc::new(new.link), shared, level },
         })
     }
 
@@ -122,8 +136,8 @@ impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F> {
         }
     }
 
-    fn select<G>(self, fields: G, variant: PollVariant) -> CqBuilder<'d, P, G> {
+    fn select<G, M>(self, fields: G, variant: PollVariant) -> CqBuilder<'d, P, G, M> {
         let Self { device, entries, channel, vector, options, .. } = self;
-        CqBuilder { device, entries, fields, variant, channel, vector, options }
+        CqBuilder { device, entries, fields, variant, channel, vector, options, level: PhantomData }
     }
 }

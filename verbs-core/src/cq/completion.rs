@@ -123,7 +123,7 @@ pub struct Completion<F> {
 
 impl<F: Selection> Completion<F> {
     #[inline(always)]
-    pub(super) fn new(entry: Entry, fields: F) -> Self {
+    pub(crate) fn new(entry: Entry, fields: F) -> Self {
         Self { entry, fields }
     }
 

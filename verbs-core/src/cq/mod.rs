@@ -1,5 +1,7 @@
 //! Completion queues.
 
+#[cfg(feature = "tokio")]
+mod awaited;
 mod builder;
 mod channel;
 pub(crate) mod completion;
@@ -11,6 +13,8 @@ mod status;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+#[cfg(feature = "tokio")]
+pub use awaited::AsyncCq;
 pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use completion::{Completion, Opcode, Slot};
@@ -21,6 +25,7 @@ pub use status::{Failure, Status};
 use self::fields::Selection;
 use self::notice::CqShared;
 use crate::error::at_most;
+use crate::level::{Level, Raw};
 use crate::provider::CqEngine;
 use crate::{ObjectId, Provider, Result};
 
@@ -31,42 +36,41 @@ const BURST: u32 = 32;
 /// A completion queue. It has one owner, who polls it with no lock.
 ///
 /// `F` says which fields of a completion are decoded: a type from [`fields`], or [`WcFlags`] for a
-/// set that is chosen at run time.
+/// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
 #[derive(Debug)]
-pub struct Cq<P: Provider, F = fields::Standard> {
+pub struct Cq<P: Provider, F = fields::Standard, L: Level = Raw> {
     engine: P::Cq,
     fields: F,
     variant: PollVariant,
-    /// An error that came up after other completions had been delivered.
-    deferred: Option<PollError>,
     entries: u32,
     max_entries: u32,
-    handle: CqHandle<P>,
+    handle: CqHandle<P, L>,
 }
 
 /// What a QP needs to complete on a CQ. It can go to any thread.
 #[derive(Debug)]
-pub struct CqHandle<P: Provider> {
+pub struct CqHandle<P: Provider, L: Level = Raw> {
     pub(crate) link: Arc<P::CqLink>,
     pub(crate) shared: Arc<CqShared>,
+    pub(crate) level: L::Cq,
 }
 
-impl<P: Provider> Clone for CqHandle<P> {
+impl<P: Provider, L: Level> Clone for CqHandle<P, L> {
     fn clone(&self) -> Self {
-        Self { link: self.link.clone(), shared: self.shared.clone() }
+        Self { link: self.link.clone(), shared: self.shared.clone(), level: self.level.clone() }
     }
 }
 
-impl<P: Provider> CqHandle<P> {
+impl<P: Provider, L: Level> CqHandle<P, L> {
     /// The CQ's name in events.
     pub fn id(&self) -> ObjectId {
         self.shared.id
     }
 }
 
-impl<P: Provider, F: Selection> Cq<P, F> {
+impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
     /// The handle by which QPs attach to it.
-    pub fn handle(&self) -> CqHandle<P> {
+    pub fn handle(&self) -> CqHandle<P, L> {
         self.handle.clone()
     }
 
@@ -95,7 +99,9 @@ impl<P: Provider, F: Selection> Cq<P, F> {
     pub fn arm_solicited(&mut self) -> Result<()> {
         self.engine.arm(true, self.handle.shared.events_read.load(Ordering::Relaxed))
     }
+}
 
+impl<P: Provider, F: Selection> Cq<P, F, Raw> {
     /// Changes its capacity to at least `entries`. Completions that are waiting stay.
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         let entries = with_headroom("resize a CQ", entries, self.max_entries)?;
@@ -104,7 +110,7 @@ impl<P: Provider, F: Selection> Cq<P, F> {
     }
 }
 
-impl<P: Provider, F> Drop for Cq<P, F> {
+impl<P: Provider, F, L: Level> Drop for Cq<P, F, L> {
     fn drop(&mut self) {
         // QPs that outlive their CQ's owner have nobody to wait for.
         for retired in self.handle.shared.close() {
@@ -124,7 +130,7 @@ pub trait CqsOfQp: sealed::Purge {}
 impl<T: sealed::Purge> CqsOfQp for T {}
 
 mod sealed {
-    use super::{Cq, CqEngine, ObjectId, Provider};
+    use super::{Cq, CqEngine, Level, ObjectId, Provider};
 
     pub trait Purge {
         fn includes(&self, cq: ObjectId) -> bool;
@@ -132,7 +138,7 @@ mod sealed {
         fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]);
     }
 
-    impl<P: Provider, F> Purge for &mut Cq<P, F> {
+    impl<P: Provider, F, L: Level> Purge for &mut Cq<P, F, L> {
         fn includes(&self, cq: ObjectId) -> bool {
             self.handle.id() == cq
         }

@@ -4,9 +4,9 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::ObjectId;
 use crate::object::Object;
 use crate::sync::lock;
+use crate::{ObjectId, PollError};
 
 /// A stopped QP. It exists, and so keeps its number, until its completions are purged.
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub(crate) struct CqShared {
     attention: AtomicBool,
     /// `None` once the owner is gone.
     retired: Mutex<Option<Vec<Retired>>>,
+    /// An error that came up after other completions had been delivered.
+    deferred: Mutex<Option<PollError>>,
     pub(crate) events_read: AtomicU32,
     pub(crate) id: ObjectId,
     pub(crate) object: Arc<Object>,
@@ -30,7 +32,14 @@ pub(crate) struct CqShared {
 impl CqShared {
     pub(super) fn new(id: ObjectId, object: Arc<Object>) -> Self {
         let retired = Mutex::new(Some(Vec::new()));
-        Self { attention: false.into(), retired, events_read: 0.into(), id, object }
+        Self {
+            attention: false.into(),
+            retired,
+            deferred: Mutex::default(),
+            events_read: 0.into(),
+            id,
+            object,
+        }
     }
 
     pub(crate) fn retire(&self, qp: Retired) {
@@ -40,7 +49,19 @@ impl CqShared {
         }
     }
 
-    pub(super) fn raise_attention(&self) {
+    /// Leaves an error for the next poll.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn defer(&self, error: PollError) {
+        *lock(&self.deferred) = Some(error);
+        self.raise_attention();
+    }
+
+    pub(super) fn take_deferred(&self) -> Option<PollError> {
+        lock(&self.deferred).take()
+    }
+
+    fn raise_attention(&self) {
         self.attention.store(true, Ordering::Relaxed);
     }
 

@@ -1,12 +1,12 @@
 //! Polling: one provider's routine, specialised three ways.
 
-use std::hint::cold_path;
 use std::{fmt, slice};
 
 use super::completion::Entry;
 use super::fields::{ByteLen, Fields, Imm, QpNum, Selection, Standard, Timestamp};
-use super::{BURST, Completion, Cq, Failure, Slot, WcFlags};
+use super::{BURST, Completion, Cq, CqHandle, Failure, Slot, WcFlags};
 use crate::Provider;
+use crate::level::Level;
 use crate::provider::CqEngine;
 
 /// The device wrote an entry that makes no sense. It was skipped, and the CQ is still usable.
@@ -17,6 +17,8 @@ pub enum PollError {
     UnknownQp(u32),
     /// It has an opcode that no request of ours leads to.
     UnknownOpcode(u32),
+    /// It has an id that no request on this safe CQ has.
+    UnknownRequest(u64),
 }
 
 impl fmt::Display for PollError {
@@ -24,6 +26,7 @@ impl fmt::Display for PollError {
         match self {
             Self::UnknownQp(number) => write!(f, "a completion names the unknown QP {number:#x}"),
             Self::UnknownOpcode(code) => write!(f, "a completion has the unknown opcode {code:#x}"),
+            Self::UnknownRequest(id) => write!(f, "a completion has the unknown id {id:#x}"),
         }
     }
 }
@@ -137,7 +140,7 @@ impl<P: Provider, F: Selection> Cq<P, F> {
             self.attend()?;
         }
         if const { F::FIXED } {
-            self.drain(self.fields, max, sink)
+            self.fill(self.fields, max, sink)
         } else {
             self.dispatch(max, sink)
         }
@@ -150,7 +153,39 @@ impl<P: Provider, F: Selection> Cq<P, F> {
         max: usize,
         sink: impl Sink<F>,
     ) -> Result<usize, PollError> {
-        self.drain(decoded, max, sink)
+        self.fill(decoded, max, sink)
+    }
+
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        mut sink: impl Sink<F>,
+    ) -> Result<usize, PollError> {
+        let fields = self.fields;
+        self.drain(
+            decoded,
+            max,
+            #[inline(always)]
+            |_, entry| sink.accept(fields, decoded, entry),
+        )
+    }
+}
+
+impl<P: Provider, F, L: Level> Cq<P, F, L> {
+    /// A whole poll for a level that looks at the entries itself.
+    #[inline(always)]
+    pub(crate) fn poll_entries(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        if self.handle.shared.needs_attention() {
+            self.attend()?;
+        }
+        self.drain(decoded, max, each)
     }
 
     #[inline(always)]
@@ -158,25 +193,23 @@ impl<P: Provider, F: Selection> Cq<P, F> {
         &mut self,
         decoded: impl Selection,
         max: usize,
-        mut sink: impl Sink<F>,
+        mut each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
-        let (fields, mut total) = (self.fields, 0);
+        let mut total = 0;
         loop {
             let burst = (max - total).min(BURST as usize);
             let polled = self.engine.poll(
                 decoded,
                 burst,
                 #[inline(always)]
-                |entry| sink.accept(fields, decoded, entry),
+                |entry| each(&self.handle, entry),
             );
             match polled {
                 Ok(count) if max > BURST as usize && count == BURST as usize => total += count,
                 Ok(count) => return Ok(total + count),
                 Err(error) if total == 0 => return Err(error),
                 Err(error) => {
-                    cold_path();
-                    self.deferred = Some(error);
-                    self.handle.shared.raise_attention();
+                    self.handle.shared.defer(error);
                     return Ok(total);
                 }
             }
@@ -190,7 +223,7 @@ impl<P: Provider, F: Selection> Cq<P, F> {
         for retired in self.handle.shared.take_retired() {
             self.engine.purge(retired.qp_num, true);
         }
-        self.deferred.take().map_or(Ok(()), Err)
+        self.handle.shared.take_deferred().map_or(Ok(()), Err)
     }
 }
 

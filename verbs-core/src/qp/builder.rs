@@ -9,6 +9,7 @@ use super::kind::{Connected, Kind};
 use super::state::Init;
 use super::{Qp, QpCaps, QpHandle, QpType, Receiver, RecvQueue, SendQueue, TsoLimits};
 use crate::error::at_most;
+use crate::level::{Level, Raw};
 use crate::object::Hold;
 use crate::provider::{ObjectKind, QpLinks, QpSpec};
 use crate::{
@@ -20,12 +21,13 @@ const CREATE: &str = "create a QP";
 const PSN_MASK: u32 = 0xff_ffff;
 
 /// The settings of a QP to be. Each size is a least: [`QpHandle::caps`] tells what it became.
+/// A safe queue holds just as many requests as were asked for, and its CQ must have room for them.
 #[derive(Debug)]
 #[must_use]
-pub struct QpBuilder<P: Provider, K> {
+pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
     pd: Pd<P>,
-    send_cq: CqHandle<P>,
-    recv_cq: CqHandle<P>,
+    send_cq: CqHandle<P, L>,
+    recv_cq: CqHandle<P, L>,
     srq: Option<SrqHandle<P>>,
     caps: QpCaps,
     max_tso_header: u16,
@@ -35,8 +37,8 @@ pub struct QpBuilder<P: Provider, K> {
     kind: PhantomData<K>,
 }
 
-impl<P: Provider, K: Kind> QpBuilder<P, K> {
-    pub(crate) fn new(pd: &Pd<P>, cq: CqHandle<P>, qkey: Option<u32>) -> Self {
+impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
+    pub(crate) fn new(pd: &Pd<P>, cq: CqHandle<P, L>, qkey: Option<u32>) -> Self {
         // A random start keeps a late packet of an earlier connection from being taken as new.
         let psn = RandomState::new().hash_one(()) as u32 & PSN_MASK;
         Self {
@@ -95,13 +97,8 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
     }
 
     /// Completes its receives on another CQ than its sends.
-    pub fn recv_cq(self, recv_cq: CqHandle<P>) -> Self {
+    pub fn recv_cq(self, recv_cq: CqHandle<P, L>) -> Self {
         Self { recv_cq, ..self }
-    }
-
-    /// Takes its receives from an SRQ, and has no receive queue of its own.
-    pub fn srq(self, srq: SrqHandle<P>) -> Self {
-        Self { srq: Some(srq), ..self }
     }
 
     /// The port to use. The default is 1, or for raw packets the first Ethernet port.
@@ -133,7 +130,7 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
     }
 
     /// Creates it, ready to take receives.
-    pub fn create(self) -> Result<Qp<P, K, Init>> {
+    pub fn create(self) -> Result<Qp<P, K, Init, L>> {
         self.check_parents()?;
         if !self.pd.object.control().has_qp_type(K::TYPE) {
             return Err(Error::unsupported(CREATE, format!("the device has no {} QPs", K::TYPE)));
@@ -149,6 +146,8 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
             link_layer,
             caps: self.wanted_caps()?,
         };
+        let (mut sends, send_lease) = L::queue(&self.send_cq.level, spec.caps.max_send_wr)?;
+        let (receives, recv_lease) = L::queue(&self.recv_cq.level, spec.caps.max_recv_wr)?;
         let links = QpLinks {
             send_cq: &*self.send_cq.link,
             recv_cq: &*self.recv_cq.link,
@@ -156,16 +155,21 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
         };
         let device = self.pd.device().clone();
         let new = device.provider().create_qp(&spec, links, &self.options)?;
+        if new.caps.in_order {
+            L::trust_order(&mut sends);
+        }
 
         let cqs = [self.send_cq.shared, self.recv_cq.shared];
         let parents =
             cqs.iter().map(|cq| &cq.object).chain(self.srq.iter().map(|srq| &srq.0.object));
-        let holds = new.memory.into_iter().chain(parents.map(|parent| parent.clone() as Hold));
+        let holds = [new.memory, send_lease, recv_lease].into_iter().flatten();
+        let holds = holds.chain(parents.map(|parent| parent.clone() as Hold));
         let object = self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect());
         let handle = QpHandle {
             life: Mutex::new(Arc::new(Life(object.clone()))),
             object,
             id: spec.id,
+            pd: self.pd.name,
             number: new.number,
             qp_type: K::TYPE,
             caps: QpCaps { atomics: device.attr().atomics != AtomicCap::None, ..new.caps },
@@ -175,8 +179,8 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
         let shared =
             Arc::new(Shared { handle, settings: self.settings, device, source: OnceLock::new() });
         let receiver = new.recv.map(|engine| Receiver::new(engine, new.caps.max_recv_sge));
-        let qp =
-            Qp::new(SendQueue::new(new.send, shared.clone()), RecvQueue::new(receiver, shared));
+        let send = SendQueue::new(new.send, sends, shared.clone());
+        let qp = Qp::new(send, RecvQueue::new(receiver, receives, shared));
         qp.initialize()?;
         Ok(qp)
     }
@@ -240,7 +244,14 @@ impl<P: Provider, K: Kind> QpBuilder<P, K> {
     }
 }
 
-impl<P: Provider, K: Connected> QpBuilder<P, K> {
+impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {
+    /// Takes its receives from an SRQ, and has no receive queue of its own.
+    pub fn srq(self, srq: SrqHandle<P>) -> Self {
+        Self { srq: Some(srq), ..self }
+    }
+}
+
+impl<P: Provider, K: Connected, L: Level> QpBuilder<P, K, L> {
     /// What the peer may ask of this QP. By default it may ask anything, and gets only what each
     /// region or window allows.
     pub fn peer_access(mut self, access: Access) -> Self {

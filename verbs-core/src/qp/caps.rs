@@ -68,6 +68,8 @@ pub enum PostError {
     FrameTooShort,
     /// A datagram has no destination, or another request has one.
     WrongDestination,
+    /// The address handle of a safe request belongs to another PD than the QP.
+    ForeignAh,
     /// An atomic needs an aligned remote word, and a local buffer of 8 bytes.
     BadAtomic,
     /// The message is 2 GiB or longer.
@@ -95,6 +97,7 @@ impl fmt::Display for PostError {
             Self::ZeroMss => "the TSO segment size is 0",
             Self::FrameTooShort => "the frame is too short to hold an Ethernet header",
             Self::WrongDestination => "datagrams, and only datagrams, need a destination",
+            Self::ForeignAh => "the address handle belongs to another PD",
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
             Self::MessageTooLong => "the message is 2 GiB or longer",
             Self::NoReceiveQueue => "the QP takes its receives from an SRQ",

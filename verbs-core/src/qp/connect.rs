@@ -1,9 +1,10 @@
 //! Taking a QP through its states.
 
 use super::kind::{Connected, Kind, Unconnected};
-use super::state::{Init, Receiving};
+use super::state::{Init, Ready, Receiving};
 use super::{Qp, QpState, QpType};
 use crate::error::at_most;
+use crate::level::Level;
 use crate::provider::{QpChange, RecvEngine, SendEngine};
 use crate::{
     Access, Address, AtomicCap, CqsOfQp, Device, Endpoint, Error, ErrorKind, GidChoice, GidEntry,
@@ -73,7 +74,7 @@ impl Tuning {
     }
 }
 
-impl<P: Provider, K: Kind, S> Qp<P, K, S> {
+impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
     /// Its device.
     pub fn device(&self) -> &Device<P> {
         &self.send.qp.device
@@ -95,7 +96,7 @@ impl<P: Provider, K: Kind, S> Qp<P, K, S> {
 
     /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
     /// from `cqs` at once, so that none of them can be mistaken for one of its next life.
-    pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init>> {
+    pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
         let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
         if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
             return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
@@ -105,6 +106,8 @@ impl<P: Provider, K: Kind, S> Qp<P, K, S> {
         cqs.purge(self.number, its_cqs);
         self.send.engine.restart();
         self.recv.engine().into_iter().for_each(RecvEngine::restart);
+        L::restart(&mut self.send.level);
+        L::restart(&mut self.recv.level);
         let qp = self.into_state();
         qp.initialize()?;
         Ok(qp)
@@ -176,7 +179,7 @@ impl<P: Provider, K: Kind, S> Qp<P, K, S> {
     }
 }
 
-impl<P: Provider, K: Kind> Qp<P, K, Init> {
+impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
     pub(super) fn initialize(&self) -> Result<()> {
         let settings = &self.send.qp.settings;
         self.change(&QpChange {
@@ -189,19 +192,20 @@ impl<P: Provider, K: Kind> Qp<P, K, Init> {
     }
 }
 
-impl<P: Provider, K: Connected> Qp<P, K, Init> {
+impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     /// Connects to the peer, which must do the same before anything is sent to it.
-    pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K>> {
+    pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K, Ready, L>> {
         self.connect_with(peer, &Tuning::default())
     }
 
     /// As [`connect`](Self::connect), with other than the default tuning.
-    pub fn connect_with(self, peer: &Endpoint, tuning: &Tuning) -> Result<Qp<P, K>> {
+    pub fn connect_with(self, peer: &Endpoint, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         self.ready_to_receive(peer, tuning)?.ready_to_send(tuning)
     }
 
     /// Connects two QPs of this process to each other.
-    pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K>, Qp<P, K>)> {
+    #[allow(clippy::type_complexity)] // Twice the same type.
+    pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
         let (ours, theirs) = (self.endpoint()?, other.endpoint()?);
         Ok((self.connect(&theirs)?, other.connect(&ours)?))
     }
@@ -211,7 +215,7 @@ impl<P: Provider, K: Connected> Qp<P, K, Init> {
         mut self,
         peer: &Endpoint,
         tuning: &Tuning,
-    ) -> Result<Qp<P, K, Receiving>> {
+    ) -> Result<Qp<P, K, Receiving, L>> {
         let reads = tuning.check(self.device())?;
         if self.device().is_iwarp() {
             let cause = "an iWARP connection starts as a TCP connection";
@@ -240,9 +244,9 @@ impl<P: Provider, K: Connected> Qp<P, K, Init> {
     }
 }
 
-impl<P: Provider, K: Connected> Qp<P, K, Receiving> {
+impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
     /// The second half of connecting.
-    pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K>> {
+    pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         let reads = tuning.check(self.device())?;
         let reliable = K::TYPE == QpType::Rc;
         self.advance(&QpChange {
@@ -257,9 +261,9 @@ impl<P: Provider, K: Connected> Qp<P, K, Receiving> {
     }
 }
 
-impl<P: Provider, K: Unconnected> Qp<P, K, Init> {
+impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
     /// Makes it ready to receive and to send.
-    pub fn activate(mut self) -> Result<Qp<P, K>> {
+    pub fn activate(mut self) -> Result<Qp<P, K, Ready, L>> {
         self.device().active_port("activate a QP", self.port)?;
         self.advance(&QpChange::to(QpState::Receiving))?;
         let send_psn = K::TYPE.is_datagram().then_some(self.send.qp.settings.psn);

@@ -15,6 +15,7 @@ pub struct QpHandle {
     pub(crate) object: Arc<Object>,
     pub(super) life: Mutex<Arc<Life>>,
     pub(super) id: ObjectId,
+    pub(crate) pd: ObjectId,
     pub(super) number: u32,
     pub(super) qp_type: QpType,
     pub(super) caps: QpCaps,

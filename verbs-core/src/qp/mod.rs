@@ -31,8 +31,9 @@ pub use steering::{Flow, FlowRule, Membership};
 use self::kind::{Kind, Rc};
 use self::state::{Init, Ready};
 use crate::Provider;
+use crate::level::{Level, Raw};
 
-/// A queue pair of kind `K` in state `S`.
+/// A queue pair of kind `K` in state `S`, at the [`Level`] of its CQs.
 ///
 /// It is made in the state [`Init`], where receives can already be posted. Each change of state
 /// takes all that it needs as arguments, and gives a `Qp` of the next type. A [`Ready`] one can
@@ -41,33 +42,33 @@ use crate::Provider;
 /// Dropping its last half stops it. Its number and memory are released when each of its CQs has
 /// next been polled or dropped, and completions that were still queued are then removed.
 #[derive(Debug)]
-pub struct Qp<P: Provider, K = Rc, S = Ready> {
-    send: SendQueue<P, K>,
-    recv: RecvQueue<P>,
+pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
+    send: SendQueue<P, K, L>,
+    recv: RecvQueue<P, L>,
     state: PhantomData<S>,
 }
 
-impl<P: Provider, K: Kind, S> Qp<P, K, S> {
+impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
     /// Its receive queue.
     #[inline]
-    pub fn recv_queue(&mut self) -> &mut RecvQueue<P> {
+    pub fn recv_queue(&mut self) -> &mut RecvQueue<P, L> {
         &mut self.recv
     }
 
-    pub(crate) fn into_state<T>(self) -> Qp<P, K, T> {
+    pub(crate) fn into_state<T>(self) -> Qp<P, K, T, L> {
         Qp { send: self.send, recv: self.recv, state: PhantomData }
     }
 }
 
-impl<P: Provider, K: Kind> Qp<P, K, Ready> {
+impl<P: Provider, K: Kind, L: Level> Qp<P, K, Ready, L> {
     /// Its send queue.
     #[inline]
-    pub fn send_queue(&mut self) -> &mut SendQueue<P, K> {
+    pub fn send_queue(&mut self) -> &mut SendQueue<P, K, L> {
         &mut self.send
     }
 
     /// Its two queues, each free to move to a thread of its own.
-    pub fn split(self) -> (SendQueue<P, K>, RecvQueue<P>) {
+    pub fn split(self) -> (SendQueue<P, K, L>, RecvQueue<P, L>) {
         (self.send, self.recv)
     }
 
@@ -76,19 +77,19 @@ impl<P: Provider, K: Kind> Qp<P, K, Ready> {
     /// # Panics
     ///
     /// If they are halves of different QPs.
-    pub fn join(send: SendQueue<P, K>, recv: RecvQueue<P>) -> Self {
+    pub fn join(send: SendQueue<P, K, L>, recv: RecvQueue<P, L>) -> Self {
         assert!(Arc::ptr_eq(&send.qp, &recv.qp), "the queues belong to different QPs");
         Self { send, recv, state: PhantomData }
     }
 }
 
-impl<P: Provider, K: Kind> Qp<P, K, Init> {
-    fn new(send: SendQueue<P, K>, recv: RecvQueue<P>) -> Self {
+impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
+    fn new(send: SendQueue<P, K, L>, recv: RecvQueue<P, L>) -> Self {
         Self { send, recv, state: PhantomData }
     }
 }
 
-impl<P: Provider, K, S> Deref for Qp<P, K, S> {
+impl<P: Provider, K, S, L: Level> Deref for Qp<P, K, S, L> {
     type Target = QpHandle;
 
     fn deref(&self) -> &QpHandle {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::caps::ensure_sges;
 use super::handle::Shared;
 use super::{PostError, QpHandle};
+use crate::level::{Level, Raw};
 use crate::provider::RecvEngine;
 use crate::{Provider, Sge};
 
@@ -24,15 +25,20 @@ impl<E> Receiver<E> {
 
 /// The receiving half of a QP. It has one owner, who posts with no lock.
 #[derive(Debug)]
-pub struct RecvQueue<P: Provider> {
+pub struct RecvQueue<P: Provider, L: Level = Raw> {
     /// `None` with an SRQ.
     receiver: Option<Receiver<P::RecvQueue>>,
+    pub(crate) level: L::Queue,
     pub(super) qp: Arc<Shared<P>>,
 }
 
-impl<P: Provider> RecvQueue<P> {
-    pub(super) fn new(receiver: Option<Receiver<P::RecvQueue>>, qp: Arc<Shared<P>>) -> Self {
-        Self { receiver, qp }
+impl<P: Provider, L: Level> RecvQueue<P, L> {
+    pub(super) fn new(
+        receiver: Option<Receiver<P::RecvQueue>>,
+        level: L::Queue,
+        qp: Arc<Shared<P>>,
+    ) -> Self {
+        Self { receiver, level, qp }
     }
 
     pub(super) fn engine(&mut self) -> Option<&mut P::RecvQueue> {
@@ -47,17 +53,15 @@ impl<P: Provider> RecvQueue<P> {
 
     /// Starts on several receives that the device is told of at once.
     #[inline(always)]
-    pub fn batch(&mut self) -> RecvBatch<'_, P::RecvQueue> {
-        RecvBatch::new(self.receiver.as_mut())
+    pub fn batch(&mut self) -> RecvBatch<'_, P::RecvQueue, L> {
+        RecvBatch { receiver: self.receiver.as_mut(), level: &mut self.level }
     }
 
-    /// Posts one receive.
-    ///
     /// # Safety
     ///
-    /// As for [`RecvBatch::post`].
+    /// As for the raw [`RecvBatch::post`].
     #[inline(always)]
-    pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+    pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
         ensure_sges(sges.len(), &receiver.max_sge)?;
         // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
@@ -65,16 +69,48 @@ impl<P: Provider> RecvQueue<P> {
     }
 }
 
-/// Receives that the device is told of at once, when this is dropped.
-#[derive(Debug)]
-pub struct RecvBatch<'q, E: RecvEngine> {
-    receiver: Option<&'q mut Receiver<E>>,
+impl<P: Provider> RecvQueue<P, Raw> {
+    /// Posts one receive.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RecvBatch::post`].
+    #[inline(always)]
+    pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(wr_id, sges) }
+    }
 }
 
-impl<'q, E: RecvEngine> RecvBatch<'q, E> {
+/// Receives that the device is told of at once, when this is dropped.
+#[derive(Debug)]
+pub struct RecvBatch<'q, E: RecvEngine, L: Level = Raw> {
+    receiver: Option<&'q mut Receiver<E>>,
+    pub(crate) level: &'q mut L::Queue,
+}
+
+impl<E: RecvEngine, L: Level> RecvBatch<'_, E, L> {
+    /// Tells the device, as dropping does.
     #[inline(always)]
-    pub(crate) fn new(receiver: Option<&'q mut Receiver<E>>) -> Self {
-        Self { receiver }
+    pub fn ring(self) {}
+
+    /// # Safety
+    ///
+    /// As for the raw [`RecvBatch::post`].
+    #[inline(always)]
+    pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
+        ensure_sges(sges.len(), &receiver.max_sge)?;
+        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        unsafe { receiver.engine.post(wr_id, sges) }
+    }
+}
+
+impl<'q, E: RecvEngine> RecvBatch<'q, E, Raw> {
+    #[inline(always)]
+    pub(crate) fn new(receiver: &'q mut Receiver<E>) -> Self {
+        // A box of nothing allocates nothing.
+        Self { receiver: Some(receiver), level: Box::leak(Box::new(())) }
     }
 
     /// Adds a receive, which fills its SGEs in order.
@@ -86,18 +122,12 @@ impl<'q, E: RecvEngine> RecvBatch<'q, E> {
     /// the CPU deliver messages, that option adds to this contract.
     #[inline(always)]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
-        ensure_sges(sges.len(), &receiver.max_sge)?;
-        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
-        unsafe { receiver.engine.post(wr_id, sges) }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(wr_id, sges) }
     }
-
-    /// Tells the device, as dropping does.
-    #[inline(always)]
-    pub fn ring(self) {}
 }
 
-impl<E: RecvEngine> Drop for RecvBatch<'_, E> {
+impl<E: RecvEngine, L: Level> Drop for RecvBatch<'_, E, L> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(receiver) = &mut self.receiver {

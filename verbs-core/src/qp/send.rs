@@ -8,22 +8,24 @@ use std::sync::Arc;
 use super::handle::Shared;
 use super::kind::{Kind, Rc};
 use super::{Payload, PostError, QpCaps, QpHandle, Request};
+use crate::level::{Level, Raw};
 use crate::provider::{Posted, SendEngine};
 use crate::{Provider, Remote, Sge};
 
 /// The sending half of a QP. It has one owner, who posts with no lock.
 #[derive(Debug)]
-pub struct SendQueue<P: Provider, K = Rc> {
+pub struct SendQueue<P: Provider, K = Rc, L: Level = Raw> {
     pub(super) engine: P::SendQueue,
+    pub(crate) level: L::Queue,
     /// A copy, to save the data path a pointer.
     caps: QpCaps,
     pub(super) qp: Arc<Shared<P>>,
     kind: PhantomData<K>,
 }
 
-impl<P: Provider, K: Kind> SendQueue<P, K> {
-    pub(super) fn new(engine: P::SendQueue, qp: Arc<Shared<P>>) -> Self {
-        Self { engine, caps: qp.handle.caps, qp, kind: PhantomData }
+impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
+    pub(super) fn new(engine: P::SendQueue, level: L::Queue, qp: Arc<Shared<P>>) -> Self {
+        Self { engine, level, caps: qp.handle.caps, qp, kind: PhantomData }
     }
 
     /// The QP that it is half of.
@@ -34,10 +36,22 @@ impl<P: Provider, K: Kind> SendQueue<P, K> {
 
     /// Starts on several requests that share one doorbell.
     #[inline(always)]
-    pub fn batch(&mut self) -> SendBatch<'_, P, K> {
+    pub fn batch(&mut self) -> SendBatch<'_, P, K, L> {
         SendBatch { queue: self, last: None }
     }
 
+    /// # Safety
+    ///
+    /// As for the raw [`SendBatch::post`].
+    #[inline(always)]
+    pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
+        self.caps.admit(K::TYPE, request)?;
+        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        unsafe { self.engine.post_and_ring(K::TYPE, request) }
+    }
+}
+
+impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
     /// Posts one request, and rings the doorbell.
     ///
     /// # Safety
@@ -45,9 +59,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K> {
     /// As for [`SendBatch::post`].
     #[inline(always)]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
-        self.caps.admit(K::TYPE, &request)?;
-        // SAFETY: it was admitted just now, and the rest is the caller's promise.
-        unsafe { self.engine.post_and_ring(K::TYPE, &request) }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(&request) }
     }
 }
 
@@ -56,12 +69,12 @@ impl<P: Provider, K: Kind> SendQueue<P, K> {
 /// A request is committed when its call returns `Ok`, and the device may start on it at once: there
 /// is no abort. Dropping the batch rings. Forgetting it delays the doorbell until the next batch.
 #[derive(Debug)]
-pub struct SendBatch<'q, P: Provider, K: Kind = Rc> {
-    queue: &'q mut SendQueue<P, K>,
+pub struct SendBatch<'q, P: Provider, K: Kind = Rc, L: Level = Raw> {
+    pub(crate) queue: &'q mut SendQueue<P, K, L>,
     last: Option<Posted>,
 }
 
-impl<P: Provider, K: Kind> SendBatch<'_, P, K> {
+impl<P: Provider, K: Kind> SendBatch<'_, P, K, Raw> {
     /// Adds a request. If it is refused, the ones before it stay valid.
     ///
     /// # Safety
@@ -74,10 +87,8 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K> {
     /// Ethernet header must be addresses of this process.
     #[inline(always)]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
-        self.queue.caps.admit(K::TYPE, &request)?;
-        // SAFETY: it was admitted just now, and the rest is the caller's promise.
-        self.last = Some(unsafe { self.queue.engine.post(K::TYPE, &request) }?);
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(&request) }
     }
 
     /// Adds a signaled send of one buffer.
@@ -119,6 +130,19 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K> {
         // SAFETY: the caller's promise.
         unsafe { self.post(Request::read(wr_id, &[into], from)) }
     }
+}
+
+impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
+    /// # Safety
+    ///
+    /// As for the raw [`post`](Self::post).
+    #[inline(always)]
+    pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
+        self.queue.caps.admit(K::TYPE, request)?;
+        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        self.last = Some(unsafe { self.queue.engine.post(K::TYPE, request) }?);
+        Ok(())
+    }
 
     /// Rings the doorbell. That can fail only where it is a system call.
     #[inline(always)]
@@ -133,7 +157,7 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K> {
     }
 }
 
-impl<P: Provider, K: Kind> Drop for SendBatch<'_, P, K> {
+impl<P: Provider, K: Kind, L: Level> Drop for SendBatch<'_, P, K, L> {
     #[inline(always)]
     fn drop(&mut self) {
         let _ = self.announce();

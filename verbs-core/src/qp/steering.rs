@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Qp;
 use super::kind::{RawPacket, Ud};
+use crate::level::Level;
 use crate::object::Object;
 use crate::provider::ObjectKind;
 use crate::{Error, Gid, Provider, Result};
@@ -24,7 +25,7 @@ impl Drop for Membership {
     }
 }
 
-impl<P: Provider, S> Qp<P, Ud, S> {
+impl<P: Provider, S, L: Level> Qp<P, Ud, S, L> {
     /// Receives what is sent to a multicast group. On InfiniBand, the subnet manager must have
     /// added the port to the group and given its `lid`; on Ethernet, `lid` is 0.
     pub fn join_multicast(&self, gid: Gid, lid: u16) -> Result<Membership> {
@@ -62,7 +63,7 @@ pub struct Flow {
     _object: Arc<Object>,
 }
 
-impl<P: Provider, S> Qp<P, RawPacket, S> {
+impl<P: Provider, S, L: Level> Qp<P, RawPacket, S, L> {
     /// Receives the frames on its port that match `rule`. Without a rule it receives none.
     pub fn add_flow(&self, rule: &FlowRule) -> Result<Flow> {
         let handle = self.object.control().create_flow(self.object.handle(), self.port, rule)?;

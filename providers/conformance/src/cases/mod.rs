@@ -6,6 +6,7 @@ mod faults;
 mod lifetimes;
 mod messages;
 mod offloads;
+mod owned;
 mod queues;
 mod remote;
 mod shared;
@@ -36,5 +37,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         lifetimes: queued_completions reset any_drop_order;
         offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
             inline_receive;
+        owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
+            dropped_qp reset datagrams tso;
     }
 }

@@ -1,0 +1,235 @@
+//! One buffer of a pool.
+
+use std::hint::{assert_unchecked, cold_path};
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::{fmt, io, slice};
+
+use super::pool::{self, Store};
+use crate::object::Object;
+use crate::{Ah, Sge};
+
+/// All that is known of a buffer. It stays in its pool, so that a buffer is one word.
+#[repr(align(64))] // Buffers go to different threads.
+pub(super) struct Header {
+    bytes: NonNull<u8>,
+    /// At most `capacity`, which is below 2 GiB.
+    len: u32,
+    capacity: u32,
+    lkey: u32,
+    /// Whether its request may succeed without a completion.
+    pub(super) unsignaled: bool,
+    wr_id: u64,
+    /// The address handle that it was last sent through, which the device may still need.
+    ah: Option<Arc<Object>>,
+    pub(super) store: *const Store,
+    /// The next on one of the pool's lists.
+    pub(super) next: *mut Header,
+}
+
+impl Header {
+    pub(super) fn new(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Self {
+        let (store, next) = (ptr::null(), ptr::null_mut());
+        Self { bytes, len: 0, capacity, lkey, unsignaled: false, wr_id: 0, ah: None, store, next }
+    }
+}
+
+/// Registered bytes that are yours alone until you post them. It derefs to its first
+/// [`len`](slice::len) bytes, and returns to its [`Pool`](super::Pool) when it is dropped.
+pub struct Buffer(NonNull<Header>);
+
+// SAFETY: it owns its header and its bytes, as a `Box` would.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// Nobody else, the device included, may use the header or its bytes.
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(header: NonNull<Header>) -> Self {
+        Self(header)
+    }
+
+    /// A buffer with nothing left of its last use but the bytes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw`](Self::from_raw).
+    #[inline(always)]
+    pub(super) unsafe fn issue(header: NonNull<Header>) -> Self {
+        let mut buffer = Self(header);
+        let header = buffer.header_mut();
+        (header.len, header.unsignaled, header.wr_id) = (0, false, 0);
+        buffer
+    }
+
+    #[inline(always)]
+    pub(super) fn into_raw(self) -> NonNull<Header> {
+        ManuallyDrop::new(self).0
+    }
+
+    /// How many bytes it can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.header().capacity as usize
+    }
+
+    /// Changes its length. Bytes that this uncovers are zeroes, or what an earlier use left there.
+    ///
+    /// # Panics
+    ///
+    /// If `len` is beyond its capacity.
+    #[inline]
+    #[track_caller]
+    pub fn set_len(&mut self, len: usize) {
+        let capacity = self.capacity();
+        assert!(len <= capacity, "{len} bytes do not fit a buffer of {capacity}");
+        self.header_mut().len = len as u32;
+    }
+
+    /// Appends `bytes`.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit.
+    #[inline]
+    #[track_caller]
+    pub fn extend_from_slice(&mut self, bytes: &[u8]) {
+        let start = self.len();
+        self.set_len(start + bytes.len());
+        self[start..].copy_from_slice(bytes);
+    }
+
+    /// The id that its completions have.
+    #[inline]
+    pub fn wr_id(&self) -> u64 {
+        self.header().wr_id
+    }
+
+    /// Gives it an id of your choice, which it keeps until it returns to its pool.
+    #[inline]
+    #[must_use]
+    pub fn with_wr_id(mut self, wr_id: u64) -> Self {
+        self.header_mut().wr_id = wr_id;
+        self
+    }
+
+    /// Its bytes, for the device to read or overwrite.
+    #[inline(always)]
+    pub(super) fn contents(&self) -> Sge {
+        self.sge(self.header().len)
+    }
+
+    /// All its room, for a receive.
+    #[inline(always)]
+    pub(super) fn room(&self) -> Sge {
+        self.sge(self.header().capacity)
+    }
+
+    /// Takes over the length that a device reported, unless that is impossible.
+    #[inline(always)]
+    pub(super) fn receive(&mut self, len: u32) -> bool {
+        let header = self.header_mut();
+        if len > header.capacity {
+            cold_path();
+            return false;
+        }
+        header.len = len;
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn keep(&mut self, ah: &Ah) {
+        let kept = &mut self.header_mut().ah;
+        if !kept.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &ah.object)) {
+            *kept = Some(ah.object.clone());
+        }
+    }
+
+    #[inline(always)]
+    fn sge(&self, len: u32) -> Sge {
+        // SAFETY: no pool has larger buffers. Knowing that spares the provider its own test.
+        unsafe { assert_unchecked(len < 1 << 31) };
+        let Header { bytes, lkey, .. } = *self.header();
+        Sge { addr: bytes.as_ptr().expose_provenance() as u64, len, lkey }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the header is ours, and keeps its store alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn header_mut(&mut self) -> &mut Header {
+        // SAFETY: as above.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        let Header { bytes, len, .. } = *self.header();
+        // SAFETY: the bytes started as zeroes and are ours. No request names them while we hold
+        // the buffer, and their region is closed to peers.
+        unsafe { slice::from_raw_parts(bytes.as_ptr(), len as usize) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let Header { bytes, len, .. } = *self.header();
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(bytes.as_ptr(), len as usize) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// Appends as much as fits.
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let fits = bytes.len().min(self.capacity() - self.len());
+        self.extend_from_slice(&bytes[..fits]);
+        Ok(fits)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        self.header_mut().ah = None;
+        // SAFETY: the header is ours, and this is our end.
+        unsafe { pool::give_back(self.0) };
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Header { len, capacity, wr_id, .. } = self.header();
+        let mut out = f.debug_struct("Buffer");
+        out.field("wr_id", wr_id).field("len", len).field("capacity", capacity).finish()
+    }
+}

@@ -1,0 +1,34 @@
+//! Posting and polling without `unsafe`.
+//!
+//! A [`Pool`] hands out owned [`Buffer`]s. A post takes one, and its completion gives it back. Make
+//! the CQ with [`CqBuilder::safe`](crate::CqBuilder::safe): the QPs on it then take only these
+//! posts, and are made and connected as any others are.
+//!
+//! | When | The buffer goes |
+//! |---|---|
+//! | The post is refused | Into the [`Refused`] |
+//! | The request completes, fails or is flushed | To the closure of the CQ's `poll` |
+//! | An unsignaled request succeeds | To its pool, when a later request's completion is polled |
+//! | The QP is reset | To its pool, at once |
+//! | The QP is dropped | To its pool, when each of its CQs has next been polled or dropped |
+//! | The buffer is dropped | To its pool |
+//!
+//! Forgetting anything leaks it, and frees nothing that the device may use.
+//!
+//! A pool is closed to peers. What they may reach is an [`Mr`](crate::Mr), which is read and
+//! written by copy, or [`Atomics`].
+#![allow(unsafe_code)] // This is where the raw level's contracts are kept.
+
+mod atomics;
+mod buffer;
+mod poll;
+mod pool;
+mod post;
+mod request;
+pub(crate) mod slots;
+
+pub use atomics::Atomics;
+pub use buffer::Buffer;
+pub use pool::{Exhausted, Pool};
+pub use post::Refused;
+pub use request::Request;

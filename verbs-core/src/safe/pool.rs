@@ -1,0 +1,177 @@
+//! Registered memory, cut into buffers.
+
+use std::cell::UnsafeCell;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{fmt, iter};
+
+use super::buffer::{Buffer, Header};
+use crate::provider::Apart;
+use crate::{Error, Mr, Pd, Provider, Result};
+
+const CREATE: &str = "create a pool";
+
+/// A buffer starts on a cache line, so that the device and the CPU never share one.
+const ALIGNMENT: usize = 64;
+
+/// In place of the list of returned buffers, once nobody can take them.
+const CLOSED: *mut Header = ptr::dangling_mut();
+
+/// Buffers of one size, registered for local use only.
+///
+/// It has one owner, who takes buffers with no lock. They come back by being dropped, on any
+/// thread. The memory lives until the pool and all its buffers are gone.
+pub struct Pool {
+    /// The buffers that only we can reach.
+    free: *mut Header,
+    store: Arc<Store>,
+}
+
+/// Each header holds one strong count of this, until it comes back to a closed pool.
+pub(super) struct Store {
+    /// A stack that any thread pushes on, and that the pool takes whole.
+    returned: Apart<AtomicPtr<Header>>,
+    headers: Box<[UnsafeCell<Header>]>,
+    _region: Mr,
+}
+
+// SAFETY: a header is used only by whoever holds its buffer, or the list that it is on.
+unsafe impl Send for Store {}
+// SAFETY: as above.
+unsafe impl Sync for Store {}
+// SAFETY: `free` is followed only through `&mut self`.
+unsafe impl Send for Pool {}
+// SAFETY: as above.
+unsafe impl Sync for Pool {}
+
+/// All of a pool's buffers are in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exhausted;
+
+impl fmt::Display for Exhausted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("all of the pool's buffers are in use; poll for some, or make it larger")
+    }
+}
+
+impl std::error::Error for Exhausted {}
+
+impl<P: Provider> Pd<P> {
+    /// Allocates and registers `buffers` buffers of `capacity` bytes each.
+    pub fn pool(&self, buffers: usize, capacity: usize) -> Result<Pool> {
+        if buffers == 0 || !(1..1 << 31).contains(&capacity) {
+            let cause = format!(
+                "it needs buffers of at least 1 byte and less than 2 GiB, not {buffers} of {capacity}"
+            );
+            return Err(Error::invalid(CREATE, cause));
+        }
+        let stride = capacity.next_multiple_of(ALIGNMENT);
+        let region = self.alloc_mr(buffers.saturating_mul(stride))?;
+        let start = region.as_ptr().expect("the region is our own memory");
+        let header = |nth| {
+            // SAFETY: the region has room for them all.
+            let bytes = unsafe { start.add(nth * stride) };
+            UnsafeCell::new(Header::new(bytes, capacity as u32, region.lkey()))
+        };
+        let (headers, returned) = ((0..buffers).map(header).collect(), Apart(AtomicPtr::default()));
+        let store = Arc::new(Store { returned, headers, _region: region });
+        let mut free = ptr::null_mut();
+        for header in store.headers.iter().rev().map(UnsafeCell::get) {
+            // SAFETY: nobody else has the headers yet.
+            unsafe { ((*header).store, (*header).next) = (Arc::into_raw(store.clone()), free) };
+            free = header;
+        }
+        Ok(Pool { free, store })
+    }
+}
+
+impl Pool {
+    /// An empty buffer, whose id is 0.
+    #[inline]
+    pub fn take(&mut self) -> Result<Buffer, Exhausted> {
+        if self.free.is_null() {
+            self.free = self.store.returned.0.swap(ptr::null_mut(), Ordering::Acquire);
+        }
+        let header = NonNull::new(self.free).ok_or(Exhausted)?;
+        // SAFETY: a header on our list is ours, and leaves the list here.
+        unsafe {
+            self.free = header.as_ref().next;
+            Ok(Buffer::issue(header))
+        }
+    }
+
+    /// A buffer that holds a copy of `bytes`.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit.
+    #[inline]
+    #[track_caller]
+    pub fn copy(&mut self, bytes: &[u8]) -> Result<Buffer, Exhausted> {
+        let mut buffer = self.take()?;
+        buffer.extend_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    /// How many buffers could be taken now. It counts them one by one.
+    pub fn available(&self) -> usize {
+        let returned = self.store.returned.0.load(Ordering::Acquire);
+        // SAFETY: headers leave these lists only through `&mut self`.
+        unsafe { list(self.free).chain(list(returned)) }.count()
+    }
+}
+
+/// The headers from `first` on. Each one's link is read before it is yielded.
+///
+/// # Safety
+///
+/// Nobody may change a header that has not been yielded yet.
+unsafe fn list(mut first: *mut Header) -> impl Iterator<Item = NonNull<Header>> {
+    iter::from_fn(move || {
+        let header = NonNull::new(first)?;
+        // SAFETY: the caller's promise.
+        first = unsafe { header.as_ref() }.next;
+        Some(header)
+    })
+}
+
+/// Returns a header to its pool or, if that is gone, lets go of the pool's memory.
+///
+/// # Safety
+///
+/// The header must be the caller's, who does not use it again.
+#[inline]
+pub(super) unsafe fn give_back(header: NonNull<Header>) {
+    // SAFETY: the header's count keeps the store until the push succeeds, and nothing of either is
+    // touched after that.
+    unsafe {
+        let store = header.as_ref().store;
+        let returned = &(*store).returned.0;
+        let pushed = returned.try_update(Ordering::Release, Ordering::Relaxed, |top| {
+            (*header.as_ptr()).next = top;
+            (top != CLOSED).then_some(header.as_ptr())
+        });
+        if pushed.is_err() {
+            Arc::decrement_strong_count(store);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let returned = self.store.returned.0.swap(CLOSED, Ordering::Acquire);
+        // SAFETY: both lists are ours alone now.
+        for header in unsafe { list(self.free).chain(list(returned)) } {
+            // SAFETY: the header is ours, and is never used again.
+            unsafe { give_back(header) };
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").field("buffers", &self.store.headers.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! Posting buffers.
+
+use std::hint::cold_path;
+use std::{fmt, slice};
+
+use super::slots::Slots;
+use super::{Buffer, Request};
+use crate::kind::Kind;
+use crate::level::Safe;
+use crate::provider::{RecvEngine, SendFlags};
+use crate::{Payload, PostError, Provider, RecvBatch, RecvQueue, SendBatch, SendQueue};
+
+/// A post that failed, with its buffer.
+#[derive(Debug)]
+pub struct Refused {
+    error: PostError,
+    buffer: Option<Buffer>,
+}
+
+impl Refused {
+    /// Why.
+    #[inline]
+    pub fn error(&self) -> PostError {
+        self.error
+    }
+
+    /// The buffer, as it was. Only after [`PostError::Doorbell`] is there none: that request was
+    /// posted.
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer> {
+        self.buffer
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+#[inline(always)]
+fn refuse(error: PostError, buffer: Option<Buffer>) -> Result<(), Refused> {
+    cold_path();
+    Err(Refused { error, buffer })
+}
+
+/// Puts `buffer` in the slots of `queue`, and has `post` post it under the id that it has there.
+///
+/// # Safety
+///
+/// Unless `post` gives `Ok` or `Doorbell`, the device must have seen nothing of the request.
+#[inline(always)]
+unsafe fn lend<Q>(
+    queue: &mut Q,
+    slots: impl Fn(&mut Q) -> &mut Slots,
+    buffer: Buffer,
+    post: impl FnOnce(&mut Q, u64) -> Result<(), PostError>,
+) -> Result<(), Refused> {
+    let ticket = match slots(queue).hold(buffer) {
+        Ok(ticket) => ticket,
+        Err(buffer) => return refuse(PostError::QueueFull, Some(buffer)),
+    };
+    match post(queue, ticket.id()) {
+        Ok(()) => Ok(()),
+        Err(error @ PostError::Doorbell { .. }) => refuse(error, None),
+        // SAFETY: the caller's promise.
+        Err(error) => refuse(error, unsafe { slots(queue).withdraw(ticket) }),
+    }
+}
+
+/// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
+/// the buffer until it completes, and the buffer keeps the address handle.
+///
+/// # Safety
+///
+/// As for [`lend`].
+#[inline(always)]
+unsafe fn send<Q, P: Provider, K: Kind>(
+    poster: &mut Q,
+    queue: impl Fn(&mut Q) -> &mut SendQueue<P, K, Safe>,
+    request: Request<'_>,
+    post: impl FnOnce(&mut Q, &crate::Request<'_>) -> Result<(), PostError>,
+) -> Result<(), Refused> {
+    let Request { mut buffer, operation, flags, inline, destination } = request;
+    if !flags.contains(SendFlags::SIGNALED) {
+        if !queue(poster).level.in_order() {
+            return refuse(PostError::Unsupported, Some(buffer));
+        }
+        buffer.header_mut().unsignaled = true;
+    }
+    if let Some(destination) = destination {
+        if destination.ah.pd != queue(poster).qp().pd {
+            return refuse(PostError::ForeignAh, Some(buffer));
+        }
+        buffer.keep(destination.ah);
+    }
+    let (sge, bytes) = (buffer.contents(), &raw const *buffer);
+    // SAFETY: the caller's promise. The bytes are read before the request can complete.
+    unsafe {
+        lend(
+            poster,
+            |poster| &mut queue(poster).level,
+            buffer,
+            #[inline(always)]
+            |poster, wr_id| {
+                let payload = if inline { Payload::Inline(&*bytes) } else { (&sge).into() };
+                post(poster, &crate::Request { wr_id, operation, payload, flags, destination })
+            },
+        )
+    }
+}
+
+impl<P: Provider, K: Kind> SendQueue<P, K, Safe> {
+    /// Posts one request, and rings the doorbell.
+    #[inline(always)]
+    pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
+        // SAFETY: a refused post leaves no trace, and `send` keeps the raw level's contract.
+        unsafe {
+            send(
+                self,
+                |queue| queue,
+                request,
+                #[inline(always)]
+                |queue, request| queue.post_raw(request),
+            )
+        }
+    }
+}
+
+impl<P: Provider, K: Kind> SendBatch<'_, P, K, Safe> {
+    /// Adds a request. If it is refused, the ones before it stay valid.
+    #[inline(always)]
+    pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
+        // SAFETY: as above.
+        unsafe {
+            send(
+                self,
+                |batch| batch.queue,
+                request,
+                #[inline(always)]
+                |batch, request| batch.post_raw(request),
+            )
+        }
+    }
+}
+
+impl<P: Provider> RecvQueue<P, Safe> {
+    /// Posts one receive, which may fill the buffer's whole capacity.
+    #[inline(always)]
+    pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
+        let sge = buffer.room();
+        // SAFETY: a refused post leaves no trace, and the slots keep the buffer until it completes.
+        unsafe {
+            lend(
+                self,
+                |queue| &mut queue.level,
+                buffer,
+                #[inline(always)]
+                |queue, wr_id| queue.post_raw(wr_id, slice::from_ref(&sge)),
+            )
+        }
+    }
+}
+
+impl<E: RecvEngine> RecvBatch<'_, E, Safe> {
+    /// Adds a receive, which may fill the buffer's whole capacity.
+    #[inline(always)]
+    pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
+        let sge = buffer.room();
+        // SAFETY: as above.
+        unsafe {
+            lend(
+                self,
+                |batch| batch.level,
+                buffer,
+                #[inline(always)]
+                |batch, wr_id| batch.post_raw(wr_id, slice::from_ref(&sge)),
+            )
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Requests that own their buffer.
+
+use super::Buffer;
+use crate::provider::{Operation, SendFlags};
+use crate::{Destination, Remote};
+
+/// One request for a safe send queue, with the buffer that its completion gives back.
+/// It is signaled unless told otherwise.
+#[derive(Debug)]
+#[must_use]
+pub struct Request<'a> {
+    pub(super) buffer: Buffer,
+    pub(super) operation: Operation<'a>,
+    pub(super) flags: SendFlags,
+    pub(super) inline: bool,
+    pub(super) destination: Option<Destination<'a>>,
+}
+
+impl<'a> Request<'a> {
+    #[inline(always)]
+    fn new(operation: Operation<'a>, buffer: Buffer) -> Self {
+        Self { buffer, operation, flags: SendFlags::SIGNALED, inline: false, destination: None }
+    }
+
+    /// Sends a message, which fills the peer's next receive.
+    #[inline(always)]
+    pub fn send(message: Buffer) -> Self {
+        Self::new(Operation::Send, message)
+    }
+
+    /// Sends a message, and `imm` to the peer's completion.
+    #[inline(always)]
+    pub fn send_with_imm(message: Buffer, imm: u32) -> Self {
+        Self::new(Operation::SendWithImm(imm), message)
+    }
+
+    /// Sends a message, and invalidates the peer's key `rkey`.
+    #[inline(always)]
+    pub fn send_with_invalidate(message: Buffer, rkey: u32) -> Self {
+        Self::new(Operation::SendWithInvalidate(rkey), message)
+    }
+
+    /// Writes to the peer's memory, unnoticed.
+    #[inline(always)]
+    pub fn write(from: Buffer, to: Remote) -> Self {
+        Self::new(Operation::Write(to), from)
+    }
+
+    /// Writes to the peer's memory, and completes its next receive with `imm`.
+    #[inline(always)]
+    pub fn write_with_imm(from: Buffer, to: Remote, imm: u32) -> Self {
+        Self::new(Operation::WriteWithImm(to, imm), from)
+    }
+
+    /// Reads `len` bytes of the peer's memory.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit the buffer.
+    #[inline(always)]
+    #[track_caller]
+    pub fn read(mut into: Buffer, len: usize, from: Remote) -> Self {
+        into.set_len(len);
+        Self::new(Operation::Read(from), into)
+    }
+
+    /// Stores `new` in the peer's aligned word if it holds `expected`. The 8 bytes that it held go
+    /// to `old`.
+    #[inline(always)]
+    pub fn compare_swap(old: Buffer, remote: Remote, expected: u64, new: u64) -> Self {
+        Self::new(Operation::CompareSwap { remote, expected, new }, one_word(old))
+    }
+
+    /// Adds to the peer's aligned word. The 8 bytes that it held go to `old`.
+    #[inline(always)]
+    pub fn fetch_add(old: Buffer, remote: Remote, addend: u64) -> Self {
+        Self::new(Operation::FetchAdd(remote, addend), one_word(old))
+    }
+
+    /// Sends a TCP payload as segments of at most `mss` bytes. `header` holds the Ethernet, IP and
+    /// TCP headers of the first; the device adjusts them for each, checksums included.
+    #[inline(always)]
+    pub fn tso(header: &'a [u8], mss: u16, payload: Buffer) -> Self {
+        Self::new(Operation::Tso { header, mss }, payload).with_checksum()
+    }
+
+    /// Gives no completion if it succeeds. Its buffer returns to the pool when a later request's
+    /// completion is polled, so signal one at least once for each queue's or pool's worth.
+    ///
+    /// It is refused where requests complete [out of order](crate::QpCaps::in_order).
+    #[inline(always)]
+    pub fn unsignaled(self) -> Self {
+        Self { flags: self.flags - SendFlags::SIGNALED, ..self }
+    }
+
+    /// Copies the bytes into the request, which saves the device a fetch. They must fit the QP's
+    /// `max_inline`.
+    #[inline(always)]
+    pub fn inline(self) -> Self {
+        Self { inline: true, ..self }
+    }
+
+    /// Starts only when earlier reads and atomics have completed.
+    #[inline(always)]
+    pub fn fenced(self) -> Self {
+        Self { flags: self.flags | SendFlags::FENCE, ..self }
+    }
+
+    /// Wakes a peer that has armed its CQ for solicited events.
+    #[inline(always)]
+    pub fn solicited(self) -> Self {
+        Self { flags: self.flags | SendFlags::SOLICITED, ..self }
+    }
+
+    /// Has the device fill in the IP and the TCP or UDP checksum.
+    #[inline(always)]
+    pub fn with_checksum(self) -> Self {
+        Self { flags: self.flags | SendFlags::CHECKSUM, ..self }
+    }
+
+    /// Addresses a datagram. The buffer keeps the address handle alive.
+    #[inline(always)]
+    pub fn to(self, destination: Destination<'a>) -> Self {
+        Self { destination: Some(destination), ..self }
+    }
+}
+
+/// A buffer that is too small is refused at the post, and so comes back.
+#[inline(always)]
+fn one_word(mut buffer: Buffer) -> Buffer {
+    buffer.set_len(size_of::<u64>().min(buffer.capacity()));
+    buffer
+}

@@ -1,0 +1,333 @@
+//! Where buffers wait while the device has them.
+//!
+//! A CQ has an arena of slots, and each of its queues leases a ring of them. A request's id is the
+//! address of its slot, so a poll checks an id by finding it inside the arena, and occupied.
+//!
+//! A ring always has an empty slot before its oldest request. So in a queue that completes in
+//! order, the occupied slots just before a completed one are unsignaled requests that succeeded.
+
+use std::hint::cold_path;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fmt, iter};
+
+use super::buffer::{Buffer, Header};
+use crate::object::Hold;
+use crate::sync::lock;
+use crate::transport::Mapping;
+use crate::{Error, Result};
+
+/// All zeroes is an empty slot that is in no ring.
+#[repr(C, align(32))]
+struct Slot {
+    /// The poster fills it when it is null, and the poller empties it when it is not.
+    buffer: AtomicPtr<Header>,
+    next: AtomicPtr<Slot>,
+    /// The slot before it if the queue completes in order, or else one that is always empty.
+    before: AtomicPtr<Slot>,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.buffer.load(Ordering::Acquire).is_null()
+    }
+
+    /// # Safety
+    ///
+    /// The slot must be in a ring.
+    #[inline(always)]
+    unsafe fn next(&self) -> &Self {
+        // SAFETY: a ring's links point into the same arena.
+        unsafe { &*self.next.load(Ordering::Relaxed) }
+    }
+
+    /// # Safety
+    ///
+    /// The slot must be, or once have been, in a ring.
+    #[inline(always)]
+    unsafe fn before(&self) -> &Self {
+        // SAFETY: as above.
+        unsafe { &*self.before.load(Ordering::Relaxed) }
+    }
+
+    /// Drops the buffer, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The device must have finished with it.
+    unsafe fn release(&self) {
+        let header = NonNull::new(self.buffer.swap(ptr::null_mut(), Ordering::AcqRel));
+        // SAFETY: it has left its slot, and the rest is the caller's promise.
+        drop(header.map(|header| unsafe { Buffer::from_raw(header) }));
+    }
+
+    fn as_ptr(&self) -> *mut Self {
+        ptr::from_ref(self).cast_mut()
+    }
+}
+
+#[derive(Debug)]
+struct Stock {
+    memory: Mapping,
+    capacity: u32,
+    unleased: Mutex<Unleased>,
+}
+
+#[derive(Debug)]
+struct Unleased {
+    /// How many more requests the CQ has room for.
+    requests: u32,
+    /// The first slot that was never used. Slot 0 never is: it is the one that is always empty.
+    fresh: u32,
+    returned: Vec<u32>,
+}
+
+impl Stock {
+    fn slot(&self, index: u32) -> &Slot {
+        assert!((index as usize) < self.memory.size() / size_of::<Slot>());
+        // SAFETY: the mapping is that long, aligned to a page, and started as zeroes.
+        unsafe { self.memory.start().cast::<Slot>().add(index as usize).as_ref() }
+    }
+}
+
+/// The slots of one CQ.
+#[derive(Clone, Debug)]
+pub struct Arena {
+    first: NonNull<Slot>,
+    /// The bits that no slot's offset has.
+    foreign_bits: u64,
+    stock: Arc<Stock>,
+}
+
+// SAFETY: `first` points into `stock`, at atomics.
+unsafe impl Send for Arena {}
+// SAFETY: as above.
+unsafe impl Sync for Arena {}
+
+impl Arena {
+    /// An arena for queues that together hold `capacity` requests.
+    pub(crate) fn new(capacity: u32) -> Result<Self> {
+        // Each queue has a spare slot. Pages that no queue reaches are never touched.
+        let slots = (2 * capacity as usize + 1).next_power_of_two();
+        let memory = Mapping::private(slots.saturating_mul(size_of::<Slot>()), true)
+            .map_err(|error| Error::os("create a CQ", error))?;
+        let unleased = Mutex::new(Unleased { requests: capacity, fresh: 1, returned: Vec::new() });
+        Ok(Self {
+            first: memory.start().cast(),
+            foreign_bits: !((memory.size() - size_of::<Slot>()) as u64),
+            stock: Arc::new(Stock { memory, capacity, unleased }),
+        })
+    }
+
+    /// A ring for `depth` requests, which must be at least 1, and its lease. Drop that only when
+    /// the device has finished with the queue, and none of its completions can be polled.
+    pub(crate) fn lease(&self, depth: u32) -> Result<(Slots, Hold)> {
+        let (stock, mut unleased) = (&self.stock, lock(&self.stock.unleased));
+        unleased.requests = unleased.requests.checked_sub(depth).ok_or_else(|| {
+            let cause = format!(
+                "a queue of {depth} requests could overrun its CQ, which holds {} and has room for {} more",
+                stock.capacity, unleased.requests
+            );
+            Error::invalid("create a QP", cause)
+                .with_cure("make the CQ as large as all its queues together, or the queues shorter")
+        })?;
+        let mut take = |_| {
+            unleased.returned.pop().unwrap_or_else(|| {
+                unleased.fresh += 1;
+                unleased.fresh - 1
+            })
+        };
+        let indexes = (0..=depth).map(&mut take).collect();
+        let lease = Arc::new(Lease { indexes, stock: stock.clone() });
+        for (slot, next) in lease.neighbours() {
+            slot.next.store(next.as_ptr(), Ordering::Relaxed);
+            slot.before.store(self.first.as_ptr(), Ordering::Relaxed);
+        }
+        let vacant = stock.slot(lease.indexes[0]).into();
+        Ok((Slots { vacant, in_order: false, lease: lease.clone() }, lease))
+    }
+
+    /// The buffer of the request `id`, if that is under way. `retires_earlier` says whether it may
+    /// be a send, and so stand for unsignaled ones.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the CQ's owner, and `id` come from one of its completions.
+    #[inline(always)]
+    pub(super) unsafe fn complete(&self, id: u64, retires_earlier: bool) -> Option<Buffer> {
+        if id.wrapping_sub(self.first.addr().get() as u64) & self.foreign_bits != 0 {
+            cold_path();
+            return None;
+        }
+        // SAFETY: that is the address of one of our slots.
+        let slot = unsafe { &*self.first.as_ptr().with_addr(id as usize) };
+        let Some(header) = NonNull::new(slot.buffer.load(Ordering::Acquire)) else {
+            cold_path();
+            return None;
+        };
+        // SAFETY: an occupied slot is in a ring, and the device has finished with its request.
+        unsafe {
+            if retires_earlier && !slot.before().is_empty() {
+                release_before(slot);
+            }
+            slot.buffer.store(ptr::null_mut(), Ordering::Release);
+            Some(Buffer::from_raw(header))
+        }
+    }
+}
+
+/// Drops the buffers of the unsignaled requests before `completed`.
+///
+/// # Safety
+///
+/// The request in `completed` must have completed.
+#[cold]
+#[inline(never)]
+unsafe fn release_before(completed: &Slot) {
+    // SAFETY: all these slots are in one ring, and their requests were posted earlier.
+    unsafe {
+        let mut slot = completed;
+        while !slot.before().is_empty() {
+            slot = slot.before();
+        }
+        // Oldest first, so that the poster never finds an empty slot between two requests.
+        while !ptr::eq(slot, completed) {
+            // A signaled one has been overtaken, and is left for its own completion.
+            let header = slot.buffer.load(Ordering::Acquire);
+            if !header.is_null() && (*header).unsignaled {
+                slot.release();
+            }
+            slot = slot.next();
+        }
+    }
+}
+
+/// One queue's slots. They go back to the arena, and their buffers to their pools, on drop.
+struct Lease {
+    indexes: Vec<u32>,
+    stock: Arc<Stock>,
+}
+
+impl Lease {
+    fn slots(&self) -> impl Iterator<Item = &Slot> + Clone {
+        self.indexes.iter().map(|&index| self.stock.slot(index))
+    }
+
+    /// Each slot, and the one after it.
+    fn neighbours(&self) -> impl Iterator<Item = (&Slot, &Slot)> {
+        iter::zip(self.slots(), self.slots().cycle().skip(1))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // SAFETY: the QP holds the lease until it is destroyed, and leaks it if it cannot be.
+        self.slots().for_each(|slot| unsafe { slot.release() });
+        let mut unleased = lock(&self.stock.unleased);
+        unleased.requests += self.indexes.len() as u32 - 1;
+        unleased.returned.extend(self.indexes.iter().rev());
+    }
+}
+
+/// The poster's end of a ring of slots.
+pub struct Slots {
+    /// An empty slot: the next to be used.
+    vacant: NonNull<Slot>,
+    in_order: bool,
+    lease: Arc<Lease>,
+}
+
+// SAFETY: `vacant` points at atomics that `lease` keeps.
+unsafe impl Send for Slots {}
+// SAFETY: as above.
+unsafe impl Sync for Slots {}
+
+/// A buffer's place in its ring.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket(NonNull<Slot>);
+
+impl Ticket {
+    /// The id to post its request with.
+    #[inline(always)]
+    pub(super) fn id(self) -> u64 {
+        self.0.addr().get() as u64
+    }
+}
+
+impl Slots {
+    /// Lets each completion stand for the requests before it. Nothing has been posted yet.
+    pub(crate) fn trust_order(&mut self) {
+        self.in_order = true;
+        for (slot, next) in self.lease.neighbours() {
+            next.before.store(slot.as_ptr(), Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn in_order(&self) -> bool {
+        self.in_order
+    }
+
+    /// Drops every buffer. The QP is reset, and its completions are purged.
+    pub(crate) fn restart(&mut self) {
+        // SAFETY: a QP in reset uses no buffer.
+        self.lease.slots().for_each(|slot| unsafe { slot.release() });
+    }
+
+    /// Takes a buffer in, or gives it back if the ring is full. This comes before the post, since
+    /// the completion may be polled before the post returns.
+    #[inline(always)]
+    pub(super) fn hold(&mut self, buffer: Buffer) -> Result<Ticket, Buffer> {
+        // SAFETY: the lease keeps our slots, all of which are in the ring.
+        let slot = unsafe { self.vacant.as_ref() };
+        // SAFETY: as above.
+        let mut next = unsafe { slot.next() };
+        if !next.is_empty() {
+            cold_path();
+            match if self.in_order { None } else { search(slot) } {
+                Some(other) => next = other,
+                None => return Err(buffer),
+            }
+        }
+        slot.buffer.store(buffer.into_raw().as_ptr(), Ordering::Release);
+        self.vacant = next.into();
+        Ok(Ticket(slot.into()))
+    }
+
+    /// Undoes the latest [`hold`](Self::hold).
+    ///
+    /// # Safety
+    ///
+    /// The ticket must be that call's, and the device must have seen nothing of its request.
+    #[inline(always)]
+    pub(super) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
+        self.vacant = ticket.0;
+        // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
+        unsafe {
+            let header = ticket.0.as_ref().buffer.swap(ptr::null_mut(), Ordering::AcqRel);
+            NonNull::new(header).map(|header| Buffer::from_raw(header))
+        }
+    }
+}
+
+/// An empty slot other than `vacant`, where requests may complete out of order.
+#[inline(always)]
+fn search(vacant: &Slot) -> Option<&Slot> {
+    let mut slot = vacant;
+    loop {
+        // SAFETY: `vacant` is in a ring, and so are those after it.
+        slot = unsafe { slot.next() };
+        if slot.is_empty() {
+            return Some(slot).filter(|&slot| !ptr::eq(slot, vacant));
+        }
+    }
+}
+
+impl fmt::Debug for Slots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = self.lease.slots().filter(|slot| !slot.is_empty()).count();
+        f.debug_struct("Slots").field("held", &held).finish_non_exhaustive()
+    }
+}
