@@ -54,7 +54,7 @@ pub struct Sge {
 }
 
 /// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Remote {
     /// The address, as the peer's region counts it.
     pub addr: u64,
@@ -68,6 +68,19 @@ impl Remote {
     #[must_use]
     pub fn offset(self, bytes: u64) -> Self {
         Self { addr: self.addr.wrapping_add(bytes), ..self }
+    }
+
+    /// The address and then the key, both big-endian, for telling the peer.
+    pub fn to_bytes(self) -> [u8; 12] {
+        let [_, _, _, _, bytes @ ..] =
+            (u128::from(self.addr) << 32 | u128::from(self.rkey)).to_be_bytes();
+        bytes
+    }
+
+    /// Undoes [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8; 12]) -> Self {
+        let [addr @ .., a, b, c, d] = *bytes;
+        Self { addr: u64::from_be_bytes(addr), rkey: u32::from_be_bytes([a, b, c, d]) }
     }
 }
 

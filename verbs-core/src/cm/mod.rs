@@ -50,6 +50,13 @@ pub struct Params {
     pub timeout: Option<Duration>,
 }
 
+impl Params {
+    /// The default, with these bytes for the peer.
+    pub fn with_private_data(data: impl Into<Vec<u8>>) -> Self {
+        Self { private_data: data.into(), ..Self::default() }
+    }
+}
+
 impl Default for Params {
     fn default() -> Self {
         let timeout = Some(Duration::from_secs(30));

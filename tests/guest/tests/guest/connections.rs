@@ -23,12 +23,6 @@ pub(crate) fn equip(info: &DeviceInfo) -> (Qp<kind::Rc, state::Init>, Cq, Mr) {
     (qp, cq, inbox)
 }
 
-fn saying(data: &[u8]) -> Params {
-    let mut params = Params::default();
-    params.private_data = data.into();
-    params
-}
-
 fn dial(address: SocketAddr, params: &Params) -> Result<(Qp, Connection, Cq, Mr)> {
     let target = resolve(address, PATIENCE)?;
     let (qp, cq, inbox) = equip(target.device());
@@ -43,7 +37,8 @@ fn converse(device: &str, listen_at: IpAddr, ip: IpAddr) {
         let incoming = listener.wait(Some(PATIENCE)).unwrap().unwrap();
         assert!(incoming.private_data().starts_with(&[1; 56]));
         let ((qp, mut cq, _inbox), peer) = (equip(incoming.device()), incoming.peer_addr());
-        let (_qp, mut connection) = incoming.accept(qp, &saying(&[2; 196])).unwrap();
+        let (_qp, mut connection) =
+            incoming.accept(qp, &Params::with_private_data([2; 196])).unwrap();
         accepted.send(()).unwrap();
         assert_eq!(next(&mut cq).unwrap().byte_len(), Some(5));
         assert!(!connection.is_closed().unwrap());
@@ -51,7 +46,8 @@ fn converse(device: &str, listen_at: IpAddr, ip: IpAddr) {
         assert!(connection.wait_closed(Some(PATIENCE)).unwrap());
         peer
     });
-    let (mut qp, mut connection, mut cq, _inbox) = dial(address, &saying(&[1; 56])).unwrap();
+    let (mut qp, mut connection, mut cq, _inbox) =
+        dial(address, &Params::with_private_data([1; 56])).unwrap();
     assert_eq!((qp.device().name(), connection.peer_addr()), (device, address));
     assert!(connection.private_data().starts_with(&[2; 196]));
     // siw overlooks a message that arrives before its accept has returned.
@@ -163,7 +159,7 @@ fn failures_to_connect_name_cause_and_cure() {
             &["did not answer in time", "is accepting"],
         );
         assert_fails(
-            dial(address, &saying(&[0; 256])),
+            dial(address, &Params::with_private_data([0; 256])),
             ErrorKind::InvalidInput,
             &["256 bytes of private data"],
         );

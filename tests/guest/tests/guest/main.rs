@@ -7,4 +7,5 @@ mod interoperation;
 mod machine;
 mod memory;
 mod suite;
+mod transfer;
 mod zz_unloading;
