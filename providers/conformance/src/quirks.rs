@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use verbs_core::DeviceInfo;
+
 const SILENT: &str = "this kernel's rxe does not answer a read that it refuses";
 
-/// A case, a provider, the first kernel that is known to pass if any is, and why the others cannot.
+/// A case, a driver, the first kernel that is known to pass if any is, and why the others cannot.
 const QUIRKS: &[(&str, &str, Option<[u32; 2]>, &str)] = &[
     (
         "faults/late_receive",
@@ -19,10 +21,18 @@ const QUIRKS: &[(&str, &str, Option<[u32; 2]>, &str)] = &[
     ("events/solicited", "siw", None, "the kernel's siw raises no solicited events for receives"),
 ];
 
-/// Why `case` must be skipped on this machine's devices of `provider`, if it must.
-pub(crate) fn excuse(case: &str, provider: &str) -> Option<&'static str> {
-    let (.., mended_in, why) =
-        QUIRKS.iter().find(|quirk| (quirk.0, quirk.1) == (case, provider))?;
+/// `rxe` or `siw`, if the device is one of theirs. Its provider may be libibverbs.
+pub(crate) fn software_driver(device: &DeviceInfo) -> Option<&'static str> {
+    match device.node().attribute("node_desc").ok()?.trim() {
+        "rxe" => Some("rxe"),
+        description => description.starts_with("Software iWARP").then_some("siw"),
+    }
+}
+
+/// Why `case` must be skipped on a device of this machine's, if it must.
+pub(crate) fn excuse(case: &str, device: &DeviceInfo) -> Option<&'static str> {
+    let driver = software_driver(device)?;
+    let (.., mended_in, why) = QUIRKS.iter().find(|quirk| (quirk.0, quirk.1) == (case, driver))?;
     mended_in
         .is_none_or(|mended_in| kernel().is_none_or(|running| running < mended_in))
         .then_some(why)

@@ -20,8 +20,8 @@ impl Gid {
         }
     }
 
-    /// Whether this is how an unused entry of a table reads.
-    pub(crate) fn is_hole(self) -> bool {
+    /// For providers: whether this is how an unused entry of a table reads.
+    pub fn is_hole(self) -> bool {
         // InfiniBand fills in the subnet prefix even where there is no GUID.
         matches!(u128::from_be_bytes(self.0), 0 | 0xfe80_0000_0000_0000_0000_0000_0000_0000)
     }

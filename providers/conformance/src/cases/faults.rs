@@ -4,6 +4,7 @@ use std::thread;
 
 use verbs_core::*;
 
+use crate::quirks::software_driver;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -11,9 +12,9 @@ const NO_RETRIES: &str = "iWARP has no retries of its own: it ends the connectio
 
 /// How a request with a bad local key may end. The kernel's software drivers vary by version.
 fn bad_key<P: Provider>(rig: &Rig<'_, P>) -> &'static [Status] {
-    match rig.device.provider_name() {
-        "rxe" => &[Status::LocalProtection, Status::LocalQpOperation, Status::Flushed],
-        "siw" => &[Status::LocalProtection, Status::LocalQpOperation],
+    match software_driver(rig.device.info()) {
+        Some("rxe") => &[Status::LocalProtection, Status::LocalQpOperation, Status::Flushed],
+        Some("siw") => &[Status::LocalProtection, Status::LocalQpOperation],
         _ => &[Status::LocalProtection],
     }
 }
@@ -77,7 +78,8 @@ pub(super) fn read_denied<P: Provider>(rig: &Rig<'_, P>) -> Check {
     private.write(0, &[0xaa; 16]);
     let verdict = unreadable(rig, &mut a, private.remote());
     // Stable kernels mend this at different versions, so only trying tells.
-    let leaked = rig.device.provider_name() == "siw" && bytes_at(&a.mr, 0, 16) == [0xaa; 16];
+    let leaked =
+        software_driver(rig.device.info()) == Some("siw") && bytes_at(&a.mr, 0, 16) == [0xaa; 16];
     skip_if(leaked, "this kernel's siw lets a peer read any region whose key it has; update it")?;
     verdict
 }
