@@ -4,5 +4,6 @@ mod bad_input;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
+mod conventions;
 mod facts;
 mod formats;

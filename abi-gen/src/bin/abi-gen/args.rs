@@ -6,7 +6,15 @@ use std::path::PathBuf;
 use abi_gen::{Family, Rule, Target, Verdict};
 use clap::{Args, Parser, ValueEnum};
 
-const SOURCES: &str = "\
+const AFTER_HELP: &str = "\
+Examples:
+  abi-gen show 6.12 mlx4_ib_create_qp --target i686
+  abi-gen diff rdma-core-59 rdma-core-60
+  abi-gen diff git:HEAD~ . --format sarif -o abi.sarif
+  abi-gen history inl_recv_sz
+  abi-gen generate /usr/include -o abi.rs
+  abi-gen completions bash > ~/.local/share/bash-completion/completions/abi-gen
+
 A SOURCE is a release (see `abi-gen releases`), a snapshot file, an include folder, the source tree
 of the kernel or of rdma-core, a single header, or git:REV in the current repository.
 
@@ -14,7 +22,7 @@ Exit status: 0 when done and clean, 1 when a check fails, 2 when it could not be
 
 /// Turns the RDMA headers into Rust, and checks their ABI across versions and architectures.
 #[derive(Parser)]
-#[command(version, after_help = SOURCES)]
+#[command(version, after_help = AFTER_HELP)]
 pub(crate) enum Command {
     /// List the pinned releases
     Releases {
@@ -81,6 +89,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Print the script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ mod output;
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -14,7 +15,7 @@ use abi_gen::{
     Verdict,
 };
 use args::{Check, Command, ReportFormat, ViewFormat};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -22,7 +23,8 @@ fn main() -> ExitCode {
     let command = Command::parse();
     let guarded = || guard::run()?.map_or_else(|| run(command), Ok);
     guarded().unwrap_or_else(|cause| {
-        eprintln!("abi-gen: {cause}");
+        // If this cannot be written either, there is nobody to tell.
+        let _ = writeln!(io::stderr(), "abi-gen: {cause}");
         ExitCode::from(2)
     })
 }
@@ -56,6 +58,11 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Explain { rule } => (rule.map_or_else(list_rules, explain), None),
         Command::Report { sources, output } => (report(sources)?, output.file),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "abi-gen", &mut script);
+            (String::from_utf8(script)?, None)
+        }
         Command::Diff { old, new, check } => {
             return run_check(check, |targets| {
                 let (old, new) = Source::load_pair(to_check(old, targets), to_check(new, targets))?;
