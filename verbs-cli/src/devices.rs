@@ -15,12 +15,12 @@ pub(crate) fn run() -> Result<ExitCode> {
     let simulated: Vec<_> = simulated?.iter().map(Simulator::device_info).collect();
     let width = real.iter().chain(&simulated).map(|info| info.name().len()).max().unwrap_or(0);
 
-    say!("{:width$}  {:8}  STATE", "DEVICE", "PROVIDER");
+    say!("{:width$}  {:10}  STATE", "DEVICE", "PROVIDER");
     for (infos, fine) in [(&real, "usable"), (&simulated, "simulated")] {
         for info in infos {
             let state = Device::open(info).map_or_else(|error| error.to_string(), |_| fine.into());
             say!(
-                "{:width$}  {:8}  {state}",
+                "{:width$}  {:10}  {state}",
                 info.name(),
                 Any::provider_for(info).unwrap_or("none")
             );

@@ -3,6 +3,7 @@
 mod devices;
 mod info;
 mod opened;
+mod perf;
 mod pingpong;
 mod rping;
 mod selftest;
@@ -11,7 +12,8 @@ mod tso;
 use std::process::ExitCode;
 use std::{fmt, io};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use rdma_verbs::ErrorKind;
 
 /// Like `println!`, but a closed pipe is an error to return, not a panic.
@@ -22,6 +24,15 @@ macro_rules! say {
     }};
 }
 pub(crate) use say;
+
+/// Like `eprintln!`, after the command's name. If that cannot be written, there is nobody to tell.
+macro_rules! complain {
+    ($($line:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), "verbs: {}", format_args!($($line)*));
+    }};
+}
+pub(crate) use complain;
 
 /// List, inspect, test and exercise RDMA devices, real or simulated.
 ///
@@ -35,7 +46,10 @@ Examples:
   verbs pingpong                          both ends here, on the first device or a simulated one
   verbs pingpong -d rxe0 --listen         the server for `verbs pingpong HOST` or ibv_rc_pingpong
   verbs info -d sim:mlx4 --json
-  verbs selftest -d rxe0"
+  verbs selftest -d rxe0
+  verbs perf -d mlx5_0 -s 64..64K         latency and bandwidth through a card
+  VERBS_PROVIDER=libibverbs verbs devices with this provider, not the native ones
+  verbs completions bash > ~/.local/share/bash-completion/completions/verbs"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -48,6 +62,8 @@ enum Command {
     Devices,
     /// Show the limits, capabilities and ports of devices
     Info(info::Args),
+    /// Measure the latency and bandwidth of send, write and read
+    Perf(perf::Args),
     /// Send messages there and back, and verify each
     Pingpong(pingpong::Args),
     /// Have a server read and write back buffers, connected by IP address
@@ -56,6 +72,8 @@ enum Command {
     Selftest(selftest::Args),
     /// Have a simulated device segment a TCP payload, and save the frames
     Tso(tso::Args),
+    /// Print the script that completes this command in a shell
+    Completions { shell: Shell },
 }
 
 /// A request that makes no sense.
@@ -82,14 +100,24 @@ impl fmt::Display for Output {
 
 impl std::error::Error for Output {}
 
+fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "verbs", &mut script);
+    say!("{}", String::from_utf8(script)?.trim_end());
+    Ok(ExitCode::SUCCESS)
+}
+
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Devices => devices::run(),
         Command::Info(args) => info::run(&args),
+        Command::Perf(args) => perf::run(&args),
         Command::Pingpong(args) => pingpong::run(&args),
         Command::Rping(args) => rping::run(&args),
         Command::Selftest(args) => selftest::run(&args),
         Command::Tso(args) => tso::run(&args),
+        Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
         if error
@@ -98,7 +126,7 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        eprintln!("verbs: {error:#}");
+        complain!("{error:#}");
         let kind = error.downcast_ref().map(rdma_verbs::Error::kind);
         let usage = error.is::<Usage>()
             || matches!(kind, Some(ErrorKind::InvalidInput | ErrorKind::NoDevice));

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rdma_verbs::{Device, GidChoice};
 use verbs_sim::Simulator;
 
-use crate::{Usage, say};
+use crate::{Usage, complain, say};
 
 const DEFAULT_SIMULATOR: &str = "sim:mlx4";
 
@@ -23,7 +23,7 @@ impl Opened {
         for info in rdma_verbs::devices() {
             match Device::open(&info) {
                 Ok(device) => return Ok(Self { device, simulator: None }),
-                Err(error) => eprintln!("verbs: passing over {}: {error}", info.name()),
+                Err(error) => complain!("passing over {}: {error}", info.name()),
             }
         }
         Self::named(DEFAULT_SIMULATOR)

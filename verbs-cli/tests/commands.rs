@@ -1,6 +1,6 @@
 //! The commands as a user runs them, on simulated devices.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -111,6 +111,12 @@ fn a_request_that_makes_no_sense_exits_2_and_says_why() {
         ("pingpong -d sim:mlx4 --listen", "reaches no other process"),
         ("selftest -d sim:mlx4 nothing-like-it", "no case"),
         ("rping", "--listen"),
+        ("perf -d sim:mlx4 -s 0", "from 1 to 1G"),
+        ("perf -d sim:mlx4 -s 4K..1K", "backwards"),
+        ("perf -d sim:mlx4 -o atomic", "send, write, read"),
+        ("perf -d sim:mlx4 --listen 127.0.0.1", "reaches no other process"),
+        ("perf --listen 127.0.0.1 -s 8", "cannot be used with"),
+        ("completions csh", "bash"),
     ] {
         let (status, _, err) = verbs(arguments);
         assert!(
@@ -121,15 +127,73 @@ fn a_request_that_makes_no_sense_exits_2_and_says_why() {
 }
 
 #[test]
-fn a_closed_pipe_is_no_error() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
+fn a_closed_pipe_is_no_error_and_hides_none() {
+    for (arguments, status) in [
+        ("--help", 0),
+        ("--version", 0),
+        ("completions zsh", 0),
+        ("devices", 0),
+        ("info -d sim:mlx4", 0),
+        ("perf -d sim:mlx4 -n 5 -s 8", 0),
+        ("perf -d sim:mlx4 -n 5 -s 8 --json", 0),
+        ("pingpong -d sim:mlx4", 0),
+        ("selftest -d sim:mlx4 tso_limits", 0),
+        ("info -d nosuch0", 2),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_verbs"));
+        command.args(arguments.split(' ')).stdout(writer.try_clone().unwrap()).stderr(writer);
+        assert_eq!(command.status().unwrap().code(), Some(status), "{arguments}");
+    }
+}
+
+#[test]
+fn it_has_a_version_examples_and_completions() {
+    assert_eq!(succeeds("--version"), format!("verbs {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(succeeds("--help").contains("Examples:\n  verbs "));
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = succeeds(&format!("completions {shell}"));
+        assert!(script.contains("pingpong") && script.contains("gid-index"), "{shell}");
+    }
+}
+
+#[test]
+fn an_unknown_provider_is_refused_with_the_known_ones() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_verbs"));
-    let output = command
-        .args(["info", "-d", "sim:mlx4"])
-        .stdout(writer)
-        .stderr(Stdio::piped())
-        .output()
-        .unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    let output = command.args(["info", "-d", "sim:mlx4"]).env("VERBS_PROVIDER", "ibverbs").output();
+    let (status, err) = output.map(|it| (it.status.code(), String::from_utf8(it.stderr))).unwrap();
+    let err = err.unwrap();
+    assert_eq!(status, Some(2), "{err}");
+    assert!(err.contains("VERBS_PROVIDER is \"ibverbs\"") && err.contains("mlx4, mlx5"), "{err}");
+}
+
+#[test]
+fn perf_measures_every_operation_and_size() {
+    for (device, depth) in [("sim:mlx4", 1), ("sim:mlx5", 7), ("sim:mlx4 -i 2", 64)] {
+        let out =
+            succeeds(&format!("perf -d {device} -s 1,64..65,70K -n 30 --depth {depth} --json"));
+        let all: Value = serde_json::from_str(&out).unwrap();
+        assert_eq!(all["simulated"], true);
+        let rows = all["results"].as_array().unwrap();
+        let measured: Vec<_> =
+            rows.iter().map(|row| json!([row["operation"], row["bytes"]])).collect();
+        let expected = ["send", "write", "read"]
+            .map(|name| [1, 64, 65, 70 << 10].map(|size| json!([name, size])));
+        assert_eq!(measured, expected.concat());
+        for row in rows {
+            let times =
+                ["min_ns", "median_ns", "p99_ns", "max_ns"].map(|key| row["latency"][key].as_u64());
+            assert!(times[0] > Some(0) && times.is_sorted(), "{row}");
+            assert!(row["bandwidth"]["bytes_per_second"].as_f64() > Some(0.0), "{row}");
+        }
+    }
+}
+
+#[test]
+fn perf_leaves_out_what_was_not_asked_for() {
+    let out = succeeds("perf -d sim:mlx5 -o write -s 4K -n 300 --only latency");
+    let row: Vec<_> = out.lines().last().unwrap().split_whitespace().collect();
+    assert!(matches!(row[..], ["write", "4096", _, _, _, _, "-", "-"]), "{out}");
+    assert!(out.contains("say nothing of a card") && out.lines().count() == 4, "{out}");
 }

@@ -19,7 +19,7 @@ impl Watchdog {
                 thread::sleep(patience);
                 let Some(fed) = watched.upgrade() else { return };
                 if !fed.swap(false, Ordering::Relaxed) {
-                    eprintln!("verbs: the peer has been silent for {patience:?}");
+                    crate::complain!("the peer has been silent for {patience:?}");
                     process::exit(1);
                 }
             }

@@ -1,0 +1,99 @@
+//! `verbs perf`: latency and bandwidth over a reliable connection.
+
+mod end;
+mod meet;
+mod plan;
+mod report;
+mod trials;
+
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::{Result, bail};
+use clap::value_parser;
+use verbs_sim::Simulator;
+
+use self::end::End;
+use self::plan::{MAX_COUNT, MAX_DEPTH, Measure, Operation, Plan, Sizes};
+use self::report::Report;
+use crate::opened::{Opened, Place};
+use crate::{Usage, say};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  verbs perf -d mlx5_0                            both ends here, through the card
+  verbs perf -d mlx5_0 --listen 192.0.2.1         the server, for one client
+  verbs perf -d mlx5_0 192.0.2.1 -o write -s 1K..1M --json")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    place: Place,
+    /// What to measure
+    #[arg(short, long, value_delimiter = ',', default_value = "send,write,read")]
+    operations: Vec<Operation>,
+    /// Message sizes up to 1G, such as 64,4K; MIN..MAX doubles from one to the other
+    #[arg(short, long, default_value = "8,64,512,4K,64K,1M")]
+    sizes: Sizes,
+    /// Measure this alone
+    #[arg(long)]
+    only: Option<Measure>,
+    /// The messages in each measurement [default: 5000, or as many as make 256 MiB]
+    #[arg(short = 'n', long, value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
+    count: Option<u64>,
+    /// How many requests are under way while bandwidth is measured
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u64).range(1..=MAX_DEPTH))]
+    depth: u64,
+    /// Print JSON, not a table
+    #[arg(long)]
+    json: bool,
+    /// The server's TCP port
+    #[arg(short, long, default_value_t = 18516)]
+    port: u16,
+    /// Serve one client at this local address. The client says what is measured
+    #[arg(long, value_name = "ADDRESS",
+        conflicts_with_all = ["address", "operations", "sizes", "only", "count", "depth", "json"])]
+    listen: Option<String>,
+    /// Be the client of the server at this address [default: run both ends here]
+    address: Option<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let opened = Opened::choose(args.place.device.as_deref())?;
+    let _running = opened.simulator.as_ref().map(Simulator::spawn);
+    if opened.simulator.is_some() && (args.listen.is_some() || args.address.is_some()) {
+        bail!(Usage(
+            "a simulated device reaches no other process; name a real one, or run both ends here"
+                .into()
+        ));
+    }
+    let (device, place) = (&opened.device, &args.place);
+    device.port(place.ib_port)?;
+    if let Some(address) = &args.listen {
+        opened.introduce()?;
+        let (end, plan) = meet::as_server(device, place, address, args.port)?;
+        say!("{} measurements served", trials::serve(end, &plan)?);
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let plan = Plan {
+        operations: args.operations.clone(),
+        sizes: args.sizes.0.clone(),
+        only: args.only,
+        count: args.count,
+        depth: args.depth,
+    };
+    let measure = |end: End| Report::start(&opened, args.json)?.fill(end, &plan);
+    match &args.address {
+        Some(address) => measure(meet::as_client(device, place, address, args.port, &plan)?)?,
+        None => thread::scope(|scope| {
+            let [client, server] = meet::locally(device, place, &plan)?;
+            let server = scope.spawn(|| trials::serve(server, &plan));
+            match (measure(client), server.join().expect("the server does not panic")) {
+                // An end that only saw the other leave does not know why.
+                (Err(error), Err(cause)) if error.is::<end::PeerLeft>() => Err(cause),
+                (measured, served) => measured.and(served.map(drop)),
+            }
+        })?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
