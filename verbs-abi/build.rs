@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use abi_gen::{Generator, RELEASES, Target, Targets};
+use abi_gen::{Generator, RELEASES, Target};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -14,7 +14,7 @@ fn main() {
 }
 
 fn generate() -> Result<(), Box<dyn Error>> {
-    let target = target()?;
+    let target = Target::of_build_script()?;
     let features = env::var("CARGO_CFG_FEATURE")?;
     let mut generator = Generator::new(target.into());
     // A feature that names no vendor matches no header.
@@ -33,15 +33,6 @@ fn generate() -> Result<(), Box<dyn Error>> {
         file,
         generator.generate()?.to_string().replace(" # [doc = \" From", "\n# [doc = \" From"),
     )?)
-}
-
-fn target() -> Result<Target, Box<dyn Error>> {
-    let cfg = |name| env::var(format!("CARGO_CFG_TARGET_{name}"));
-    let target = Target::from_cfg(&cfg("ARCH")?, &cfg("POINTER_WIDTH")?, &cfg("ENDIAN")?);
-    let triple = env::var("TARGET")?;
-    target.ok_or_else(|| {
-        format!("verbs-abi has no layouts for {triple}, only for {}", Targets::ALL).into()
-    })
 }
 
 #[cfg(feature = "parse-headers")]

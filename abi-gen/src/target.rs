@@ -1,8 +1,8 @@
 //! The architectures that every header is measured on.
 
-use std::fmt;
 use std::ops::{BitAnd, BitOr, Index, IndexMut};
 use std::str::FromStr;
+use std::{env, fmt};
 
 use crate::error::{Error, Result, bail};
 
@@ -39,14 +39,28 @@ impl Target {
         ["x86_64", "i686", "aarch64", "armv7", "ppc64le", "riscv64", "s390x"][self as usize]
     }
 
-    /// The target with these values of Rust's `target_arch`, `target_pointer_width` and
-    /// `target_endian`.
-    pub fn from_cfg(arch: &str, pointer_width: &str, endian: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|target| {
+    /// The target that cargo is building for, in a build script.
+    ///
+    /// # Errors
+    /// This is no build script, or the target is none of the seven.
+    pub fn of_build_script() -> Result<Self> {
+        let cargo = |name: &str| {
+            env::var(name)
+                .map_err(|_| Error::new(format!("{name} is not set: is this a build script?")))
+        };
+        let cfg = |name| cargo(&format!("CARGO_CFG_TARGET_{name}"));
+        let (arch, pointer_width, endian) = (cfg("ARCH")?, cfg("POINTER_WIDTH")?, cfg("ENDIAN")?);
+        let found = Self::ALL.into_iter().find(|target| {
             target.rust_arch() == arch
                 && pointer_width.parse() == Ok(target.pointer_size() * 8)
                 && target.is_big_endian() == (endian == "big")
-        })
+        });
+        match found {
+            Some(target) => Ok(target),
+            None => {
+                bail!("there are no layouts for {}, only for {}", cargo("TARGET")?, Targets::ALL)
+            }
+        }
     }
 
     pub(crate) fn rust_arch(self) -> &'static str {

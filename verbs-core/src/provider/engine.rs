@@ -104,7 +104,10 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
     fn purge(&mut self, qp_num: u32, gone: bool);
 
     /// Asks for one event. `events_read` counts those of this CQ that were read so far.
-    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()>;
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
+        let _ = (solicited_only, events_read);
+        Err(Error::unsupported("arm a CQ", "the device's CQs raise no events"))
+    }
 
     /// Makes room for at least `entries`, keeping what is queued, and says how many now fit.
     fn resize(&mut self, entries: u32) -> Result<u32> {

@@ -6,7 +6,7 @@ use crate::rig::*;
 use crate::verdict::*;
 
 fn pair_with_channel<P: Provider>(rig: &Rig<'_, P>) -> Check<(End<P>, End<P>, CompletionChannel)> {
-    let channel = rig.device.completion_channel()?;
+    let channel = rig.device.completion_channel().or_skip()?;
     let cq = rig.device.cq(16).channel(&channel).create()?;
     let (a, b) = rig.pair_on(rig.cq()?, cq, &Tuning::default(), |qp| qp)?;
     Ok((a, b, channel))
@@ -52,7 +52,7 @@ pub(super) fn expect_event(events: &AsyncEvents, kind: AsyncEventKind, object: O
 /// The target of a forbidden write has no completion to learn of it by.
 pub(super) fn access_error<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (mut a, b) = rig.pair()?;
-    let (events, private) = (rig.device.events()?, rig.pd.alloc_mr(4096)?);
+    let (events, private) = (rig.device.events().or_skip()?, rig.pd.alloc_mr(4096)?);
     let from = a.stage(0, &[0xaa; 8]);
     a.post(Request::write(1, &from, private.remote()))?;
     expect_event(&events, AsyncEventKind::QpAccessError, b.qp.id())?;
