@@ -3,6 +3,11 @@
 //! This crate is data for `abi-gen`: one snapshot per release, and the stand-in headers that let a
 //! partial tree parse. It holds no copy of anyone's headers. The file `pins` says where each
 //! release comes from, and the script `refresh` rewrites the snapshots.
+//!
+//! ```
+//! let release = verbs_headers::RELEASES.iter().find(|release| release.name == "6.12").unwrap();
+//! assert!(release.snapshot.contains("struct ib_uverbs_reg_mr "));
+//! ```
 
 #![no_std]
 

@@ -8,6 +8,20 @@
 //!   `Cq`, has one owner and can move to its own thread. None takes a lock.
 //! - Posting is [`safe`] with a pool's buffers, or `unsafe` with any registered memory.
 //! - Children keep their parents alive, so things can be dropped in any order.
+//!
+//! ```
+//! use verbs_core::{Device, Provider, Qp, Result};
+//!
+//! /// Works on any vendor's device, and is compiled for each that it is used with.
+//! fn loopback<P: Provider>(device: &Device<P>) -> Result<(Qp<P>, Qp<P>)> {
+//!     let (pd, cq) = (device.alloc_pd()?, device.cq(64).create()?);
+//!     pd.rc_qp(cq.handle()).create()?.connect_pair(pd.rc_qp(cq.handle()).create()?)
+//! }
+//!
+//! for info in verbs_core::devices() {
+//!     println!("{}: {:?}", info.name(), info.check());
+//! }
+//! ```
 
 mod ah;
 mod attr;

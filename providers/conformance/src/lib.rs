@@ -3,6 +3,22 @@
 //! It needs one device, whose QPs talk to each other. A simulated one must be running on a thread
 //! of its own. A case is skipped only when the device says that it lacks the feature, or its kernel
 //! driver is known to. Assert how many passed: a skip can hide a fault.
+//!
+//! ```
+//! use verbs_conformance::Options;
+//!
+//! let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+//! let _running = simulator.spawn();
+//! let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+//!
+//! let mut options = Options::default();
+//! options.filter = "remote/".into();
+//! let summary = verbs_conformance::run(&device, &options, |case, outcome| {
+//!     println!("{case}: {outcome:?}");
+//! });
+//! assert!(summary.failed == 0 && summary.passed >= 7, "{summary}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod cases;
 mod loopback;

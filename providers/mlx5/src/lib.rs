@@ -6,6 +6,19 @@
 //!
 //! It has been checked against a model of the device and against rdma-core's provider, and has
 //! never run on a card.
+//!
+//! ```
+//! use verbs_core::Device;
+//! use verbs_mlx5::Mlx5;
+//!
+//! // With a card: `Device::<Mlx5>::open_named("mlx5_0")`.
+//! let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+//! let device = Device::<Mlx5>::open(&simulator.device_info())?;
+//! let (pd, cq) = (device.alloc_pd()?, device.cq(64).create()?);
+//! let qp = pd.rc_qp(cq.handle()).max_inline(64).create()?;
+//! assert!(qp.caps().max_inline_data >= 64);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod address;
 mod clock;
