@@ -5,7 +5,7 @@ fn main() {
     #[cfg(feature = "system-tests")]
     {
         cc::Build::new().file("inline.c").warnings_into_errors(true).compile("inline");
-        for library in ["ibverbs", "mlx4", "mlx5"] {
+        for library in ["ibverbs", "efa", "mlx4", "mlx5"] {
             println!("cargo::rustc-link-lib={library}");
         }
         // The libraries must find our stand-ins for libc's functions.

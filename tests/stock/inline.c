@@ -1,4 +1,5 @@
 /* Gives symbols to the verbs that rdma-core's headers define inline. */
+#include <infiniband/efadv.h>
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
@@ -6,6 +7,58 @@
 int stock_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	return ibv_post_send(qp, wr, bad);
+}
+
+struct destination {
+	struct ibv_ah *ah;
+	uint32_t qp_num, qkey;
+};
+
+/* SRD has only this interface, which posts all or nothing. Inline data has one buffer at most. */
+int stock_post_srd(struct ibv_qp *plain, int count, struct ibv_send_wr *wr, struct destination *to)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(plain);
+
+	ibv_wr_start(qp);
+	for (; count > 0; count--, wr++, to++) {
+		qp->wr_id = wr->wr_id;
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		if (wr->opcode == IBV_WR_SEND)
+			ibv_wr_send(qp);
+		else if (wr->opcode == IBV_WR_SEND_WITH_IMM)
+			ibv_wr_send_imm(qp, wr->imm_data);
+		else if (wr->opcode == IBV_WR_RDMA_READ)
+			ibv_wr_rdma_read(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		else if (wr->opcode == IBV_WR_RDMA_WRITE)
+			ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		else
+			ibv_wr_rdma_write_imm(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr,
+					      wr->imm_data);
+		if (!(wr->send_flags & IBV_SEND_INLINE))
+			ibv_wr_set_sge_list(qp, wr->num_sge, wr->sg_list);
+		else if (wr->num_sge)
+			ibv_wr_set_inline_data(qp, (void *)wr->sg_list->addr, wr->sg_list->length);
+		else
+			ibv_wr_set_inline_data(qp, wr, 0);
+		ibv_wr_set_ud_addr(qp, to->ah, to->qp_num, to->qkey);
+	}
+	return ibv_wr_complete(qp);
+}
+
+/* The send operations that both the library and its efa device have. */
+uint64_t stock_srd_operations(struct ibv_context *context)
+{
+	const uint32_t has_write = 1 << 3; /* Older headers have no name for it. */
+	uint64_t operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+	struct efadv_device_attr attr;
+
+	if (efadv_query_device(context, &attr, sizeof(attr)))
+		return 0;
+	if (attr.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ)
+		operations |= IBV_QP_EX_WITH_RDMA_READ;
+	if (attr.device_caps & has_write)
+		operations |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+	return operations;
 }
 
 int stock_post_recv(struct ibv_qp *qp, struct ibv_srq *srq, struct ibv_recv_wr *wr,
@@ -66,7 +119,13 @@ struct ibv_qp *stock_create_qp(struct ibv_context *context, struct ibv_qp_init_a
 {
 	struct mlx4dv_qp_init_attr mlx4 = { MLX4DV_QP_INIT_ATTR_MASK_INL_RECV, inline_receive };
 	struct mlx5dv_qp_init_attr mlx5 = { .comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS };
+	struct efadv_qp_init_attr efa = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
 
+	if (attr->qp_type == IBV_QPT_DRIVER) {
+		attr->comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		attr->send_ops_flags = stock_srd_operations(context);
+		return efadv_create_qp_ex(context, attr, &efa, sizeof(efa));
+	}
 	if (!mlx5dv_is_supported(context->device))
 		return inline_receive ? mlx4dv_create_qp(context, attr, &mlx4) :
 					ibv_create_qp_ex(context, attr);

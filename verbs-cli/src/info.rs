@@ -51,7 +51,11 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
         "name": device.name(),
         "provider": device.provider_name(),
         "simulated": simulator.is_some(),
-        "transport": if device.is_iwarp() { "iWARP" } else { "InfiniBand" },
+        "transport": match device.port(1)?.link_layer {
+            _ if device.is_iwarp() => "iWARP",
+            LinkLayer::Other => "unspecified",
+            _ => "InfiniBand",
+        },
         "abi_version": device.info().abi_version(),
         "fw_ver": format!("{major}.{minor}.{patch}"),
         "node_guid": guid(attr.node_guid),
@@ -112,6 +116,12 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
     if let Any::Mlx4(mlx4) = device.provider() {
         described["max_inl_recv_sz"] = mlx4.max_inline_receive().into();
     }
+    if let Any::Efa(efa) = device.provider() {
+        described["max_rq_wr"] = attr.max_recv_wr.into();
+        described["max_rq_sge"] = attr.max_recv_sge.into();
+        described["max_rdma_read"] = efa.max_read().into();
+        described["max_rdma_write"] = efa.max_write().into();
+    }
     let time_of_day = device.clock().and_then(|clock| clock.wall_time(clock.now()?));
     described["wall_clock"] = time_of_day.is_ok().into();
     described["ports"] =
@@ -137,7 +147,11 @@ fn describe_port(device: &Device, port: u8) -> Result<Value> {
     Ok(json!({
         "port": port,
         "state": attr.state.to_string(),
-        "link_layer": if attr.link_layer == LinkLayer::Ethernet { "Ethernet" } else { "InfiniBand" },
+        "link_layer": match attr.link_layer {
+            LinkLayer::InfiniBand => "InfiniBand",
+            LinkLayer::Ethernet => "Ethernet",
+            _ => "Unspecified",
+        },
         "max_mtu": attr.max_mtu.bytes(),
         "active_mtu": attr.active_mtu.bytes(),
         "max_msg_sz": attr.max_msg_size,

@@ -86,6 +86,16 @@ fn info_shows_every_offload_as_json_and_as_text() {
 }
 
 #[test]
+fn efa_is_listed_described_and_tested() {
+    let listed = succeeds("devices");
+    assert!(listed.lines().any(|line| line.split_whitespace().eq(["sim:efa", "efa", "simulated"])));
+    let text = succeeds("info -d sim:efa");
+    assert!(text.contains("Unspecified") && text.contains("max_rdma_write:"), "{text}");
+    let out = succeeds("selftest -d sim:efa");
+    assert!(out.contains("\n17 passed, 0 failed,") && out.contains("has no RC QPs"), "{out}");
+}
+
+#[test]
 fn selftest_counts_its_cases_and_fails_on_a_repeated_ip_id() {
     let out = succeeds("selftest -d sim:mlx4 offloads/");
     assert!(out.ends_with("\n8 passed, 0 failed, 0 skipped\n"), "{out}");
@@ -94,7 +104,7 @@ fn selftest_counts_its_cases_and_fails_on_a_repeated_ip_id() {
     assert!(
         out.contains("IP id")
             && out.contains("turn TSO off")
-            && out.ends_with("\n2 passed, 1 failed, 0 skipped\n"),
+            && out.ends_with("\n3 passed, 1 failed, 0 skipped\n"),
         "{out}"
     );
 }

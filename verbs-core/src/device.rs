@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::provider::Control;
 use crate::{
     AsyncEvents, Clock, CompletionChannel, CqBuilder, DeviceAttr, DeviceInfo, Error, ErrorKind,
-    GidChoice, GidEntry, Pd, PortAttr, PortState, Provider, Result, find_device,
+    GidChoice, GidEntry, Pd, PortAttr, PortState, Provider, QpType, Result, find_device,
 };
 
 /// An open device. Clones share it, and it closes when all that was made from it is gone.
@@ -69,6 +69,11 @@ impl<P: Provider> Device<P> {
     /// Whether it speaks iWARP, whose QPs connect only through the connection manager.
     pub fn is_iwarp(&self) -> bool {
         self.facts.iwarp
+    }
+
+    /// Whether its provider has QPs of this type. Its kernel may still refuse one.
+    pub fn has_qp_type(&self, qp_type: QpType) -> bool {
+        self.facts.control.has_qp_type(qp_type)
     }
 
     /// The provider, for what only its vendor has.

@@ -1,8 +1,10 @@
 //! Which device and which kernel to simulate.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::Simulator;
+use crate::driver::Driver;
+use crate::{Efa, Simulator};
 
 /// Why a simulator could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -24,25 +26,19 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Model {
     Mlx4,
     Mlx4A0,
     Mlx5,
-}
-
-impl Model {
-    const ALL: [Self; Simulator::NAMES.len()] = [Self::Mlx4, Self::Mlx4A0, Self::Mlx5];
-
-    pub(crate) fn name(self) -> &'static str {
-        Simulator::NAMES[self as usize]
-    }
+    Plugged(Arc<dyn Driver>),
 }
 
 /// A model and its settings. The default is a current kernel and a user with every privilege.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
+    pub(crate) name: &'static str,
     pub(crate) model: Model,
     pub(crate) cqe_size: Option<usize>,
     pub(crate) abi_version: Option<u32>,
@@ -62,9 +58,23 @@ pub struct Config {
 impl Config {
     /// The default settings of one of [`Simulator::NAMES`].
     pub fn new(name: &str) -> Result<Self, Error> {
-        let model = Model::ALL.into_iter().find(|model| model.name() == name);
-        Ok(Self {
-            model: model.ok_or_else(|| Error::UnknownModel(name.to_owned()))?,
+        let models: [Model; Simulator::NAMES.len()] =
+            [Model::Mlx4, Model::Mlx4A0, Model::Mlx5, Model::Plugged(Arc::new(Efa::default()))];
+        let found = Simulator::NAMES.iter().zip(models).find(|(known, _)| **known == name);
+        let (name, model) = found.ok_or_else(|| Error::UnknownModel(name.to_owned()))?;
+        Ok(Self::of(name, model))
+    }
+
+    /// A device called `name` whose [model](crate::model) is `driver`. Every simulator that is made
+    /// from these settings shares that driver. The settings for mlx4 and mlx5 mean nothing to it.
+    pub fn with_driver(name: &'static str, driver: impl Driver + 'static) -> Self {
+        Self::of(name, Model::Plugged(Arc::new(driver)))
+    }
+
+    fn of(name: &'static str, model: Model) -> Self {
+        Self {
+            name,
+            model,
             cqe_size: None,
             abi_version: None,
             cqe_version: 1,
@@ -78,7 +88,7 @@ impl Config {
             poison_replies: false,
             lockstep: false,
             struct_lens: BTreeMap::new(),
-        })
+        }
     }
 
     /// The CQE size that an mlx4 device dictates: 32 or, from driver ABI 4 on, 64 (the default).
@@ -163,6 +173,6 @@ impl Config {
     }
 
     pub(crate) fn refuse(&self, reason: &'static str) -> Error {
-        Error::Unsupported { model: self.model.name(), reason }
+        Error::Unsupported { model: self.name, reason }
     }
 }

@@ -12,15 +12,19 @@
 //! # Ok::<(), verbs_sim::Error>(())
 //! ```
 //!
-//! The device has two ports: 1 is InfiniBand and 2 is Ethernet. Each is plugged into itself.
+//! Each port is plugged into itself. On mlx4 and mlx5, port 1 is InfiniBand and 2 is Ethernet.
+//! Another vendor's device can be added with the module [`model`].
 
 mod config;
 mod driver;
+mod efa;
+mod faults;
 mod kernel;
 mod mellanox;
 mod memory;
 mod mlx4;
 mod mlx5;
+pub mod model;
 mod nic;
 mod node;
 mod report;
@@ -28,6 +32,7 @@ mod simulator;
 mod table;
 
 pub use config::{Config, Error};
+pub use efa::Efa;
 pub use report::{Trace, Violation};
 pub use simulator::{Running, Simulator};
 

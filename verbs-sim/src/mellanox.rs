@@ -37,14 +37,14 @@ pub(crate) mod opcode {
 pub(crate) fn syndrome(failure: Failure) -> u8 {
     match failure {
         Failure::LocalLength => 0x01,
-        Failure::LocalOperation => 0x02,
+        Failure::LocalOperation | Failure::NoAddressHandle => 0x02,
         Failure::LocalProtection => 0x04,
         Failure::Flushed => 0x05,
         Failure::Bind => 0x06,
         Failure::LocalAccess => 0x11,
         Failure::RemoteInvalidRequest => 0x12,
         Failure::RemoteAccess => 0x13,
-        Failure::RemoteOperation => 0x14,
+        Failure::RemoteOperation | Failure::NoSuchQp | Failure::UnknownToPeer => 0x14,
         Failure::RetriesExceeded => 0x15,
         Failure::RnrRetriesExceeded => 0x16,
     }
@@ -190,9 +190,9 @@ impl ReceiveRing for Receives {
         (self.record() as u16).wrapping_sub(self.consumed).into()
     }
 
-    fn take(&mut self, scatter: &mut Vec<Sge>) -> Option<u16> {
+    fn take(&mut self, scatter: &mut Vec<Sge>) -> Result<Option<u16>, Broken> {
         if self.available() == 0 {
-            return None;
+            return Ok(None);
         }
         let (index, wqe) = (self.next, self.offset(self.next));
         self.consumed = self.consumed.wrapping_add(1);
@@ -203,7 +203,7 @@ impl ReceiveRing for Receives {
         scatter.extend(
             segments.map(|segment| pointer(&segment)).take_while(|sge| sge.key != END_OF_LIST),
         );
-        Some(index)
+        Ok(Some(index))
     }
 
     fn store_inline(&mut self, index: u16, message: &[u8]) {

@@ -16,7 +16,7 @@ use verbs_core::transport::{Mapping, Protection};
 
 /// Proof that the sender of the current command vouches for the addresses in it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Caller(());
+pub struct Caller(());
 
 impl Caller {
     /// # Safety
@@ -28,7 +28,7 @@ impl Caller {
     }
 
     /// A buffer of the command itself.
-    pub(crate) fn buffer(self, address: u64, len: usize) -> Result<Memory> {
+    pub fn buffer(self, address: u64, len: usize) -> Result<Memory> {
         let start = usize::try_from(address).map_err(|_| Errno::FAULT)?;
         if len > 0 && (start == 0 || start.checked_add(len).is_none()) {
             return Err(Errno::FAULT);
@@ -37,7 +37,7 @@ impl Caller {
     }
 
     /// Memory that the device keeps. Like the kernel, refuses a range that is not mapped.
-    pub(crate) fn pin(self, address: u64, len: usize) -> Result<Memory> {
+    pub fn pin(self, address: u64, len: usize) -> Result<Memory> {
         if len == 0 {
             return Err(Errno::INVAL);
         }
@@ -50,7 +50,7 @@ impl Caller {
     }
 
     /// Pins memory that the device can only address from a multiple of `alignment`.
-    pub(crate) fn pin_aligned(self, address: u64, len: usize, alignment: usize) -> Result<Memory> {
+    pub fn pin_aligned(self, address: u64, len: usize, alignment: usize) -> Result<Memory> {
         if !address.is_multiple_of(alignment as u64) {
             return Err(Errno::INVAL);
         }
@@ -69,18 +69,25 @@ impl Caller {
 
 /// A range that may be accessed. An access outside it is a fault of the model, and panics.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Memory {
+pub struct Memory {
     start: usize,
     len: usize,
     _page: Option<Arc<Mapping>>,
 }
 
 impl Memory {
-    pub(crate) fn len(&self) -> usize {
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The `len` bytes at `offset`.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
         Self { start: self.at(offset, len).addr(), len, ..self.clone() }
     }
 
@@ -88,7 +95,8 @@ impl Memory {
         self.start.is_multiple_of(alignment)
     }
 
-    pub(crate) fn append_to(&self, offset: usize, len: usize, bytes: &mut Vec<u8>) {
+    /// Copies the `len` bytes at `offset` to the end of `bytes`.
+    pub fn append_to(&self, offset: usize, len: usize, bytes: &mut Vec<u8>) {
         let from = self.at(offset, len);
         bytes.reserve(len);
         // SAFETY: `at` checked the source, and `len` bytes were reserved and are now written.
@@ -104,25 +112,28 @@ impl Memory {
         bytes
     }
 
-    pub(crate) fn read<const N: usize>(&self, offset: usize) -> [u8; N] {
+    /// Copies out the bytes at `offset`.
+    pub fn read<const N: usize>(&self, offset: usize) -> [u8; N] {
         // SAFETY: `at` checked the range, and bytes need no alignment.
         unsafe { self.at(offset, N).cast::<[u8; N]>().read() }
     }
 
-    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
+    /// Copies `bytes` in at `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `at` checked the range, which no slice of ours overlaps.
         unsafe {
             ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
         }
     }
 
-    pub(crate) fn fill(&self, byte: u8) {
+    /// Sets every byte.
+    pub fn fill(&self, byte: u8) {
         // SAFETY: `at` checked the range.
         unsafe { self.at(0, self.len).write_bytes(byte, self.len) }
     }
 
     /// Writes `bytes`, the last of them after all that was written before.
-    pub(crate) fn publish(&self, offset: usize, bytes: &[u8]) {
+    pub fn publish(&self, offset: usize, bytes: &[u8]) {
         let Some((&last, rest)) = bytes.split_last() else { return };
         self.write(offset, rest);
         // SAFETY: `at` checked the range.
@@ -139,14 +150,16 @@ impl Memory {
         u32::from_be(self.word(offset).swap(value.to_be(), Ordering::AcqRel))
     }
 
-    pub(crate) fn double_word(&self, offset: usize) -> &AtomicU64 {
+    /// The eight aligned bytes at `offset`.
+    pub fn double_word(&self, offset: usize) -> &AtomicU64 {
         let at = self.at(offset, 8).cast::<AtomicU64>();
         assert!(at.is_aligned());
         // SAFETY: the range and its alignment were checked.
         unsafe { &*at }
     }
 
-    pub(crate) fn word(&self, offset: usize) -> &AtomicU32 {
+    /// The four aligned bytes at `offset`.
+    pub fn word(&self, offset: usize) -> &AtomicU32 {
         let at = self.at(offset, 4).cast::<AtomicU32>();
         assert!(at.is_aligned());
         // SAFETY: the range and its alignment were checked.
@@ -159,29 +172,44 @@ impl Memory {
     }
 }
 
-/// A page of the device that users can map.
-#[derive(Debug)]
-pub(crate) struct Page {
-    file: OwnedFd,
+/// Zeroed pages of the device or its driver, which users can map. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Pages {
+    file: Arc<OwnedFd>,
+    offset: usize,
     pub(crate) memory: Memory,
 }
 
-impl Page {
-    pub(crate) fn new() -> Result<Self> {
+impl Pages {
+    /// Allocates `count` pages. They take up a descriptor, which their parts share.
+    pub fn new(count: usize) -> Result<Self> {
+        let len = count.checked_mul(page_size()).ok_or(Errno::NOMEM)?;
         let file = memfd_create("verbs-sim", MemfdFlags::CLOEXEC)?;
-        ftruncate(&file, page_size() as u64)?;
-        let ours = Mapping::shared(&file, 0, page_size(), Protection::ReadWrite)
+        ftruncate(&file, len as u64)?;
+        let ours = Mapping::shared(&file, 0, len, Protection::ReadWrite)
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOMEM))?;
         let start = ours.start().as_ptr().expose_provenance();
-        Ok(Self { file, memory: Memory { start, len: ours.size(), _page: Some(Arc::new(ours)) } })
+        let memory = Memory { start, len, _page: Some(Arc::new(ours)) };
+        Ok(Self { file: Arc::new(file), offset: 0, memory })
     }
 
-    /// The kernel maps a device page whole or not at all.
+    /// The `count` pages from the `first` on.
+    pub fn part(&self, first: usize, count: usize) -> Self {
+        let memory = self.memory.part(first * page_size(), count * page_size());
+        Self { file: self.file.clone(), offset: self.offset + first * page_size(), memory }
+    }
+
+    /// The device's view of them.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The kernel maps them whole or not at all.
     pub(crate) fn map(&self, len: usize, protection: Protection) -> io::Result<Mapping> {
-        if len.next_multiple_of(page_size()) != page_size() {
+        if len.checked_next_multiple_of(page_size()) != Some(self.memory.len) {
             return Err(Errno::INVAL.into());
         }
-        Mapping::shared(&self.file, 0, len, protection)
+        Mapping::shared(&self.file, self.offset as u64, len, protection)
     }
 }
 

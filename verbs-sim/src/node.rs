@@ -45,7 +45,7 @@ unsafe impl Transport for OpenNode {
     }
 
     fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
-        self.sim.kernel().page(self.file, offset, protection)?.map(len, protection)
+        self.sim.kernel().pages(self.file, offset, protection)?.map(len, protection)
     }
 }
 

@@ -62,9 +62,9 @@ pub enum Trace {
         /// Address, length and key of each scatter entry.
         scatter: Vec<(u64, u32, u32)>,
     },
-    /// A doorbell record in host memory changed.
+    /// A counter that software writes for the device changed.
     Record {
-        /// Whose record: `"rq"`, `"srq"`, `"cq"` or `"arm"`.
+        /// Whose record: `"sq"`, `"rq"`, `"srq"`, `"cq"` or `"arm"`.
         kind: &'static str,
         /// The queue's number.
         number: u32,

@@ -32,7 +32,7 @@ pub struct Simulator {
 
 impl Simulator {
     /// The models. `sim:mlx4-a0` is a first-generation ConnectX, whose TSO repeats the IP id.
-    pub const NAMES: &[&str] = &["sim:mlx4", "sim:mlx4-a0", "sim:mlx5"];
+    pub const NAMES: &[&str] = &["sim:mlx4", "sim:mlx4-a0", "sim:mlx5", "sim:efa"];
 
     /// Makes one of [`NAMES`](Self::NAMES) with its default settings.
     pub fn new(name: &str) -> Result<Self, Error> {
@@ -41,17 +41,18 @@ impl Simulator {
 
     /// Makes a device with other settings.
     pub fn with_config(config: Config) -> Result<Self, Error> {
-        let driver: Box<dyn Driver> = match config.model {
-            Model::Mlx4 | Model::Mlx4A0 => Box::new(Mlx4::new(&config)?),
-            Model::Mlx5 => Box::new(Mlx5::new(&config)?),
+        let driver: Arc<dyn Driver> = match &config.model {
+            Model::Mlx4 | Model::Mlx4A0 => Arc::new(Mlx4::new(&config)?),
+            Model::Mlx5 => Arc::new(Mlx5::new(&config)?),
+            Model::Plugged(driver) => driver.clone(),
         };
-        let name = config.model.name();
+        let name = config.name;
         Ok(Self { name, kernel: Arc::new(Mutex::new(Kernel::new(config, driver))) })
     }
 
     /// What a provider needs to open the device. It keeps the device alive.
     pub fn device_info(&self) -> DeviceInfo {
-        let profile = self.kernel().profile;
+        let profile = self.kernel().profile.clone();
         let node = Arc::new(SimulatedNode(self.clone()));
         DeviceInfo::new(self.name, Some(profile.driver_id), profile.abi_version, node)
     }

@@ -162,6 +162,7 @@ macro_rules! sum_of {
 providers! { $
     "mlx4": Mlx4 = verbs_mlx4::Mlx4,
     "mlx5": Mlx5 = verbs_mlx5::Mlx5,
+    "efa": Efa = verbs_efa::Efa,
     "rxe": Rxe = verbs_rxe::Rxe,
     "siw": Siw = verbs_siw::Siw,
 }

@@ -47,6 +47,8 @@ pub use any::Any;
 pub use choice::{providers, register};
 pub use options::{CqOptions, QpOptions};
 pub use verbs_core::*;
+#[cfg(feature = "efa")]
+pub use verbs_efa as efa;
 #[cfg(feature = "mlx4")]
 pub use verbs_mlx4 as mlx4;
 #[cfg(feature = "mlx5")]

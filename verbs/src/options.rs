@@ -50,6 +50,7 @@ options! { CqOptions, "CQ":
 }
 
 options! { QpOptions, "QP":
+    "efa" verbs_efa::QpOptions,
     "mlx4" verbs_mlx4::QpOptions,
     "mlx5" verbs_mlx5::QpOptions,
 }

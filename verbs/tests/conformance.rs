@@ -1,38 +1,48 @@
 //! The conformance suite on every kind of simulated device and kernel.
-#![cfg(all(feature = "mlx4", feature = "mlx5"))]
+#![cfg(all(feature = "efa", feature = "mlx4", feature = "mlx5"))]
 #![allow(unsafe_code)] // Turns inline receive on.
 
 use rdma_verbs::{Any, Device, mlx4, mlx5};
 use verbs_conformance::{Options, Outcome};
-use verbs_sim::{Config, Simulator};
+use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 67;
+const CASES: usize = 81;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
     Config::new(model).unwrap()
 }
 
-/// The cases that did not pass.
+/// The cases that did not pass, but for those that need SRD.
 fn run(config: Config, port: u8) -> Vec<(&'static str, Outcome)> {
+    let mut others = outcomes(config, port);
+    let no_srd = Outcome::Skipped("cannot create a QP: the device has no SRD QPs".into());
+    others.retain(|(_, outcome)| *outcome != Outcome::Passed && *outcome != no_srd);
+    others
+}
+
+fn outcomes(config: Config, port: u8) -> Vec<(&'static str, Outcome)> {
     let sim = Simulator::with_config(config).unwrap();
     let (device, _running) = (Device::open(&sim.device_info()).unwrap(), sim.spawn());
     let mut options = Options::<Any>::default();
     options.port = port;
-    options.inline_receive = Some(match device.provider() {
-        // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
-        Any::Mlx4(_) => |bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into(),
+    options.inline_receive = match device.provider() {
+        Any::Efa(_) => None,
+        Any::Mlx4(_) => {
+            // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
+            Some(|bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into())
+        }
         // SAFETY: as above.
-        _ => |_| unsafe { mlx5::QpOptions::default().scatter_to_cqe() }.into(),
-    });
-    let mut others = Vec::new();
+        _ => Some(|_| unsafe { mlx5::QpOptions::default().scatter_to_cqe() }.into()),
+    };
+    let mut all = Vec::new();
     let summary = verbs_conformance::run(&device, &options, |name, outcome| {
-        others.extend((*outcome != Outcome::Passed).then(|| (name, outcome.clone())));
+        all.push((name, outcome.clone()))
     });
-    assert!(summary.passed + others.len() >= CASES, "{summary}");
+    assert!(all.len() >= CASES, "{summary}");
     assert_eq!(sim.violations(), []);
-    others
+    all
 }
 
 /// Every case passes but those named, which are skipped.
@@ -91,4 +101,39 @@ fn the_first_generation_fails_for_its_ip_ids_alone() {
     let others = run(config("sim:mlx4-a0"), 1);
     let [(_, Outcome::Failed(why))] = &others[..] else { panic!("{others:#?}") };
     assert!(why.contains("IP id") && why.contains("TSO off"), "{why}");
+}
+
+/// No case fails, and every one for datagrams passes but those named.
+#[track_caller]
+fn assert_datagrams_pass(model: Efa, ioctl: bool, skipped: &[&str]) {
+    let mut others = outcomes(Config::with_driver("sim:efa", model).ioctl(ioctl), 1);
+    others.retain(|(name, outcome)| match outcome {
+        Outcome::Passed => false,
+        Outcome::Skipped(_) => {
+            ["datagrams/", "srd/", "owned/datagrams"].iter().any(|it| name.starts_with(it))
+        }
+        _ => panic!("{name}: {outcome:?}"),
+    });
+    let expected = [&["datagrams/multicast"], skipped].concat();
+    assert!(others.iter().map(|(name, _)| *name).eq(expected), "{others:#?}");
+}
+
+#[test]
+fn efa_with_any_number_of_rings_in_a_cq() {
+    (1..=3).for_each(|rings| assert_datagrams_pass(Efa::default().sub_cqs(rings), true, &[]));
+}
+
+#[test]
+fn efa_with_older_drivers_and_devices() {
+    let on_5_10 = Efa::default().writes(false).events(false);
+    assert_datagrams_pass(on_5_10, false, &["srd/write_and_read", "srd/events"]);
+    let lacking = [
+        "srd/write_and_read",
+        "srd/late_receive",
+        "srd/receiver_never_ready",
+        "srd/remote_faults",
+        "srd/events",
+        "srd/threads",
+    ];
+    assert_datagrams_pass(on_5_10.reads(false), true, &lacking);
 }

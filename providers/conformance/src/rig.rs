@@ -10,7 +10,7 @@ use verbs_core::kind::{Kind, Rc};
 use verbs_core::state::Init;
 use verbs_core::*;
 
-use crate::verdict::{Check, check, check_eq, failure};
+use crate::verdict::{Check, OrSkip, check, check_eq, failure};
 use crate::{Connected, Options, connect_locally};
 
 /// How long to wait for what must happen. An emulated machine is slow.
@@ -180,7 +180,14 @@ impl<'a, P: Provider> Rig<'a, P> {
     pub(crate) fn region(&self) -> Result<Mr> {
         let mut access = Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
         access.set(Access::REMOTE_ATOMIC, self.device.attr().atomics != AtomicCap::None);
-        self.pd.alloc_mr_with(MEMORY, access)
+        // Some devices let peers only read, or do nothing at all.
+        let fewer = [access - Access::REMOTE_WRITE, Access::LOCAL_WRITE];
+        fewer.into_iter().fold(self.pd.alloc_mr_with(MEMORY, access), |made, access| match made {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.pd.alloc_mr_with(MEMORY, access)
+            }
+            made => made,
+        })
     }
 
     /// Puts a QP on the suite's port and GID.
@@ -218,7 +225,7 @@ impl<'a, P: Provider> Rig<'a, P> {
         shape: impl Fn(QpBuilder<P, Rc>) -> QpBuilder<P, Rc>,
     ) -> Check<(End<P>, End<P, Rc, F>)> {
         let [a, b] = [first.handle(), second.handle()].map(|cq| shape(self.rc_qp(cq)).create());
-        let [a, b] = self.connect(a?, b?, tuning)?;
+        let [a, b] = self.connect(a.or_skip()?, b?, tuning)?;
         Ok((
             End { connection: a.1, ..self.end(a.0, first)? },
             End { connection: b.1, ..self.end(b.0, second)? },

@@ -4,7 +4,7 @@
 //! VERBS_SIM=sim:mlx4 VERBS_SIM_THREAD=1 LD_PRELOAD=libverbs_preload.so ibv_devinfo
 //! ```
 //!
-//! `VERBS_SIM` names the model, which appears as `mlx4_0` or `mlx5_0`. With `VERBS_SIM_THREAD`
+//! `VERBS_SIM` names the model, which appears as `mlx4_0`, `mlx5_0` or `efa_0`. With `VERBS_SIM_THREAD`
 //! it runs on its own thread; without, the program calls `void verbs_sim_step(void)`. A program
 //! that broke a rule of the hardware exits with status 70 and says which.
 //!

@@ -65,6 +65,16 @@ fn the_ping_pong_programs_finish() {
 }
 
 #[test]
+fn the_programs_run_on_efa() {
+    let text = run_on("sim:efa", "ibv_devinfo", &["-v"]);
+    for fact in ["efa_0", "unspecified", "0x1d0f", "fe80:0000:0000:0000:0200"] {
+        assert!(text.contains(fact), "sim:efa lacks {fact}:\n{text}");
+    }
+    ping_pong("sim:efa", "ibv_ud_pingpong", &["-g", "0", "-c"]);
+    ping_pong("sim:efa", "ibv_ud_pingpong", &["-g", "0", "-s", "20"]);
+}
+
+#[test]
 fn the_pyverbs_suite_passes() {
     let folder = tempfile::tempdir().unwrap();
     let suite = folder.path().join("tests");
@@ -78,13 +88,17 @@ fn the_pyverbs_suite_passes() {
     let seeded = format!("import random\nrandom.seed(1)\n{}", fs::read_to_string(&runner).unwrap());
     fs::write(&runner, seeded).unwrap();
 
-    let modules = ["test_pd", "test_mr", "test_cq", "test_cqex", "test_qp"];
-    for (model, port) in MODELS.into_iter().flat_map(|model| [(model, "1"), (model, "2")]) {
-        let arguments = [&[runner.to_str().unwrap(), "-v", "--port", port], &modules[..]].concat();
+    let common = ["test_pd", "test_mr", "test_cq", "test_cqex", "test_qp"];
+    let runs =
+        MODELS.into_iter().flat_map(|model| ["1", "2"].map(|port| (model, port, &common[..], 38)));
+    for (model, port, modules, least) in
+        runs.chain([("sim:efa", "1", &["test_efa_srd", "test_efadv"][..], 15)])
+    {
+        let arguments = [&[runner.to_str().unwrap(), "-v", "--port", port], modules].concat();
         let text = run_on(model, "/usr/bin/python3", &arguments);
-        let passed = text.lines().filter(|line| line.ends_with(" ok")).count();
-        let skipped = text.matches(" skipped '").count();
+        let passed = text.lines().filter(|&line| line == "ok" || line.ends_with(" ok")).count();
+        let skipped = text.matches(" skipped '").count() + text.matches(" skipped \"").count();
         println!("{model}, port {port}: {passed} passed, {skipped} skipped");
-        assert!(passed >= 38, "{model} skipped too much:\n{text}");
+        assert!(passed >= least, "{model} skipped too much:\n{text}");
     }
 }

@@ -128,6 +128,10 @@ pub struct DeviceAttr {
     pub max_qp_wr: u32,
     /// The most SGEs in a request.
     pub max_sge: u32,
+    /// In place of `max_qp_wr` for receive queues, where they have a limit of their own.
+    pub max_recv_wr: Option<u32>,
+    /// In place of `max_sge` for receives, likewise.
+    pub max_recv_sge: Option<u32>,
     /// The most SGEs in an RDMA read.
     pub max_sge_rd: u32,
     /// The most CQs.
@@ -209,6 +213,8 @@ impl DeviceAttr {
             max_qp: base.max_qp,
             max_qp_wr: base.max_qp_wr,
             max_sge: base.max_sge,
+            max_recv_wr: None,
+            max_recv_sge: None,
             max_sge_rd: base.max_sge_rd,
             max_cq: base.max_cq,
             max_cqe: base.max_cqe,

@@ -42,6 +42,8 @@ pub enum LinkLayer {
     InfiniBand,
     /// Ethernet: RoCE, iWARP or raw frames.
     Ethernet,
+    /// A network of the vendor's own, which is addressed by GID.
+    Other,
 }
 
 /// The most payload in one packet.

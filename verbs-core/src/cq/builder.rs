@@ -97,13 +97,14 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
             fields: fields.flags() | L::FIELDS,
             channel: self.channel.as_ref().map(|channel| channel.fd.as_fd()),
             vector,
+            events_read: Arc::default(),
         };
         let new = device.provider().create_cq(&spec, &self.options)?;
         let channel = self.channel.as_ref().map(|channel| channel.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
         let level = L::cq(new.entries.saturating_sub(BURST))?;
-        let shared = Arc::new(CqShared::new(spec.id, object));
+        let shared = Arc::new(CqShared::new(spec.id, object, spec.events_read));
         self.channel.iter().for_each(|channel| channel.add(&shared));
         Ok(Cq {
             engine: new.engine,

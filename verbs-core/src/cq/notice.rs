@@ -24,19 +24,19 @@ pub(crate) struct CqShared {
     retired: Mutex<Option<Vec<Retired>>>,
     /// An error that came up after other completions had been delivered.
     deferred: Mutex<Option<PollError>>,
-    pub(crate) events_read: AtomicU32,
+    pub(crate) events_read: Arc<AtomicU32>,
     pub(crate) id: ObjectId,
     pub(crate) object: Arc<Object>,
 }
 
 impl CqShared {
-    pub(super) fn new(id: ObjectId, object: Arc<Object>) -> Self {
+    pub(super) fn new(id: ObjectId, object: Arc<Object>, events_read: Arc<AtomicU32>) -> Self {
         let retired = Mutex::new(Some(Vec::new()));
         Self {
             attention: false.into(),
             retired,
             deferred: Mutex::default(),
-            events_read: 0.into(),
+            events_read,
             id,
             object,
         }

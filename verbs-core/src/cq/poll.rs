@@ -17,7 +17,7 @@ pub enum PollError {
     UnknownQp(u32),
     /// It has an opcode that no request of ours leads to.
     UnknownOpcode(u32),
-    /// It has an id that no request on this safe CQ has.
+    /// It has an id that no request in flight has.
     UnknownRequest(u64),
 }
 

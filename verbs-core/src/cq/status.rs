@@ -48,6 +48,7 @@ statuses! {
     RemoteOperation = IBV_WC_REM_OP_ERR, "the peer could not carry out the request";
     RetriesExceeded = IBV_WC_RETRY_EXC_ERR, "the peer did not answer";
     RnrRetriesExceeded = IBV_WC_RNR_RETRY_EXC_ERR, "the peer had no receive posted";
+    NoRemoteQp = IBV_WC_REM_INV_RD_REQ_ERR, "the peer has no working QP with that number and key";
     RemoteAborted = IBV_WC_REM_ABORT_ERR, "the peer aborted the operation";
     Fatal = IBV_WC_FATAL_ERR, "the device failed";
     ResponseTimeout = IBV_WC_RESP_TIMEOUT_ERR, "the response did not come";

@@ -1,6 +1,8 @@
 //! What verbs-core asks a provider to make, and what it gets back.
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
@@ -157,6 +159,8 @@ pub struct CqSpec<'a> {
     pub channel: Option<BorrowedFd<'a>>,
     /// Its interrupt vector.
     pub vector: u32,
+    /// Counts those of its events that have been read, for a device that is told so at each poll.
+    pub events_read: Arc<AtomicU32>,
 }
 
 /// A new CQ.

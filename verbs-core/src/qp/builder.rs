@@ -132,7 +132,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     /// Creates it, ready to take receives.
     pub fn create(self) -> Result<Qp<P, K, Init, L>> {
         self.check_parents()?;
-        if !self.pd.object.control().has_qp_type(K::TYPE) {
+        if !self.pd.device().has_qp_type(K::TYPE) {
             return Err(Error::unsupported(CREATE, format!("the device has no {} QPs", K::TYPE)));
         }
         let (port, link_layer) = self.choose_port()?;
@@ -229,10 +229,12 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             in_order: !matches!(K::TYPE, QpType::Driver(_)),
             ..asked
         };
+        let max_recv_wr = attr.max_recv_wr.unwrap_or(attr.max_qp_wr);
+        let max_recv_sge = attr.max_recv_sge.unwrap_or(attr.max_sge);
         at_most(CREATE, "outstanding sends", caps.max_send_wr, attr.max_qp_wr)?;
-        at_most(CREATE, "outstanding receives", caps.max_recv_wr, attr.max_qp_wr)?;
+        at_most(CREATE, "outstanding receives", caps.max_recv_wr, max_recv_wr)?;
         at_most(CREATE, "SGEs in a send", caps.max_send_sge, attr.max_sge)?;
-        at_most(CREATE, "SGEs in a receive", caps.max_recv_sge, attr.max_sge)?;
+        at_most(CREATE, "SGEs in a receive", caps.max_recv_sge, max_recv_sge)?;
         if self.max_tso_header != 0 {
             let tso = attr.tso.filter(|tso| tso.supports(K::TYPE)).ok_or_else(|| {
                 Error::unsupported(CREATE, format!("the device has no TSO for {} QPs", K::TYPE))

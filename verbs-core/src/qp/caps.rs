@@ -66,13 +66,13 @@ pub enum PostError {
     ZeroMss,
     /// A raw frame or a TSO header is too short to hold an Ethernet header.
     FrameTooShort,
-    /// A datagram has no destination, or another request has one.
+    /// A datagram has no destination that the device can name, or another request has one.
     WrongDestination,
     /// The address handle of a safe request belongs to another PD than the QP.
     ForeignAh,
     /// An atomic needs an aligned remote word, and a local buffer of 8 bytes.
     BadAtomic,
-    /// The message is 2 GiB or longer.
+    /// The message is 2 GiB or longer, or longer than the device can read or write.
     MessageTooLong,
     /// The QP takes its receives from an SRQ.
     NoReceiveQueue,
@@ -99,7 +99,7 @@ impl fmt::Display for PostError {
             Self::WrongDestination => "datagrams, and only datagrams, need a destination",
             Self::ForeignAh => "the address handle belongs to another PD",
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
-            Self::MessageTooLong => "the message is 2 GiB or longer",
+            Self::MessageTooLong => "the message is too long for the device",
             Self::NoReceiveQueue => "the QP takes its receives from an SRQ",
             &Self::Doorbell { errno } => {
                 return write!(f, "the doorbell failed: {}", io::Error::from_raw_os_error(errno));

@@ -263,11 +263,22 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
 
 impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
     /// Makes it ready to receive and to send.
-    pub fn activate(mut self) -> Result<Qp<P, K, Ready, L>> {
+    pub fn activate(self) -> Result<Qp<P, K, Ready, L>> {
+        self.activate_retrying(None)
+    }
+
+    /// As [`activate`](Self::activate). Of the tuning, a vendor's own kind of datagram takes
+    /// `rnr_retries`, which is otherwise the device's choice. The other kinds never retry.
+    pub fn activate_with(self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
+        tuning.check(self.device())?;
+        self.activate_retrying(matches!(K::TYPE, QpType::Driver(_)).then_some(tuning.rnr_retries))
+    }
+
+    fn activate_retrying(mut self, rnr_retries: Option<u8>) -> Result<Qp<P, K, Ready, L>> {
         self.device().active_port("activate a QP", self.port)?;
         self.advance(&QpChange::to(QpState::Receiving))?;
         let send_psn = K::TYPE.is_datagram().then_some(self.send.qp.settings.psn);
-        self.advance(&QpChange { send_psn, ..QpChange::to(QpState::Ready) })?;
+        self.advance(&QpChange { send_psn, rnr_retries, ..QpChange::to(QpState::Ready) })?;
         Ok(self.into_state())
     }
 }

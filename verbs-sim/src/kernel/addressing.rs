@@ -7,6 +7,7 @@ use rustix::io::{Errno, Result};
 use super::command::split;
 use super::handles::Kind;
 use super::{Command, Kernel, require};
+use crate::driver::NewAh;
 use crate::nic::{Flow, GlobalRoute, Membership, Path, Port, QpState, QpType, Selector};
 use crate::uapi::*;
 use crate::verbs::{ibv_flow_attr_type, ibv_flow_flags, ibv_flow_spec_type};
@@ -16,7 +17,7 @@ const LOWEST_FLOW_PRIORITY: u16 = 0xfff;
 
 impl Kernel {
     pub(super) fn path(&self, to: &ib_uverbs_qp_dest) -> Result<Path> {
-        let port = Port::new(to.port_num).ok_or(Errno::INVAL)?;
+        let port = self.profile.port(to.port_num)?;
         let route = (to.is_global != 0).then_some(GlobalRoute {
             destination: to.dgid,
             source_index: to.sgid_index,
@@ -24,7 +25,7 @@ impl Kernel {
             traffic_class: to.traffic_class,
             flow_label: to.flow_label,
         });
-        require(route.is_some() || port == Port::InfiniBand)?;
+        require(route.is_some() || port != Port::Ethernet)?;
         if route.is_some() {
             port.gid(to.sgid_index, self.profile.ipv4_gids).ok_or(Errno::NODATA)?;
         }
@@ -38,16 +39,20 @@ impl Kernel {
 
     pub(super) fn create_ah(&mut self, command: &Command) -> Result<()> {
         let ib_uverbs_create_ah { pd_handle, attr, .. } = command.request()?;
-        self.handles(command)?.get(Kind::Pd, pd_handle)?;
+        let pd = self.handles(command)?.get(Kind::Pd, pd_handle)?;
         self.path(&ib_uverbs_qp_dest {
             port_num: attr.port_num,
             is_global: attr.is_global,
             sgid_index: attr.grh.sgid_index,
             ..Default::default()
         })?;
-        let mac = (attr.port_num == Port::Ethernet as u8).then(|| Port::neighbour(attr.grh.dgid));
-        self.context(command.file)?.driver.create_ah(command, mac)?;
-        let ah_handle = self.handles(command)?.add(Kind::Ah, 0, &[pd_handle])?;
+        let mac =
+            (attr.port_num == Port::Ethernet.number()).then(|| Port::neighbour(attr.grh.dgid));
+        let gid = if attr.is_global == 0 { [0; 16] } else { attr.grh.dgid };
+        let number = self.nic.addresses.add(pd, gid)?;
+        let made = self.context(command.file)?.driver.create_ah(command, &NewAh { number, mac });
+        made.inspect_err(|_| self.nic.addresses.release(number))?;
+        let ah_handle = self.handles(command)?.add(Kind::Ah, number, &[pd_handle])?;
         command.reply(ib_uverbs_create_ah_resp { ah_handle, ..Default::default() })
     }
 
@@ -96,7 +101,7 @@ impl Kernel {
         require(rule.reserved == [0; 2] && rule.priority <= LOWEST_FLOW_PRIORITY)?;
         let qp_num = self.handles(command)?.get(Kind::Qp, request.qp_handle)?;
         require(matches!(self.nic.qps[qp_num].kind, QpType::Ud | QpType::RawPacket))?;
-        require(Port::new(rule.port) == Some(Port::Ethernet))?;
+        require(self.profile.port(rule.port)? == Port::Ethernet)?;
 
         let matching = ethernet_selector(rule.num_of_specs, specs)?;
         let selector = match ibv_flow_attr_type(rule.r#type) {

@@ -7,8 +7,10 @@ use crate::memory::{Caller, Memory};
 
 const POISON: u8 = 0xa5;
 
+/// A command that the kernel is carrying out.
 #[derive(Debug)]
-pub(crate) struct Command {
+pub struct Command {
+    pub(super) number: u32,
     pub(crate) caller: Caller,
     pub(super) file: u32,
     pub(super) request: Vec<u8>,
@@ -20,8 +22,23 @@ pub(crate) struct Command {
 }
 
 impl Command {
+    /// Its number, with the flag that marks an extended command.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The way to the memory that it names.
+    pub fn caller(&self) -> Caller {
+        self.caller
+    }
+
+    /// The part of the request that is meant for the driver.
+    pub fn driver_bytes(&self) -> &[u8] {
+        &self.driver_request
+    }
+
     /// The core's request. What is missing reads as zero, and what is unknown must be zero.
-    pub(super) fn request<T: Pod>(&self) -> Result<T> {
+    pub fn request<T: Pod>(&self) -> Result<T> {
         extensible(&self.request, self.known.0)
     }
 
@@ -50,27 +67,34 @@ impl Command {
     }
 
     /// A driver's request of fixed size. Linux would read past the end of a shorter one.
-    pub(crate) fn driver_request<T: Pod>(&self) -> Result<T> {
+    pub fn driver_request<T: Pod>(&self) -> Result<T> {
         let bytes = self.driver_request.get(..size_of::<T>()).ok_or(Errno::FAULT)?;
         Ok(bytemuck::pod_read_unaligned(bytes))
     }
 
-    pub(crate) fn driver_reply_room(&self) -> usize {
+    /// How many bytes the driver may reply with.
+    pub fn driver_reply_room(&self) -> usize {
         self.driver_reply.len()
     }
 
     /// Writes the driver's reply. Linux would write past the end of a shorter buffer.
-    pub(crate) fn driver_reply(&self, reply: &[u8]) -> Result<()> {
+    pub fn driver_reply(&self, reply: &[u8]) -> Result<()> {
         if reply.len() > self.driver_reply.len() {
             return Err(Errno::FAULT);
         }
         self.driver_reply.write(0, reply);
         Ok(())
     }
+
+    /// Writes as much of the driver's reply as there is room for, and gives that length.
+    pub fn driver_reply_up_to<T: Pod>(&self, reply: &T) -> Result<usize> {
+        let len = size_of::<T>().min(self.driver_reply_room());
+        self.driver_reply(&bytemuck::bytes_of(reply)[..len]).map(|()| len)
+    }
 }
 
 /// Reads a struct that has grown over time, of which the first `known` bytes are understood.
-pub(crate) fn extensible<T: Pod>(bytes: &[u8], known: usize) -> Result<T> {
+pub fn extensible<T: Pod>(bytes: &[u8], known: usize) -> Result<T> {
     let (known, unknown) = bytes.split_at(bytes.len().min(known).min(size_of::<T>()));
     if unknown.iter().any(|&byte| byte != 0) {
         return Err(Errno::OPNOTSUPP);

@@ -9,7 +9,7 @@ use verbs_abi::Be64;
 use super::events::Mailbox;
 use super::handles::Handles;
 use super::{Command, Context, Kernel, require};
-use crate::nic::{MAX_KEYS, MAX_MESSAGE, MAX_OBJECTS, Port};
+use crate::nic::{MAX_MESSAGE, MAX_OBJECTS, MTU, Port};
 use crate::uapi::*;
 
 pub(super) const COMPLETION_VECTORS: u32 = 2;
@@ -39,8 +39,8 @@ pub(crate) fn common_attributes(
         max_cqe: (1 << 22) - 1,
         max_pd: MAX_OBJECTS,
         max_srq: MAX_OBJECTS,
-        max_mr: MAX_KEYS,
-        max_mw: MAX_KEYS,
+        max_mr: 1 << 19,
+        max_mw: 1 << 19,
         max_ah: i32::MAX as u32,
         max_qp_rd_atom: 16,
         max_qp_init_rd_atom: 16,
@@ -100,7 +100,7 @@ impl Kernel {
 
         self.context(command.file)?;
         let request: ib_uverbs_query_port = command.request()?;
-        let port = Port::new(request.port_num).ok_or(Errno::INVAL)?;
+        let port = self.profile.port(request.port_num)?;
         let ethernet = port == Port::Ethernet;
         let mut flags = ib_uverbs_query_port_flags::empty();
         flags.set(ib_uverbs_query_port_flags::IB_UVERBS_QPF_GRH_REQUIRED, ethernet);
@@ -109,17 +109,21 @@ impl Kernel {
             phys_state: LINK_UP,
             max_mtu: MTU_4096,
             active_mtu: MTU_4096,
-            max_msg_sz: MAX_MESSAGE as u32,
-            gid_tbl_len: Port::GID_TABLE_LEN.into(),
+            max_msg_sz: if port == Port::Fabric { MTU } else { MAX_MESSAGE } as u32,
+            gid_tbl_len: port.gid_table_len().into(),
             pkey_tbl_len: 1,
             lid: port.lid(),
             lmc: port.lmc(),
-            sm_lid: (!ethernet).into(),
+            sm_lid: (port == Port::InfiniBand).into(),
             max_vl_num: 1,
             // Four lanes of 10 Gb/s.
             active_width: 2,
             active_speed: 4,
-            link_layer: if ethernet { 2 } else { 1 },
+            link_layer: match port {
+                Port::Fabric => 0,
+                Port::InfiniBand => 1,
+                Port::Ethernet => 2,
+            },
             flags,
             ..Default::default()
         })
@@ -132,27 +136,33 @@ impl Kernel {
             Vec::from_iter(groups.iter().map(|group| format!("{group:04x}"))).join(":")
         };
         let (port, file) = match Vec::from_iter(path.split('/'))[..] {
+            ["node_type"] if self.profile.ports == [Port::Fabric] => {
+                return Ok("7: unspecified".into());
+            }
             ["node_type"] => return Ok("1: CA".into()),
             ["node_guid" | "sys_image_guid"] => {
-                return Ok(groups(&Ipv6Addr::from_bits(GUID.into()).segments()[4..]));
+                return Ok(groups(
+                    &Ipv6Addr::from_bits(device.node_guid.get().into()).segments()[4..],
+                ));
             }
             ["device", "modalias"] => {
                 let (vendor, part) = (self.profile.pci_vendor, device.vendor_part_id);
                 return Ok(format!("pci:v{vendor:08X}d{part:08X}sv00000000sd00000000bc02sc80i00"));
             }
             ["ports", port, ref file @ ..] => {
-                (port.parse().ok().and_then(Port::new), file.to_vec())
+                (port.parse().ok().and_then(|port| self.profile.port(port).ok()), file.to_vec())
             }
             _ => return Err(Errno::NOENT),
         };
         let port = port.ok_or(Errno::NOENT)?;
         let gid = |index: &str| {
-            let index = index.parse().ok().filter(|&index| index < Port::GID_TABLE_LEN);
+            let index = index.parse().ok().filter(|&index| index < port.gid_table_len());
             index.map(|index| port.gid(index, self.profile.ipv4_gids)).ok_or(Errno::NOENT)
         };
         Ok(match file[..] {
             ["pkeys", "0"] => "0xffff".into(),
             ["link_layer"] if port == Port::Ethernet => "Ethernet".into(),
+            ["link_layer"] if port == Port::Fabric => "Unknown".into(),
             ["link_layer"] => "InfiniBand".into(),
             ["gids", index] => {
                 let gid = gid(index)?.map_or([0; 16], |entry| entry.gid);

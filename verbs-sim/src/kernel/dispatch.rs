@@ -219,9 +219,12 @@ impl Kernel {
             self.step(Timers::Real);
         }
         let known = (self.known_len(definition.request), self.known_len(definition.reply));
-        let command = Command { caller, file, request, reply, driver_request, driver_reply, known };
+        let number = definition.number;
+        let command =
+            Command { number, caller, file, request, reply, driver_request, driver_reply, known };
+        self.driver.admit(&command)?;
         (definition.handler)(self, &command)?;
-        let number = definition.number & !EXTENDED;
+        let number = number & !EXTENDED;
         self.nic.note(|| Trace::Command { number, driver_request: command.driver_request });
         self.deliver_events();
         Ok(())

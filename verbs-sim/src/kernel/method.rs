@@ -7,8 +7,9 @@ use super::require;
 use crate::memory::{Caller, Memory};
 use crate::uapi::*;
 
+/// A call of an ioctl method.
 #[derive(Debug)]
-pub(crate) struct Method<'a> {
+pub struct Method<'a> {
     caller: Caller,
     pub(crate) header: ib_uverbs_ioctl_hdr,
     attributes: &'a mut [ib_uverbs_attr],
@@ -28,12 +29,13 @@ impl<'a> Method<'a> {
         Ok(Self { caller, header, attributes: bytemuck::cast_slice_mut(attributes) })
     }
 
-    pub(crate) fn is(&self, object: u32, method: u32) -> bool {
+    /// Whether it is this method of this object.
+    pub fn is(&self, object: u32, method: u32) -> bool {
         (object, method) == (self.header.object_id.into(), self.header.method_id.into())
     }
 
     /// Checks the attributes against those that the method takes.
-    pub(crate) fn accept(&self, known: &[u32]) -> Result<()> {
+    pub fn accept(&self, known: &[u32]) -> Result<()> {
         for (nth, attribute) in self.attributes.iter().enumerate() {
             if known.contains(&attribute.attr_id.into()) {
                 let repeated =
@@ -47,7 +49,7 @@ impl<'a> Method<'a> {
     }
 
     /// An input's bytes; none if it is absent. Up to 8 travel in the attribute itself.
-    pub(crate) fn input(&mut self, id: u32) -> Result<Vec<u8>> {
+    pub fn input(&mut self, id: u32) -> Result<Vec<u8>> {
         let caller = self.caller;
         let Some(attribute) = self.attribute(id) else { return Ok(Vec::new()) };
         let (data, len) = (*attribute.data(), usize::from(attribute.len));
@@ -58,19 +60,19 @@ impl<'a> Method<'a> {
     }
 
     /// A mandatory input that selects among constants.
-    pub(crate) fn constant(&mut self, id: u32) -> Result<u64> {
+    pub fn constant(&mut self, id: u32) -> Result<u64> {
         self.input(id)?.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::INVAL)
     }
 
     /// An output's buffer; empty if it is absent.
-    pub(crate) fn output(&mut self, id: u32) -> Result<Memory> {
+    pub fn output(&mut self, id: u32) -> Result<Memory> {
         let caller = self.caller;
         let Some(attribute) = self.attribute(id) else { return Ok(Memory::default()) };
         caller.buffer(*attribute.data(), attribute.len.into())
     }
 
     /// Writes a mandatory output of fixed size.
-    pub(crate) fn answer(&mut self, id: u32, bytes: &[u8]) -> Result<()> {
+    pub fn answer(&mut self, id: u32, bytes: &[u8]) -> Result<()> {
         let buffer = self.output(id)?;
         require(buffer.len() == bytes.len())?;
         buffer.write(0, bytes);
@@ -79,7 +81,7 @@ impl<'a> Method<'a> {
     }
 
     /// The place of a mandatory object handle.
-    pub(crate) fn handle(&mut self, id: u32) -> Result<&mut u64> {
+    pub fn handle(&mut self, id: u32) -> Result<&mut u64> {
         let attribute = self.attribute(id).filter(|attribute| attribute.len == 0);
         attribute.map(ib_uverbs_attr::data_mut).ok_or(Errno::INVAL)
     }

@@ -13,18 +13,19 @@ mod qp_states;
 mod queues;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
 use rustix::param::page_size;
 use verbs_core::transport::Protection;
 
-pub(crate) use command::{Command, extensible};
+pub use command::{Command, extensible};
 pub(crate) use device::common_attributes;
-pub(crate) use method::Method;
+pub use method::Method;
 
 use crate::Config;
 use crate::driver::{Driver, DriverContext, Profile};
-use crate::memory::Page;
+use crate::memory::Pages;
 use crate::nic::{MAX_OBJECTS, Nic, Source, Timers};
 use crate::table::Table;
 use events::{Listener, Mailbox};
@@ -32,7 +33,7 @@ use handles::{Handles, Object};
 
 pub(crate) struct Kernel {
     config: Config,
-    driver: Box<dyn Driver>,
+    driver: Arc<dyn Driver>,
     pub(crate) profile: Profile,
     pub(crate) nic: Nic,
     /// How many threads run the device.
@@ -53,12 +54,12 @@ struct Context {
 }
 
 impl Kernel {
-    pub(crate) fn new(config: Config, driver: Box<dyn Driver>) -> Self {
+    pub(crate) fn new(config: Config, driver: Arc<dyn Driver>) -> Self {
         let mut profile = driver.profile();
         if !config.atomics {
             profile.attributes.base.atomic_cap = crate::verbs::ibv_atomic_cap::IBV_ATOMIC_NONE.0;
         }
-        let nic = Nic::new(profile, config.lockstep);
+        let nic = Nic::new(profile.clone(), config.lockstep);
         driver.show_clock(nic.clock.ticks());
         Self {
             config,
@@ -87,12 +88,17 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn page(&mut self, file: u32, offset: u64, protection: Protection) -> Result<&Page> {
+    pub(crate) fn pages(
+        &mut self,
+        file: u32,
+        offset: u64,
+        protection: Protection,
+    ) -> Result<Pages> {
         let page_size = page_size() as u64;
         if !offset.is_multiple_of(page_size) {
             return Err(Errno::INVAL);
         }
-        self.context(file)?.driver.page(offset / page_size, protection)
+        self.context(file)?.driver.pages(offset / page_size, protection)
     }
 
     /// Lets the device work, and passes its events on. Returns whether there was work.
@@ -130,7 +136,7 @@ impl Kernel {
         match kind {
             Pd => drop(self.pds.remove(number)),
             Mr | Mw => self.nic.keys.remove(number),
-            Ah => {}
+            Ah => self.nic.addresses.release(number),
             Flow => drop(self.nic.steering.flows.remove(number)),
             Cq => {
                 self.nic.cqs.remove(number);
@@ -158,6 +164,6 @@ impl Kernel {
 }
 
 /// `EINVAL` unless the request is `valid`.
-pub(crate) fn require(valid: bool) -> Result<()> {
+pub fn require(valid: bool) -> Result<()> {
     valid.then_some(()).ok_or(Errno::INVAL)
 }

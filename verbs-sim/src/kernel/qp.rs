@@ -34,11 +34,15 @@ impl Kernel {
             ib_uverbs_qp_type::IB_UVERBS_QPT_UD => QpType::Ud,
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET if self.config.net_raw => QpType::RawPacket,
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET => return Err(Errno::PERM),
-            ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI
-            | ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_TGT
-            | ib_uverbs_qp_type::IB_UVERBS_QPT_DRIVER => return Err(Errno::OPNOTSUPP),
+            ib_uverbs_qp_type::IB_UVERBS_QPT_DRIVER => QpType::ReliableDatagram,
+            ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI | ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_TGT => {
+                return Err(Errno::OPNOTSUPP);
+            }
             _ => return Err(Errno::INVAL),
         };
+        if !self.profile.qp_types.contains(&kind) {
+            return Err(Errno::OPNOTSUPP);
+        }
         let handles = self.handles(command)?;
         let srq_handle = (request.is_srq != 0).then_some(request.srq_handle);
         let links = QpLinks {
@@ -66,11 +70,15 @@ impl Kernel {
         let rings = self.context(command.file)?.driver.create_qp(command, &mut qp)?;
         let NewQp { number: qpn, caps, .. } = qp;
         self.nic.qps.put(qpn, Qp::new(qpn, kind, links, rings));
+        let if_known = |size| if self.profile.knows_send_caps { size } else { 0 };
         self.qp_settings.insert(
             qpn,
             ib_uverbs_query_qp_resp {
                 max_recv_wr: caps.recv_wr,
                 max_recv_sge: caps.recv_sge,
+                max_send_wr: if_known(caps.send_wr),
+                max_send_sge: if_known(caps.send_sge),
+                max_inline_data: if_known(caps.inline_data),
                 sq_sig_all: request.sq_sig_all,
                 ..Default::default()
             },
@@ -149,11 +157,11 @@ impl Kernel {
         for attribute in mask {
             match attribute {
                 Mask::IBV_QP_PORT => {
-                    new.port = Port::new(request.port_num).ok_or(Errno::INVAL)?;
+                    new.port = self.profile.port(request.port_num)?;
                     require(qp.kind != QpType::RawPacket || new.port == Port::Ethernet)?;
                 }
                 Mask::IBV_QP_AV => {
-                    require(request.dest.port_num == new.port as u8)?;
+                    require(request.dest.port_num == new.port.number())?;
                     new.path = self.path(&request.dest)?;
                 }
                 Mask::IBV_QP_ALT_PATH => {
@@ -201,7 +209,7 @@ impl Kernel {
         command.reply(ib_uverbs_query_qp_resp {
             qp_state: state as u8,
             cur_qp_state: state as u8,
-            port_num: if state == QpState::Reset { 0 } else { now.port as u8 },
+            port_num: if state == QpState::Reset { 0 } else { now.port.number() },
             qkey: now.qkey,
             qp_access_flags: now.access,
             path_mtu: now.path_mtu,

@@ -22,6 +22,7 @@ fn applicable(kind: QpType) -> Mask {
     match kind {
         QpType::RawPacket => always,
         QpType::Ud => infiniband | Mask::IBV_QP_QKEY,
+        QpType::ReliableDatagram => infiniband | Mask::IBV_QP_QKEY | Mask::IBV_QP_RNR_RETRY,
         QpType::Uc => connected,
         QpType::Rc => connected | RESPONDING | REQUESTING,
     }
@@ -51,6 +52,10 @@ fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> 
         (Init, Init) if kind == QpType::RawPacket => (none, none),
         (Init, Init) => (none, keys | Mask::IBV_QP_PORT),
         (Init, ReadyToReceive) => (peer | RESPONDING, keys | Mask::IBV_QP_ALT_PATH),
+        (ReadyToReceive, ReadyToSend) if kind == QpType::ReliableDatagram => {
+            (Mask::IBV_QP_SQ_PSN, while_sending | Mask::IBV_QP_RNR_RETRY)
+        }
+        (SendDrained, SendDrained) if kind == QpType::ReliableDatagram => (none, keys),
         (ReadyToReceive, ReadyToSend) => (Mask::IBV_QP_SQ_PSN | REQUESTING, while_sending),
         (ReadyToSend | SendDrained, ReadyToSend) => (none, while_sending),
         (ReadyToSend, SendDrained) => (none, Mask::IBV_QP_EN_SQD_ASYNC_NOTIFY),

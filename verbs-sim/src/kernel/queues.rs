@@ -38,18 +38,21 @@ impl Kernel {
         require(request.comp_vector < COMPLETION_VECTORS && known.contains(request.flags))?;
         let fd = Some(request.comp_channel).filter(|&fd| fd >= 0);
         let channel = fd.map(|fd| self.channel(command, fd)).transpose()?;
-        let cq = NewCq {
+        let entries = self.cq_entries(request.cqe)?;
+        let mut cq = NewCq {
             number: self.nic.cqs.vacancy(|_| true)?,
-            entries: self.cq_entries(request.cqe)?,
+            asked: request.cqe,
+            entries,
+            granted: entries - 1,
             timestamps: request.flags.contains(Flags::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION),
             ignore_overrun: request.flags.contains(Flags::IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN),
         };
-        let ring = self.context(command.file)?.driver.create_cq(command, &cq)?;
+        let ring = self.context(command.file)?.driver.create_cq(command, &mut cq)?;
         self.nic.cqs.put(cq.number, Cq::new(ring, cq.entries, cq.ignore_overrun));
         self.listen(command, Source::Cq(cq.number), request.user_handle, channel)?;
         let cq_handle = self.handles(command)?.add(Kind::Cq, cq.number, &[])?;
         command.reply(ib_uverbs_ex_create_cq_resp {
-            base: ib_uverbs_create_cq_resp { cq_handle, cqe: cq.entries - 1, ..Default::default() },
+            base: ib_uverbs_create_cq_resp { cq_handle, cqe: cq.granted, ..Default::default() },
             comp_mask: 0,
             response_length: command.reply_len(),
         })

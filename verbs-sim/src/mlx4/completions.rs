@@ -69,7 +69,9 @@ impl CompletionRing for Completions {
             entry.put32(12, (completion.timestamp >> 16) as u32);
             entry.put16(29, completion.timestamp as u16);
         }
-        self.publish(position, entry, kind);
+        entry[31] = kind;
+        completion.disturb(&mut entry);
+        self.publish(position, entry, entry[31] & 0x7f);
     }
 
     fn resize(&mut self, command: &Command, entries: u32, position: u32) -> Result<()> {

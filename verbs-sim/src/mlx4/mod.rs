@@ -4,7 +4,6 @@ mod completions;
 mod sends;
 
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rustix::io::{Errno, Result};
@@ -15,7 +14,7 @@ use crate::config::Model;
 use crate::driver::{Driver, DriverContext, NewCq, NewQp, NewSrq, Profile};
 use crate::kernel::{Command, common_attributes, require};
 use crate::mellanox::{self, ARM_REGISTER, BLUEFLAME_REGISTER, Receives, SEGMENT, take_register};
-use crate::memory::{Fields, Page};
+use crate::memory::{Fields, Pages};
 use crate::nic::{CompletionRing, Doorbell, QpRings, QpType, ReceiveRing};
 use crate::uapi::*;
 use crate::{Config, Error};
@@ -31,7 +30,7 @@ const CLOCK_OFFSET: usize = 0x78;
 
 type VendorAttributes = mlx4_uverbs_ex_query_device_resp;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Mlx4 {
     first_generation: bool,
     abi_version: u32,
@@ -39,7 +38,7 @@ pub(crate) struct Mlx4 {
     blueflame: bool,
     /// How much of its part of the device query this driver knows.
     attributes_len: usize,
-    clock: Arc<Page>,
+    clock: Pages,
 }
 
 impl Mlx4 {
@@ -50,13 +49,13 @@ impl Mlx4 {
             return Err(config.refuse("driver ABI 2 to 4 has CQEs of 32 bytes, and 4 also of 64"));
         }
         Ok(Self {
-            first_generation: config.model == Model::Mlx4A0,
+            first_generation: matches!(config.model, Model::Mlx4A0),
             abi_version,
             cqe_size,
             blueflame: config.blueflame,
             attributes_len: config
                 .known_len("mlx4_uverbs_ex_query_device_resp", size_of::<VendorAttributes>()),
-            clock: Arc::new(Page::new().map_err(std::io::Error::from)?),
+            clock: Pages::new(1).map_err(std::io::Error::from)?,
         })
     }
 
@@ -65,7 +64,9 @@ impl Mlx4 {
     }
 }
 
-impl Driver for Mlx4 {
+// SAFETY: it pins the rings and records that commands name, for the rings that it returns.
+#[allow(unsafe_code)]
+unsafe impl Driver for Mlx4 {
     fn profile(&self) -> Profile {
         let mut attributes =
             common_attributes(ib_uverbs_device_cap_flags::IB_UVERBS_DEVICE_UD_IP_CSUM);
@@ -85,15 +86,13 @@ impl Driver for Mlx4 {
             max_srq_sge: MAX_SGE - 1,
             ..attributes.base
         };
+        let driver = rdma_driver_id::RDMA_DRIVER_MLX4.0;
         Profile {
-            driver_id: rdma_driver_id::RDMA_DRIVER_MLX4.0,
-            abi_version: self.abi_version,
-            pci_vendor: mellanox::PCI_VENDOR,
-            attributes,
             // The provider finds a peer's MAC itself, and only a link-local GID contains one.
             ipv4_gids: false,
             max_tso: MAX_TSO,
             repeats_ip_id: self.first_generation,
+            ..Profile::new(driver, self.abi_version, mellanox::PCI_VENDOR, attributes)
         }
     }
 
@@ -145,8 +144,8 @@ impl Driver for Mlx4 {
                 cqe_size: self.cqe_size as u32,
             }))?;
         }
-        let blueflame = self.blueflame.then(Page::new).transpose()?;
-        Ok(Box::new(Context { device: self.clone(), doorbells: Page::new()?, blueflame }))
+        let blueflame = self.blueflame.then(|| Pages::new(1)).transpose()?;
+        Ok(Box::new(Context { device: self.clone(), doorbells: Pages::new(1)?, blueflame }))
     }
 
     fn show_clock(&self, ticks: u64) {
@@ -161,16 +160,16 @@ impl Driver for Mlx4 {
 
 struct Context {
     device: Mlx4,
-    doorbells: Page,
-    blueflame: Option<Page>,
+    doorbells: Pages,
+    blueflame: Option<Pages>,
 }
 
 impl DriverContext for Context {
-    fn page(&mut self, offset: u64, protection: Protection) -> Result<&Page> {
+    fn pages(&mut self, offset: u64, protection: Protection) -> Result<Pages> {
         match offset {
-            0 => Ok(&self.doorbells),
-            1 => self.blueflame.as_ref().ok_or(Errno::INVAL),
-            3 if protection == Protection::Read => Ok(&self.device.clock),
+            0 => Ok(self.doorbells.clone()),
+            1 => self.blueflame.clone().ok_or(Errno::INVAL),
+            3 if protection == Protection::Read => Ok(self.device.clock.clone()),
             3 => Err(Errno::PERM),
             _ => Err(Errno::INVAL),
         }
@@ -190,7 +189,11 @@ impl DriverContext for Context {
         send.into_iter().chain(arm).chain(copies).collect()
     }
 
-    fn create_cq(&mut self, command: &Command, cq: &NewCq) -> Result<Box<dyn CompletionRing>> {
+    fn alloc_pd(&mut self, command: &Command, number: u32) -> Result<()> {
+        command.driver_reply(&number.to_ne_bytes())
+    }
+
+    fn create_cq(&mut self, command: &Command, cq: &mut NewCq) -> Result<Box<dyn CompletionRing>> {
         require(!cq.ignore_overrun)?;
         let ring = completions::Completions::new(command, cq, self.device.cqe_size)?;
         command.driver_reply(&cq.number.to_ne_bytes())?;

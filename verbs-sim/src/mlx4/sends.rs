@@ -150,7 +150,7 @@ impl SendRing for Sends {
 }
 
 fn datagram(segment: &mut [u8]) -> Datagram {
-    let ethernet = segment[0] & 3 == Port::Ethernet as u8;
+    let ethernet = segment[0] & 3 == Port::Ethernet.number();
     let class = segment.be32(12);
     let route = (segment[5] & 0x80 != 0).then(|| GlobalRoute {
         destination: segment.array(16),
@@ -166,16 +166,16 @@ fn datagram(segment: &mut [u8]) -> Datagram {
     if !ethernet {
         segment[42..].fill(0);
     }
+    let path = Path {
+        lid: segment.be16(6),
+        service_level: (class >> if ethernet { 29 } else { 28 }) as u8,
+        source_path_bits: segment[5] & 0x7f,
+        route,
+    };
     Datagram {
-        path: Path {
-            lid: segment.be16(6),
-            service_level: (class >> if ethernet { 29 } else { 28 }) as u8,
-            source_path_bits: segment[5] & 0x7f,
-            route,
-        },
+        way: Way::Path(path, segment.array(42)),
         qp_num: segment.be32(32) & 0xff_ffff,
         qkey: segment.be32(36),
-        mac: segment.array(42),
     }
 }
 

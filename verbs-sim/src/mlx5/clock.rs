@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::io::Result;
 
-use crate::memory::Page;
+use crate::memory::Pages;
 use crate::nic::FIRST_TICK;
 use crate::uapi::{MLX5_IB_CLOCK_INFO_KERNEL_UPDATING, mlx5_ib_clock_info};
 
@@ -22,9 +22,10 @@ const RENEWAL_TICKS: u64 = 1 << 27;
 /// When a clock that ignores real time starts.
 const FIXED_START: Duration = Duration::from_secs(1_700_000_000);
 
+#[derive(Debug)]
 pub(super) struct ClockPages {
-    pub(super) counter: Page,
-    pub(super) conversion: Page,
+    pub(super) counter: Pages,
+    pub(super) conversion: Pages,
     /// The time of day at tick 0, in nanoseconds.
     epoch: u64,
 }
@@ -34,7 +35,7 @@ impl ClockPages {
         let now =
             SystemTime::UNIX_EPOCH.elapsed().ok().filter(|_| real_time).unwrap_or(FIXED_START);
         let epoch = (now.as_nanos() as u64).wrapping_sub((FIRST_TICK * MULTIPLIER) >> SHIFT);
-        Ok(Self { counter: Page::new()?, conversion: Page::new()?, epoch })
+        Ok(Self { counter: Pages::new(1)?, conversion: Pages::new(1)?, epoch })
     }
 
     pub(super) fn show(&self, ticks: u64) {

@@ -61,7 +61,7 @@ impl CompletionRing for Completions {
             entry.put(54, &[vendor_error(failure), syndrome(failure)]);
         }
         entry[56] = opcode;
-        entry[63] |= kind << 4 | self.entries.lap(position);
+        entry[63] |= kind << 4;
 
         let (start, flag) = match completion.inline {
             None => (LEN, 0),
@@ -70,6 +70,8 @@ impl CompletionRing for Completions {
         };
         entry[63] |= flag;
         both_halves.put(start, completion.inline.unwrap_or_default());
+        completion.disturb(&mut both_halves[LEN..]);
+        both_halves[2 * LEN - 1] = both_halves[2 * LEN - 1] & !1 | self.entries.lap(position);
         self.entries.publish(position, &both_halves[start..]);
     }
 

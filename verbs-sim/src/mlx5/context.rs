@@ -9,10 +9,10 @@ use super::completions::Completions;
 use super::sends::Sends;
 use super::uars::Uars;
 use super::{MAX_RECEIVE_WQE, MAX_WQES, Mlx5};
-use crate::driver::{DriverContext, NewCq, NewQp, NewSrq};
+use crate::driver::{DriverContext, NewAh, NewCq, NewQp, NewSrq};
 use crate::kernel::{Command, Method, extensible, require};
 use crate::mellanox::{BLOCK, Receives, SEGMENT, pin_ring};
-use crate::memory::{Memory, Page};
+use crate::memory::{Memory, Pages};
 use crate::nic::{CompletionRing, Doorbell, QpRings, QpType, ReceiveRing};
 use crate::uapi::*;
 
@@ -79,7 +79,7 @@ fn pin_queues(command: &Command, kind: QpType, request: &mlx5_ib_create_qp) -> R
 }
 
 impl DriverContext for Context {
-    fn page(&mut self, offset: u64, protection: Protection) -> Result<&Page> {
+    fn pages(&mut self, offset: u64, protection: Protection) -> Result<Pages> {
         type Kind = mlx5_ib_mmap_cmd;
         let (kind, index) = (mlx5_ib_mmap_cmd((offset >> 8) as u32), offset & 0xff);
         match kind {
@@ -96,13 +96,18 @@ impl DriverContext for Context {
             Kind::MLX5_IB_MMAP_CLOCK_INFO if index == 0 => Ok(&self.device.clock.conversion),
             _ => self.uars.allocated_page(offset),
         }
+        .cloned()
     }
 
     fn take_doorbells(&mut self) -> Vec<Doorbell> {
         self.uars.take_doorbells()
     }
 
-    fn create_cq(&mut self, command: &Command, cq: &NewCq) -> Result<Box<dyn CompletionRing>> {
+    fn alloc_pd(&mut self, command: &Command, number: u32) -> Result<()> {
+        command.driver_reply(&number.to_ne_bytes())
+    }
+
+    fn create_cq(&mut self, command: &Command, cq: &mut NewCq) -> Result<Box<dyn CompletionRing>> {
         let least = offset_of!(mlx5_ib_create_cq, flags);
         let request: mlx5_ib_create_cq = self.request(command, "mlx5_ib_create_cq", least)?;
         let names_page = mlx5_ib_create_cq_flags::MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX;
@@ -153,12 +158,12 @@ impl DriverContext for Context {
             starts_empty: qp.kind == QpType::RawPacket,
             ..QpRings::default()
         };
-        if receives.len() > 0 {
+        if !receives.is_empty() {
             let stride = 1 << request.rq_wqe_shift;
             rings.receive =
                 Some(Box::new(Receives::own(receives, stride, records.part(0, 4), false)));
         }
-        if sends.len() > 0 {
+        if !sends.is_empty() {
             rings.send = Some(Box::new(Sends {
                 ring: sends,
                 record: records.part(4, 4),
@@ -183,8 +188,8 @@ impl DriverContext for Context {
         Ok(Box::new(ring))
     }
 
-    fn create_ah(&mut self, command: &Command, mac: Option<[u8; 6]>) -> Result<()> {
-        let Some(dmac) = mac else { return Ok(()) };
+    fn create_ah(&mut self, command: &Command, ah: &NewAh) -> Result<()> {
+        let Some(dmac) = ah.mac else { return Ok(()) };
         let len = offset_of!(mlx5_ib_create_ah_resp, reserved);
         require(command.driver_reply_room() >= len)?;
         let reply =

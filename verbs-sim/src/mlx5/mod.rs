@@ -26,7 +26,7 @@ const MAX_SEND_WQE: u32 = 1024;
 const MAX_RECEIVE_WQE: u32 = 512;
 const MAX_TSO: u32 = 1 << 18;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Mlx5 {
     config: Config,
     clock: Arc<ClockPages>,
@@ -88,7 +88,9 @@ impl Mlx5 {
     }
 }
 
-impl Driver for Mlx5 {
+// SAFETY: it pins the rings and records that commands name, for the rings that it returns.
+#[allow(unsafe_code)]
+unsafe impl Driver for Mlx5 {
     fn profile(&self) -> Profile {
         let mut attributes = common_attributes(ib_uverbs_device_cap_flags::empty());
         attributes.timestamp_mask = u64::MAX >> 1;
@@ -105,14 +107,11 @@ impl Driver for Mlx5 {
             max_srq_sge: MAX_RECEIVE_WQE / SEGMENT as u32 - 1,
             ..attributes.base
         };
+        let driver = rdma_driver_id::RDMA_DRIVER_MLX5.0;
         Profile {
-            driver_id: rdma_driver_id::RDMA_DRIVER_MLX5.0,
-            abi_version: 1,
-            pci_vendor: mellanox::PCI_VENDOR,
-            attributes,
             ipv4_gids: true,
             max_tso: MAX_TSO,
-            repeats_ip_id: false,
+            ..Profile::new(driver, 1, mellanox::PCI_VENDOR, attributes)
         }
     }
 

@@ -203,15 +203,15 @@ fn datagram(segment: &[u8], port: Port) -> Result<Datagram, Broken> {
         traffic_class: segment[26],
         flow_label: global & 0xf_ffff,
     });
+    let path = Path {
+        lid: segment.be16(14),
+        service_level: (segment[12] & 0xf) >> u8::from(ethernet),
+        source_path_bits: segment[13] & 0x7f,
+        route,
+    };
     Ok(Datagram {
-        path: Path {
-            lid: segment.be16(14),
-            service_level: (segment[12] & 0xf) >> u8::from(ethernet),
-            source_path_bits: segment[13] & 0x7f,
-            route,
-        },
+        way: Way::Path(path, segment.array(20)),
         qp_num: segment.be32(8) & 0xff_ffff,
         qkey: segment.be32(0),
-        mac: segment.array(20),
     })
 }

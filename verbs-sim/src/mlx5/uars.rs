@@ -8,7 +8,7 @@ use rustix::param::page_size;
 use crate::Config;
 use crate::kernel::{Method, require};
 use crate::mellanox::{ARM_REGISTER, BLUEFLAME_REGISTER, take_register};
-use crate::memory::{Fields, Page};
+use crate::memory::{Fields, Pages};
 use crate::nic::Doorbell;
 use crate::table::Table;
 use crate::uapi::*;
@@ -25,7 +25,7 @@ const ALLOCATED_OFFSETS: u64 = 9 << 16;
 pub(super) type Lease = Arc<()>;
 
 pub(super) struct Uars {
-    pages: Table<Page>,
+    pages: Table<Pages>,
     /// Empty if pages are allocated by ioctl.
     leases: Vec<Lease>,
     /// The last so many static registers are never shared.
@@ -51,7 +51,7 @@ impl Uars {
         let first_page = FIRST_PAGE | u32::from(config.high_uars) << 16;
         let mut pages = Table::new(first_page, 1 << 12);
         for _ in 0..total / USABLE_REGISTERS {
-            pages.insert(Page::new()?)?;
+            pages.insert(Pages::new(1)?)?;
         }
         let leases = (0..total).map(|_| Lease::default()).collect();
         let exclusive = request.num_low_latency_bfregs as usize;
@@ -62,12 +62,12 @@ impl Uars {
         self.leases.len() as u32
     }
 
-    pub(super) fn static_page(&self, index: u64) -> Result<&Page> {
+    pub(super) fn static_page(&self, index: u64) -> Result<&Pages> {
         require(index < u64::from(self.static_registers() / USABLE_REGISTERS))?;
         Ok(&self.pages[self.pages.span().start + index as u32])
     }
 
-    pub(super) fn allocated_page(&self, offset: u64) -> Result<&Page> {
+    pub(super) fn allocated_page(&self, offset: u64) -> Result<&Pages> {
         let number =
             offset.checked_sub(ALLOCATED_OFFSETS).and_then(|number| number.try_into().ok());
         number.and_then(|number| self.pages.get(number)).ok_or(Errno::INVAL)
@@ -130,14 +130,14 @@ impl Uars {
         )?;
         method.answer(length, &(page_size() as u32).to_ne_bytes())?;
         method.answer(page, &number.to_ne_bytes())?;
-        self.pages.put(number, Page::new()?);
+        self.pages.put(number, Pages::new(1)?);
         Ok(())
     }
 
     pub(super) fn take_doorbells(&self) -> Vec<Doorbell> {
         const HALF: usize = BLUEFLAME_REGISTER / 2;
         let mut doorbells = Vec::new();
-        for (page, Page { memory, .. }) in self.pages.iter() {
+        for (page, Pages { memory, .. }) in self.pages.iter() {
             let names_qp = |wqe: &[u8]| Some(wqe.be32(4) >> 8);
             let sends =
                 REGISTERS.step_by(HALF).filter_map(|at| take_register(memory, at, HALF, names_qp));

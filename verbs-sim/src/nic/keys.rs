@@ -1,15 +1,13 @@
 //! Memory regions and windows: what a key lets the device reach.
 
+use std::ops::Range;
+
 use rustix::io::Result;
 
 use super::work::{Binding, Sge};
 use crate::memory::Memory;
 use crate::table::Table;
-pub(crate) use crate::uapi::ib_uverbs_access_flags as Access;
-
-/// Keeps clear of the key 0x100, which ends a scatter list.
-const FIRST_INDEX: u32 = 0x1_0010;
-pub(crate) const MAX_KEYS: u32 = 1 << 19;
+pub use crate::uapi::ib_uverbs_access_flags as Access;
 
 /// The queue pair on whose behalf a key is used.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +44,8 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(super) fn new() -> Self {
-        Self { entries: Table::new(FIRST_INDEX, MAX_KEYS), generation: 0 }
+    pub(super) fn new(indexes: Range<u32>) -> Self {
+        Self { entries: Table::new(indexes.start, indexes.len() as u32), generation: 0 }
     }
 
     /// Registers `memory`, which work requests will know by `address`.

@@ -1,6 +1,6 @@
 //! What can be checked and traced only when no doorbell goes unseen.
 
-use super::{Doorbell, Nic, Source};
+use super::{Doorbell, Nic};
 use crate::Trace;
 use crate::verbs::ibv_event_type;
 
@@ -29,21 +29,24 @@ impl Nic {
     /// Traces the doorbell records that have changed.
     pub(crate) fn note_records(&mut self) {
         let Some(trace) = &mut self.trace else { return };
-        let mut note = |kind, source, number, value| {
-            if self.records.insert(source, value).unwrap_or(0) != value {
+        let mut note = |kind, number, value| {
+            if self.records.insert((kind, number), value).unwrap_or(0) != value {
                 trace.push(Trace::Record { kind, number, value });
             }
         };
         for (number, qp) in self.qps.iter() {
+            if let Some(value) = qp.rings.send.as_ref().and_then(|ring| ring.record()) {
+                note("sq", number, value);
+            }
             if let Some(ring) = &qp.rings.receive {
-                note("rq", Source::Qp(number), number, ring.record());
+                note("rq", number, ring.record());
             }
         }
         for (number, srq) in self.srqs.iter() {
-            note("srq", Source::Srq(number), number, srq.ring.record());
+            note("srq", number, srq.ring.record());
         }
         for (number, cq) in self.cqs.iter() {
-            note("cq", Source::Cq(number), number, cq.ring.consumed());
+            note("cq", number, cq.ring.record());
         }
     }
 

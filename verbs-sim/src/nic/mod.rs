@@ -3,6 +3,7 @@
 //! Both ends of a connection are in this one device, so a request is carried out whole, with its
 //! acknowledgement, before the next is taken up.
 
+mod addresses;
 mod clock;
 mod cq;
 mod keys;
@@ -10,6 +11,7 @@ mod lockstep;
 mod offload;
 mod port;
 mod qp;
+mod reliable_datagram;
 mod requester;
 mod responder;
 mod rings;
@@ -21,12 +23,14 @@ use std::collections::HashMap;
 
 pub(crate) use clock::FIRST_TICK;
 pub(crate) use cq::Cq;
-pub(crate) use keys::{Access, MAX_KEYS};
-pub(crate) use port::{GlobalRoute, Path, Port};
-pub(crate) use qp::{Qp, QpAttributes, QpLinks, QpState, QpType, Srq};
-pub(crate) use rings::{Arming, Broken, CompletionRing, Doorbell, QpRings, ReceiveRing, SendRing};
+pub use keys::Access;
+pub(crate) use port::MTU;
+pub use port::{GlobalRoute, Path, Port};
+pub use qp::QpType;
+pub(crate) use qp::{Qp, QpAttributes, QpLinks, QpState, Srq};
+pub use rings::{Arming, Broken, CompletionRing, Doorbell, QpRings, ReceiveRing, SendRing};
 pub(crate) use steering::{Flow, Membership, Selector};
-pub(crate) use work::*;
+pub use work::*;
 
 use crate::driver::Profile;
 use crate::table::Table;
@@ -62,6 +66,7 @@ pub(crate) enum Event {
 pub(crate) struct Nic {
     profile: Profile,
     pub(crate) keys: keys::Keys,
+    pub(crate) addresses: addresses::Addresses,
     pub(crate) cqs: Table<Cq>,
     pub(crate) qps: Table<Qp>,
     pub(crate) srqs: Table<Srq>,
@@ -73,7 +78,7 @@ pub(crate) struct Nic {
     /// Present in lockstep.
     pub(crate) trace: Option<Vec<Trace>>,
     /// The doorbell records as last traced.
-    records: HashMap<Source, u32>,
+    records: HashMap<(&'static str, u32), u32>,
     // Buffers that are kept so that a step allocates nothing.
     wqe: Wqe,
     payload: Vec<u8>,
@@ -82,12 +87,12 @@ pub(crate) struct Nic {
 
 impl Nic {
     pub(crate) fn new(profile: Profile, lockstep: bool) -> Self {
-        // Each kind has numbers of its own, and a QP's fill three bytes, so that a mix-up shows.
+        // Each kind has numbers of its own, so that a mix-up shows.
         Self {
-            profile,
-            keys: keys::Keys::new(),
+            keys: keys::Keys::new(profile.key_indexes.clone()),
+            addresses: addresses::Addresses::new(),
             cqs: Table::new(0x80, MAX_OBJECTS),
-            qps: Table::new(0x1_0200, MAX_OBJECTS),
+            qps: Table::new(profile.qp_numbers.start, profile.qp_numbers.len() as u32),
             srqs: Table::new(0x40, MAX_OBJECTS),
             steering: steering::Steering::new(),
             clock: clock::Clock::new(profile.attributes.hca_core_clock, !lockstep),
@@ -99,6 +104,7 @@ impl Nic {
             wqe: Wqe::default(),
             payload: Vec::new(),
             scatter: Vec::new(),
+            profile,
         }
     }
 
@@ -166,7 +172,7 @@ impl Nic {
         let timestamp = self.clock.stamp();
         let cq = &mut self.cqs[number];
         let was_sound = !cq.overrun;
-        cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp });
+        cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp, damage: None });
         if cq.overrun {
             if was_sound {
                 self.raise(Source::Cq(number), ibv_event_type::IBV_EVENT_CQ_ERR);

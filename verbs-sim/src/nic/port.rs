@@ -1,4 +1,4 @@
-//! The two ports and their addresses.
+//! The ports and their addresses.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -9,11 +9,17 @@ pub(crate) type Gid = [u8; 16];
 pub(crate) const GRH_LEN: usize = 40;
 pub(crate) const MTU: usize = 4096;
 
+/// A port, which is plugged into itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Port {
+#[non_exhaustive]
+pub enum Port {
+    /// Port 1, on InfiniBand.
     #[default]
-    InfiniBand = 1,
-    Ethernet = 2,
+    InfiniBand,
+    /// Port 2, on Ethernet.
+    Ethernet,
+    /// Port 1, on a network of the vendor's own, where one GID is its only address.
+    Fabric,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,11 +29,15 @@ pub(crate) struct GidEntry {
 }
 
 impl Port {
-    pub(crate) const GID_TABLE_LEN: u8 = 8;
     pub(crate) const MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
-    pub(crate) fn new(number: u8) -> Option<Self> {
-        [Self::InfiniBand, Self::Ethernet].into_iter().find(|&port| port as u8 == number)
+    /// Its number.
+    pub fn number(self) -> u8 {
+        if self == Self::Ethernet { 2 } else { 1 }
+    }
+
+    pub(crate) fn gid_table_len(self) -> u8 {
+        if self == Self::Fabric { 1 } else { 8 }
     }
 
     /// The MAC behind a GID. Every address that does not contain one is taken to be our own.
@@ -55,7 +65,7 @@ impl Port {
 
     pub(crate) fn gid(self, index: u8, ipv4: bool) -> Option<GidEntry> {
         let address = match (self, index) {
-            (Self::InfiniBand, 0) => Ipv6Addr::new(0xfe80, 0, 0, 0, 0x0200, 0, 0, 1),
+            (Self::InfiniBand | Self::Fabric, 0) => Ipv6Addr::new(0xfe80, 0, 0, 0, 0x0200, 0, 0, 1),
             // The MAC as an EUI-64.
             (Self::Ethernet, 0 | 1) => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0xff, 0xfe00, 2),
             (Self::Ethernet, 2 | 3) if ipv4 => Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped(),
@@ -65,36 +75,46 @@ impl Port {
     }
 }
 
+/// The part of a path that a global routing header carries.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct GlobalRoute {
-    pub(crate) destination: Gid,
-    pub(crate) source_index: u8,
-    pub(crate) hop_limit: u8,
-    pub(crate) traffic_class: u8,
-    pub(crate) flow_label: u32,
+pub struct GlobalRoute {
+    /// The peer's GID.
+    pub destination: [u8; 16],
+    /// The index of our own.
+    pub source_index: u8,
+    /// How many routers it may pass.
+    pub hop_limit: u8,
+    /// DSCP and ECN.
+    pub traffic_class: u8,
+    /// 20 bits.
+    pub flow_label: u32,
 }
 
 /// The way from a port to a destination.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Path {
-    pub(crate) lid: u16,
-    pub(crate) service_level: u8,
-    pub(crate) source_path_bits: u8,
-    pub(crate) route: Option<GlobalRoute>,
+pub struct Path {
+    /// The peer's LID.
+    pub lid: u16,
+    /// The service level.
+    pub service_level: u8,
+    /// The low bits of our LID.
+    pub source_path_bits: u8,
+    /// Needed on every port but InfiniBand.
+    pub route: Option<GlobalRoute>,
 }
 
 impl Path {
     /// Whether a unicast packet that leaves `port` on this path comes back to it.
     pub(super) fn returns_to(&self, port: Port, ipv4_gids: bool) -> bool {
         let owns = |route: GlobalRoute| {
-            let mut gids = (0..Port::GID_TABLE_LEN).filter_map(|index| port.gid(index, ipv4_gids));
+            let mut gids = (0..port.gid_table_len()).filter_map(|index| port.gid(index, ipv4_gids));
             gids.any(|entry| entry.gid == route.destination)
         };
         match port {
             Port::InfiniBand => {
                 self.lid >> port.lmc() == port.lid() >> port.lmc() && self.route.is_none_or(owns)
             }
-            Port::Ethernet => self.route.is_some_and(owns),
+            Port::Ethernet | Port::Fabric => self.route.is_some_and(owns),
         }
     }
 }

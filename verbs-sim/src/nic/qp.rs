@@ -4,15 +4,25 @@ use std::time::Instant;
 
 use super::keys::{Access, User};
 use super::port::{Path, Port};
+use super::requester::RETRY_FOR_EVER;
 use super::rings::{QpRings, ReceiveRing};
 use super::work::Failure;
 
+/// A transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum QpType {
+#[non_exhaustive]
+pub enum QpType {
+    /// Reliable connection.
     Rc,
+    /// Unreliable connection.
     Uc,
+    /// Unreliable datagram.
     Ud,
+    /// Ethernet frames.
     RawPacket,
+    /// Sends, reads and writes to any peer, each acknowledged by itself. This is what the kernel
+    /// makes of the driver's own QP type.
+    ReliableDatagram,
 }
 
 /// In the order of their numbers in commands.
@@ -59,6 +69,13 @@ pub(crate) struct QpAttributes {
     pub(crate) rnr_retry: u8,
 }
 
+impl QpAttributes {
+    fn initial(kind: QpType) -> Self {
+        let rnr_retry = if kind == QpType::ReliableDatagram { RETRY_FOR_EVER } else { 0 };
+        Self { rnr_retry, ..Self::default() }
+    }
+}
+
 pub(crate) struct Qp {
     pub(crate) kind: QpType,
     pub(crate) state: QpState,
@@ -90,7 +107,7 @@ impl Qp {
         Self {
             kind,
             state: QpState::Reset,
-            attributes: QpAttributes::default(),
+            attributes: QpAttributes::initial(kind),
             user: User { pd: links.pd, qp_num },
             send_cq: links.send_cq,
             receive_cq: links.receive_cq,
@@ -103,7 +120,7 @@ impl Qp {
     }
 
     pub(super) fn reset(&mut self) {
-        self.attributes = QpAttributes::default();
+        self.attributes = QpAttributes::initial(self.kind);
         (self.established, self.rung, self.retrying) = (false, false, None);
         if let Some(ring) = &mut self.rings.send {
             ring.reset();
@@ -117,7 +134,7 @@ impl Qp {
     pub(super) fn mtu(&self) -> usize {
         match self.kind {
             QpType::Rc | QpType::Uc => 128 << self.attributes.path_mtu,
-            QpType::Ud | QpType::RawPacket => super::port::MTU,
+            _ => super::port::MTU,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::*;
 
 /// The most WQEs in one turn, so that a busy queue cannot starve the others.
 const BURST: usize = 256;
-const RETRY_FOR_EVER: u8 = 7;
+pub(super) const RETRY_FOR_EVER: u8 = 7;
 
 /// Why a request did not complete successfully.
 #[derive(Clone, Copy, Debug)]
@@ -24,33 +24,50 @@ impl From<Failure> for Setback {
     }
 }
 
+/// What became of the next WQE.
+enum Progress {
+    Retired,
+    SetAside,
+    /// There is none, or it must wait and holds up the rest.
+    Stuck,
+}
+
 impl Nic {
     pub(super) fn run_send_queue(&mut self, qp_num: u32, timers: Timers) -> bool {
         let (mut wqe, mut payload) = (mem::take(&mut self.wqe), mem::take(&mut self.payload));
         let mut done = 0;
-        while done < BURST && self.take_up(qp_num, timers, &mut wqe, &mut payload) {
-            done += 1;
+        while done < BURST {
+            match self.take_up(qp_num, timers, &mut wqe, &mut payload) {
+                Progress::Retired => done += 1,
+                Progress::SetAside => {}
+                Progress::Stuck => break,
+            }
         }
         (self.wqe, self.payload) = (wqe, payload);
         done > 0
     }
 
-    /// Returns whether a WQE was retired.
-    fn take_up(&mut self, qp_num: u32, timers: Timers, wqe: &mut Wqe, data: &mut Vec<u8>) -> bool {
+    fn take_up(
+        &mut self,
+        qp_num: u32,
+        timers: Timers,
+        wqe: &mut Wqe,
+        data: &mut Vec<u8>,
+    ) -> Progress {
         let qp = &mut self.qps[qp_num];
         let flushing = matches!(qp.state, QpState::SendError | QpState::Error);
         let running = flushing || qp.state == QpState::ReadyToSend;
-        let Some(ring) = qp.rings.send.as_mut().filter(|_| running) else { return false };
+        let Some(ring) = qp.rings.send.as_mut().filter(|_| running) else { return Progress::Stuck };
         if !ring.fetch(wqe) {
             qp.rung = false;
             if !flushing && let Err(rule) = ring.check_ahead() {
                 self.report(qp_num, rule);
                 self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
             }
-            return false;
+            return Progress::Stuck;
         }
         let mut request = ring.decode(wqe, qp.attributes.port);
-        if self.trace.is_some() && !qp.rung {
+        if self.trace.is_some() && !qp.rung && ring.record().is_none() {
             request = Err("no doorbell was rung for it".into());
         }
         let result = match request {
@@ -64,14 +81,16 @@ impl Nic {
                 Err(Setback::Failed(failure)) => Err(failure),
                 Err(Setback::Retry(failure, patience)) => {
                     if !patience.is_some_and(|time| self.gives_up(qp_num, timers, failure, time)) {
-                        return false;
+                        let ring = self.qps[qp_num].rings.send.as_mut();
+                        let passed = ring.is_some_and(|ring| ring.set_aside());
+                        return if passed { Progress::SetAside } else { Progress::Stuck };
                     }
                     Err(failure)
                 }
             },
         };
         self.retire(qp_num, wqe, result);
-        true
+        Progress::Retired
     }
 
     fn gives_up(&mut self, qp_num: u32, timers: Timers, why: Failure, patience: Duration) -> bool {
@@ -97,7 +116,9 @@ impl Nic {
             Err(failure) => {
                 // Only a reliable connection loses its receive queue too.
                 let whole = qp.kind == QpType::Rc || qp.state == QpState::Error;
-                self.set_state(qp_num, if whole { QpState::Error } else { QpState::SendError });
+                if qp.kind != QpType::ReliableDatagram || !failure.is_remote() {
+                    self.set_state(qp_num, if whole { QpState::Error } else { QpState::SendError });
+                }
                 let outcome = Outcome::SendFailed { opcode, failure };
                 self.complete(qp_num, wqe.index, outcome, Delivered::NOTHING);
             }
@@ -119,11 +140,13 @@ impl Nic {
             (_, Nop) => {}
             (Rc | Uc, Bind(binding)) => self.keys.bind(user, binding).ok_or(Failure::Bind)?,
             (Rc | Uc, Invalidate(key)) => self.keys.invalidate(user, key).ok_or(Failure::Bind)?,
-            (Rc | Uc, Send(_) | Write { .. }) => {
+            (Rc | Uc | ReliableDatagram, Send(_) | Write { .. }) => {
                 self.gather(qp_num, wqe, data)?;
                 self.converse(qp_num, request, data)?;
             }
-            (Rc, Read(_) | Atomic(..)) => return self.fetch_remote(qp_num, request, wqe, data),
+            (Rc, Read(_) | Atomic(..)) | (ReliableDatagram, Read(_)) => {
+                return self.fetch_remote(qp_num, request, wqe, data);
+            }
             (Ud, Send(message @ (Message::Send | Message::SendImmediate(_)))) => {
                 self.gather(qp_num, wqe, data)?;
                 self.send_datagram(qp_num, request, message, data)?;
@@ -184,7 +207,7 @@ impl Nic {
         Ok(Delivered::Scattered(data.len()))
     }
 
-    /// Sends a request to the connected peer. A response replaces `data`.
+    /// Sends a request to the peer. A response replaces `data`.
     fn converse(
         &mut self,
         qp_num: u32,
@@ -192,6 +215,9 @@ impl Nic {
         data: &mut Vec<u8>,
     ) -> Result<(), Setback> {
         let qp = &self.qps[qp_num];
+        if qp.kind == QpType::ReliableDatagram {
+            return self.converse_with_any(qp_num, request, data);
+        }
         let (reliable, ours) = (qp.kind == QpType::Rc, qp.attributes);
         let packets = data.len().div_ceil(qp.mtu()).max(1) as u32;
         let next_psn = (ours.send_psn + packets) & 0xff_ffff;

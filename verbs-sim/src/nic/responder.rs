@@ -17,7 +17,7 @@ pub(super) enum Refusal {
 }
 
 impl Nic {
-    /// Serves a request of a connected peer. A response replaces `data`.
+    /// Serves a request of a peer. A response replaces `data`.
     pub(super) fn respond(
         &mut self,
         qp_num: u32,
@@ -26,11 +26,16 @@ impl Nic {
         data: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let qp = &mut self.qps[qp_num];
-        if !mem::replace(&mut qp.established, true) && qp.state == QpState::ReadyToReceive {
+        let first = !mem::replace(&mut qp.established, true);
+        if first && qp.state == QpState::ReadyToReceive && qp.kind != QpType::ReliableDatagram {
             self.raise(Source::Qp(qp_num), ibv_event_type::IBV_EVENT_COMM_EST);
         }
         let QpAttributes { port, path, .. } = self.qps[peer].attributes;
-        let arrival = |message| Arrival::new(message, request.solicited, peer, port, &path);
+        let source_handle = self.handle_for_sender(qp_num);
+        let arrival = |message| Arrival {
+            source_handle,
+            ..Arrival::new(message, request.solicited, peer, port, &path)
+        };
         let len = data.len();
         match request.operation {
             Operation::Send(message) => self.receive(qp_num, arrival(message), data)?,
@@ -84,10 +89,11 @@ impl Nic {
 
     /// The memory that a peer asks for, if both the QP and the key allow it.
     fn expose(&mut self, qp_num: u32, range: Sge, access: Access) -> Result<Memory, Refusal> {
-        let Qp { user, attributes, .. } = self.qps[qp_num];
+        let Qp { kind, user, attributes, .. } = self.qps[qp_num];
         let has_resources =
             access == Access::IB_UVERBS_ACCESS_REMOTE_WRITE || attributes.max_dest_rd_atomic > 0;
-        if !attributes.access.contains(access) || !has_resources {
+        let allowed = attributes.access.contains(access) && has_resources;
+        if !allowed && kind != QpType::ReliableDatagram {
             return Err(self.refuse(qp_num, Failure::RemoteInvalidRequest));
         }
         // An empty transfer needs no key.
@@ -204,7 +210,12 @@ impl Nic {
     /// Consumes a receive WQE, whose buffers are then in `self.scatter`.
     fn take_receive(&mut self, qp_num: u32) -> Option<u16> {
         let mut scatter = mem::take(&mut self.scatter);
-        let index = self.receive_ring(qp_num).and_then(|ring| ring.take(&mut scatter));
+        let taken = self.receive_ring(qp_num).map_or(Ok(None), |ring| ring.take(&mut scatter));
+        let index = taken.unwrap_or_else(|rule| {
+            self.report(qp_num, rule);
+            self.fail(qp_num, ibv_event_type::IBV_EVENT_QP_FATAL);
+            None
+        });
         if let Some(index) = index {
             let listed = scatter.iter().map(|sge| (sge.address, sge.len, sge.key));
             self.note(|| Trace::Receive { qp_num, index, scatter: listed.collect() });
@@ -235,6 +246,7 @@ impl Arrival {
             solicited,
             source_qp,
             source_lid: port.lid() | u16::from(port.path_bits(path.source_path_bits.into())),
+            source_handle: None,
             service_level: path.service_level,
             path_bits: port.path_bits(path.lid),
             has_grh: false,

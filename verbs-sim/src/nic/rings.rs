@@ -1,13 +1,18 @@
 //! The vendor's formats, as the shared NIC uses them.
 
+use std::fmt;
+
+use rustix::io::Errno;
+
 use super::port::Port;
 use super::work::{Completion, Request, Sge, Wqe};
-use crate::kernel::Command;
+use crate::model::{Command, Result};
 
-/// A rule of the hardware that a provider broke.
-pub(crate) type Broken = String;
+/// A rule of the hardware that a provider broke. It becomes a [`Violation`](crate::Violation).
+pub type Broken = String;
 
-pub(crate) trait SendRing: Send {
+/// A send queue, as the device reads it.
+pub trait SendRing: Send {
     /// Copies out the next WQE, if software has handed one over.
     fn fetch(&mut self, wqe: &mut Wqe) -> bool;
 
@@ -17,74 +22,106 @@ pub(crate) trait SendRing: Send {
     /// Moves past a fetched WQE.
     fn advance(&mut self, wqe: &Wqe);
 
-    /// Checks what the device may prefetch beyond the last WQE.
+    /// The fetched WQE must wait for its receiver. Says whether others may pass it: if so, it must
+    /// not be fetched again until a fetch has found nothing.
+    fn set_aside(&mut self) -> bool {
+        false
+    }
+
+    /// Checks what lies beyond the last WQE, when a fetch has found nothing.
     fn check_ahead(&mut self) -> Result<(), Broken> {
         Ok(())
     }
 
-    /// Checks what was stored to a doorbell register against the ring.
-    fn check_doorbell(&self, doorbell: &Doorbell) -> Result<(), Broken>;
+    /// The counter that announces WQEs, if the queue has one in place of [`Doorbell`]s.
+    fn record(&self) -> Option<u32> {
+        None
+    }
 
+    /// Checks what was stored to a doorbell register against the ring.
+    fn check_doorbell(&self, _doorbell: &Doorbell) -> Result<(), Broken> {
+        Ok(())
+    }
+
+    /// The QP was reset.
     fn reset(&mut self);
 }
 
-pub(crate) trait ReceiveRing: Send {
-    /// The doorbell record.
+/// A receive queue or an SRQ, as the device reads it.
+pub trait ReceiveRing: Send {
+    /// The counter that announces WQEs.
     fn record(&self) -> u32;
 
-    /// How many WQEs wait for a message.
+    /// How many WQEs wait for a message. Only an SRQ's count must be exact.
     fn available(&self) -> u32;
 
-    /// Consumes the next WQE: lists its buffers and returns its index.
-    fn take(&mut self, scatter: &mut Vec<Sge>) -> Option<u16>;
+    /// Consumes the next WQE: lists its buffers, and gives the index that its completion will have.
+    fn take(&mut self, scatter: &mut Vec<Sge>) -> Result<Option<u16>, Broken>;
 
     /// Offers a message that is delivered inline to the WQE that it consumed.
-    fn store_inline(&mut self, index: u16, message: &[u8]);
+    fn store_inline(&mut self, _index: u16, _message: &[u8]) {}
 
+    /// The QP was reset.
     fn reset(&mut self);
 }
 
 /// A request for one completion event.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Arming {
-    /// The record as software wrote it.
-    pub(crate) record: u32,
+pub struct Arming {
+    /// The request as software wrote it, for the trace.
+    pub record: u32,
     /// How many events software has read, modulo 4.
-    pub(crate) events_read: u32,
+    pub events_read: u32,
     /// The first completion that software has not seen, modulo 2^24.
-    pub(crate) consumed: u32,
-    pub(crate) solicited_only: bool,
+    pub consumed: u32,
+    /// Whether only a solicited receive or a failure will do.
+    pub solicited_only: bool,
 }
 
-pub(crate) trait CompletionRing: Send {
+/// A completion queue, as the device writes it.
+pub trait CompletionRing: Send {
+    /// The size of a slot.
     fn entry_size(&self) -> usize;
 
     /// How many entries software has given back, modulo 2^24.
     fn consumed(&self) -> u32;
 
-    /// Writes the entry that is the `position`th since the CQ was made.
+    /// That count as software wrote it, for the trace.
+    fn record(&self) -> u32 {
+        self.consumed()
+    }
+
+    /// Writes the entry that is the `position`th since the CQ was made. It should pass the bytes
+    /// to [`Completion::disturb`] before it marks them as valid.
     fn write(&mut self, position: u32, completion: &Completion);
 
     /// Moves to the command's buffer, leaving a marker at `position` of the old one.
-    fn resize(&mut self, command: &Command, entries: u32, position: u32) -> rustix::io::Result<()>;
+    fn resize(&mut self, _command: &Command, _entries: u32, _position: u32) -> Result<()> {
+        Err(Errno::OPNOTSUPP)
+    }
 
+    /// The request for an event that software has made since the last call.
     fn take_arming(&mut self) -> Option<Arming>;
 }
 
-/// A queue pair's rings, and what its driver switched on.
+/// A queue pair's rings, and what its driver switched on. Start from the default.
 #[derive(Default)]
-pub(crate) struct QpRings {
-    pub(crate) send: Option<Box<dyn SendRing>>,
-    pub(crate) receive: Option<Box<dyn ReceiveRing>>,
+#[non_exhaustive]
+pub struct QpRings {
+    /// Its send queue.
+    pub send: Option<Box<dyn SendRing>>,
+    /// Its own receive queue.
+    pub receive: Option<Box<dyn ReceiveRing>>,
     /// The longest message that is delivered inline.
-    pub(crate) inline_receive: usize,
+    pub inline_receive: usize,
     /// The same for the response to a read or an atomic.
-    pub(crate) inline_response: usize,
+    pub inline_response: usize,
     /// A number that the completions of sends repeat.
-    pub(crate) send_tag: u32,
-    pub(crate) receive_tag: u32,
+    pub send_tag: u32,
+    /// The same for receives.
+    pub receive_tag: u32,
     /// Whether the receive queue starts with the QP's move to RTR, and must be empty until then.
-    pub(crate) starts_empty: bool,
+    pub starts_empty: bool,
 }
 
 impl QpRings {
@@ -93,13 +130,21 @@ impl QpRings {
     }
 }
 
+impl fmt::Debug for QpRings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QpRings").finish_non_exhaustive()
+    }
+}
+
 /// What was found in a doorbell register.
 #[derive(Debug)]
-pub(crate) struct Doorbell {
-    /// The number of the UAR page, where a context has several.
-    pub(crate) page: u32,
-    pub(crate) offset: usize,
-    pub(crate) stored: Vec<u8>,
+pub struct Doorbell {
+    /// The number of the register's page, where a context has several.
+    pub page: u32,
+    /// The register's place in that page.
+    pub offset: usize,
+    /// What was stored.
+    pub stored: Vec<u8>,
     /// The send queue that it rings, unless it arms a CQ.
-    pub(crate) qp_num: Option<u32>,
+    pub qp_num: Option<u32>,
 }

@@ -23,22 +23,23 @@ impl Nic {
         if data.len() > MTU {
             return Err(Failure::LocalLength);
         }
-        let mut arrival = Arrival::new(message, request.solicited, qp_num, port, &to.path);
+        let (path, mac) = self.resolve(qp_num, to.way)?;
+        let mut arrival = Arrival::new(message, request.solicited, qp_num, port, &path);
         if port == Port::InfiniBand {
             offload::fill_checksums(data, Framing::IpOverIb, request.checksums);
             arrival.inspection = offload::inspect(data, Framing::IpOverIb);
         }
         let mut header = [0; GRH_LEN];
-        if let Some(route) = to.path.route {
+        if let Some(route) = path.route.filter(|_| port != Port::Fabric) {
             let source = port.gid(route.source_index, self.profile.ipv4_gids);
             header = route.header(source.ok_or(Failure::LocalOperation)?, data.len());
             arrival.has_grh = true;
         }
         data.splice(..0, header);
 
-        let returns = to.path.returns_to(port, self.profile.ipv4_gids)
-            && (port == Port::InfiniBand || to.mac == Port::MAC);
-        let receivers = match to.path.route {
+        let returns = path.returns_to(port, self.profile.ipv4_gids)
+            && (port != Port::Ethernet || mac == Port::MAC);
+        let receivers = match path.route {
             Some(route) if to.qp_num == MULTICAST_QP => self.steering.members(route.destination),
             _ => Vec::from_iter(returns.then_some(to.qp_num)),
         };
@@ -47,6 +48,7 @@ impl Nic {
             if self.listens(receiver, QpType::Ud, port)
                 && self.qps[receiver].attributes.qkey == qkey
             {
+                arrival.source_handle = self.handle_for_sender(receiver);
                 let _lost = self.receive(receiver, arrival, data);
             }
         }
@@ -90,7 +92,26 @@ impl Nic {
         Ok(())
     }
 
-    fn listens(&self, qp_num: u32, kind: QpType, port: Port) -> bool {
+    /// The path and the next hop that a datagram of this QP names.
+    pub(super) fn resolve(&self, qp_num: u32, way: Way) -> Result<(Path, [u8; 6]), Failure> {
+        let number = match way {
+            Way::Path(path, mac) => return Ok((path, mac)),
+            Way::Handle(number) => number,
+        };
+        let destination = self.addresses.gid(self.qps[qp_num].user.pd, number);
+        let destination = destination.ok_or(Failure::NoAddressHandle)?;
+        let route = Some(GlobalRoute { destination, ..GlobalRoute::default() });
+        Ok((Path { route, ..Path::default() }, Port::neighbour(destination)))
+    }
+
+    /// The address handle that this QP's domain has for its own port, where all traffic starts.
+    pub(super) fn handle_for_sender(&self, qp_num: u32) -> Option<u32> {
+        let Qp { user, attributes: QpAttributes { port, .. }, .. } = self.qps[qp_num];
+        let own = port.gid(0, false).filter(|_| port == Port::Fabric)?;
+        self.addresses.number(user.pd, own.gid)
+    }
+
+    pub(super) fn listens(&self, qp_num: u32, kind: QpType, port: Port) -> bool {
         let qp = self.qps.get(qp_num);
         qp.is_some_and(|qp| qp.kind == kind && qp.state.receives() && qp.attributes.port == port)
     }

@@ -4,25 +4,33 @@ use std::ops::Range;
 
 use super::port::Path;
 
+/// A buffer that a WQE names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sge {
-    pub(crate) address: u64,
-    pub(crate) len: u32,
-    pub(crate) key: u32,
+pub struct Sge {
+    /// Its first byte.
+    pub address: u64,
+    /// Its length.
+    pub len: u32,
+    /// Its region's key.
+    pub key: u32,
 }
 
 /// Part of a request's data.
 #[derive(Clone, Debug)]
-pub(crate) enum Piece {
+pub enum Piece {
     /// Bytes of the WQE itself.
     Inline(Range<usize>),
+    /// A buffer.
     Pointer(Sge),
 }
 
+/// A place in a peer's memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Remote {
-    pub(crate) address: u64,
-    pub(crate) key: u32,
+pub struct Remote {
+    /// The first byte.
+    pub address: u64,
+    /// The key of a region or a window.
+    pub key: u32,
 }
 
 impl Remote {
@@ -33,141 +41,274 @@ impl Remote {
 
 /// How a message shows at its receiver.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Message {
+#[non_exhaustive]
+pub enum Message {
+    /// A send.
     Send,
+    /// A send with this value.
     SendImmediate(u32),
+    /// A send that invalidates this key.
     SendInvalidate(u32),
+    /// A write with this value.
     WriteImmediate(u32),
 }
 
+/// An operation on a word of the peer's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Atomic {
-    CompareSwap { compare: u64, swap: u64 },
+#[non_exhaustive]
+pub enum Atomic {
+    /// Replaces it if it has a certain value.
+    CompareSwap {
+        /// That value.
+        compare: u64,
+        /// The new one.
+        swap: u64,
+    },
+    /// Adds to it.
     FetchAdd(u64),
 }
 
+/// The binding of a memory window.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Binding {
+pub struct Binding {
     /// The window's new key, which also says which window it is.
-    pub(crate) key: u32,
-    pub(crate) type_2: bool,
-    /// The part of a region to open.
-    pub(crate) address: u64,
-    pub(crate) len: u64,
-    pub(crate) region_key: u32,
-    pub(crate) zero_based: bool,
-    pub(crate) access: super::Access,
+    pub key: u32,
+    /// Whether it is tied to the QP that binds it.
+    pub type_2: bool,
+    /// The start of the part of a region to open.
+    pub address: u64,
+    /// The length of that part.
+    pub len: u64,
+    /// The region.
+    pub region_key: u32,
+    /// Whether peers count addresses from 0.
+    pub zero_based: bool,
+    /// What they may do.
+    pub access: super::Access,
 }
 
+/// What a request does.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Operation {
+#[non_exhaustive]
+pub enum Operation {
+    /// Nothing.
     Nop,
+    /// Fills the peer's next receive.
     Send(Message),
-    /// A TCP send that the device cuts up. The data starts with the headers.
+    /// A TCP send that the device cuts up.
     Segment {
+        /// The data starts with so many bytes of headers.
         header_len: usize,
+        /// The most payload in a segment.
         mss: usize,
     },
+    /// Writes the peer's memory.
     Write {
+        /// Where.
         to: Remote,
+        /// The value with which it also completes a receive.
         immediate: Option<u32>,
     },
+    /// Reads the peer's memory.
     Read(Remote),
+    /// Changes a word there.
     Atomic(Remote, Atomic),
+    /// Binds a window.
     Bind(Binding),
+    /// Invalidates this local key.
     Invalidate(u32),
 }
 
-/// Where a UD request goes.
+/// How a WQE names the port that a datagram goes to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Datagram {
-    pub(crate) path: Path,
-    pub(crate) mac: [u8; 6],
-    pub(crate) qp_num: u32,
-    pub(crate) qkey: u32,
+#[non_exhaustive]
+pub enum Way {
+    /// By the whole path, and on Ethernet the next hop's address.
+    Path(Path, [u8; 6]),
+    /// By the [number](crate::model::NewAh::number) of an address handle.
+    Handle(u32),
 }
 
-/// A pair of facts about the IP header's checksum and the TCP or UDP one.
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Datagram {
+    /// The port.
+    pub way: Way,
+    /// The QP there.
+    pub qp_num: u32,
+    /// The key that it expects.
+    pub qkey: u32,
+}
+
+/// A pair of facts about a packet's checksums.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Checksums {
-    pub(crate) ip: bool,
-    pub(crate) transport: bool,
+pub struct Checksums {
+    /// That of the IP header.
+    pub ip: bool,
+    /// That of TCP or UDP.
+    pub transport: bool,
 }
 
+/// A decoded send WQE, but for its data.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Request {
-    pub(crate) operation: Operation,
-    pub(crate) signaled: bool,
-    pub(crate) solicited: bool,
+#[non_exhaustive]
+pub struct Request {
+    /// What it does.
+    pub operation: Operation,
+    /// Whether it has a completion if it succeeds.
+    pub signaled: bool,
+    /// Whether it wakes a receiver that waits for solicited events.
+    pub solicited: bool,
     /// Which checksums the device is to fill in.
-    pub(crate) checksums: Checksums,
-    pub(crate) datagram: Option<Datagram>,
+    pub checksums: Checksums,
+    /// Where it goes, on a datagram QP.
+    pub datagram: Option<Datagram>,
+}
+
+impl Request {
+    /// A signaled request with nothing else set.
+    pub fn new(operation: Operation) -> Self {
+        let checksums = Checksums::default();
+        Self { operation, signaled: true, solicited: false, checksums, datagram: None }
+    }
 }
 
 /// A send WQE, copied out of its ring. Its buffers are reused.
 #[derive(Debug, Default)]
-pub(crate) struct Wqe {
-    pub(crate) index: u16,
+#[non_exhaustive]
+pub struct Wqe {
+    /// The index or id that its completion repeats.
+    pub index: u16,
     /// The vendor's opcode, which its completion repeats.
-    pub(crate) opcode: u8,
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) data: Vec<Piece>,
+    pub opcode: u8,
+    /// The copy.
+    pub bytes: Vec<u8>,
+    /// What it sends, or where it puts what it fetches.
+    pub data: Vec<Piece>,
 }
 
 /// Why a work request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+#[non_exhaustive]
+pub enum Failure {
+    /// The message is too long for its buffers or the link.
     LocalLength,
+    /// The WQE is malformed, or does not suit the QP.
     LocalOperation,
+    /// A buffer is outside its region, or its key is wrong.
     LocalProtection,
+    /// The QP had already failed.
     Flushed,
+    /// A window could not be bound or invalidated.
     Bind,
+    /// A peer's request broke the access rights here.
     LocalAccess,
+    /// The peer found the request invalid or too long.
     RemoteInvalidRequest,
+    /// The remote key, range or rights are wrong.
     RemoteAccess,
+    /// The peer could not carry it out.
     RemoteOperation,
+    /// The peer did not answer.
     RetriesExceeded,
+    /// The peer had no receive posted.
     RnrRetriesExceeded,
+    /// The WQE names no address handle of its protection domain.
+    NoAddressHandle,
+    /// The peer has no such QP, or the QP has another key.
+    NoSuchQp,
+    /// The peer serves reads and writes only to ports for which it has an address handle.
+    UnknownToPeer,
 }
 
 /// What the device found in a received packet.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Inspection {
-    pub(crate) ipv4: bool,
-    pub(crate) ipv6: bool,
-    pub(crate) correct: Checksums,
+#[non_exhaustive]
+pub struct Inspection {
+    /// Whether it is IPv4.
+    pub ipv4: bool,
+    /// Whether it is IPv6.
+    pub ipv6: bool,
+    /// Which checksums are right.
+    pub correct: Checksums,
 }
 
 /// What a receive completion says about the message and its sender.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Arrival {
-    pub(crate) message: Message,
-    pub(crate) solicited: bool,
-    pub(crate) source_qp: u32,
-    pub(crate) source_lid: u16,
-    pub(crate) service_level: u8,
-    pub(crate) path_bits: u8,
-    pub(crate) has_grh: bool,
-    pub(crate) ethernet: bool,
-    pub(crate) inspection: Inspection,
+#[non_exhaustive]
+pub struct Arrival {
+    /// The kind of message.
+    pub message: Message,
+    /// Whether it asked for an event.
+    pub solicited: bool,
+    /// The sender's QP.
+    pub source_qp: u32,
+    /// The sender's LID.
+    pub source_lid: u16,
+    /// The number of the receiver's address handle for the sender, on a [`Port::Fabric`].
+    ///
+    /// [`Port::Fabric`]: crate::model::Port::Fabric
+    pub source_handle: Option<u32>,
+    /// The service level.
+    pub service_level: u8,
+    /// The low bits of the LID that was addressed.
+    pub path_bits: u8,
+    /// Whether the buffer starts with a global routing header.
+    pub has_grh: bool,
+    /// Whether it came by Ethernet.
+    pub ethernet: bool,
+    /// What its headers showed.
+    pub inspection: Inspection,
 }
 
+/// How a request ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Outcome {
-    Sent { opcode: u8 },
-    SendFailed { opcode: u8, failure: Failure },
+pub enum Outcome {
+    /// A send WQE was carried out.
+    Sent {
+        /// Its [`Wqe::opcode`].
+        opcode: u8,
+    },
+    /// A send WQE failed.
+    SendFailed {
+        /// Its [`Wqe::opcode`].
+        opcode: u8,
+        /// Why.
+        failure: Failure,
+    },
+    /// A receive was used up.
     Received(Arrival),
+    /// A receive failed.
     ReceiveFailed(Failure),
 }
 
+/// What an entry of a CQ is to say.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Completion<'a> {
-    pub(crate) qp_num: u32,
-    pub(crate) tag: u32,
-    pub(crate) index: u16,
-    pub(crate) outcome: Outcome,
-    pub(crate) len: u32,
+#[non_exhaustive]
+pub struct Completion<'a> {
+    /// The QP.
+    pub qp_num: u32,
+    /// The tag that its driver gave the queue.
+    pub tag: u32,
+    /// The WQE's index.
+    pub index: u16,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// How many bytes arrived.
+    pub len: u32,
     /// Data that was not scattered, for the provider to copy.
-    pub(crate) inline: Option<&'a [u8]>,
-    pub(crate) timestamp: u64,
+    pub inline: Option<&'a [u8]>,
+    /// The device's clock.
+    pub timestamp: u64,
+    /// The seed of the damage that a test has asked for.
+    pub(crate) damage: Option<u64>,
+}
+
+impl Completion<'_> {
+    /// Damages the encoded entry, if a test has asked for that.
+    pub fn disturb(&self, entry: &mut [u8]) {
+        if let Some(seed) = self.damage {
+            crate::faults::damage(&mut fastrand::Rng::with_seed(seed), entry);
+        }
+    }
 }

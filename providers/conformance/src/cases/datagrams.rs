@@ -11,10 +11,12 @@ use crate::verdict::*;
 pub(super) const QKEY: u32 = 0x1234_5678;
 /// Every datagram's buffer starts with room for a global routing header.
 pub(super) const GRH: usize = 40;
+/// Every device has room for so many bytes in a request.
+pub(super) const INLINE: u32 = 32;
 
 pub(super) fn end<P: Provider>(rig: &Rig<'_, P>) -> Check<End<P, Ud>> {
     let cq = rig.cq()?;
-    let qp = rig.placed(rig.pd.ud_qp(cq.handle(), QKEY)).max_inline(64).create().or_skip()?;
+    let qp = rig.placed(rig.pd.ud_qp(cq.handle(), QKEY)).max_inline(INLINE).create().or_skip()?;
     rig.end(qp.activate()?, cq)
 }
 
@@ -37,12 +39,17 @@ pub(super) fn unicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (mut a, mut b) = (end(rig)?, end(rig)?);
     let ah = way(rig, &a, &b)?;
     let to = Destination { ah: &ah, qp_num: b.qp.number(), qkey: QKEY };
+    let has_headers = rig.device.port(rig.options.port)?.link_layer != LinkLayer::Other;
+    let routed = has_headers && a.qp.endpoint()?.address.gid.is_some();
     for id in 0..150 {
         let bytes = pattern(id, 1 + id as usize);
         b.receive_at(id, 0..1024)?;
         let from = a.stage(0, &bytes);
-        let payload =
-            if bytes.len() <= 64 { Payload::Inline(&bytes) } else { Payload::from(&from) };
+        let payload = if bytes.len() <= INLINE as usize {
+            Payload::Inline(&bytes)
+        } else {
+            Payload::from(&from)
+        };
         let imm = (id % 3 == 0).then_some(id as u32);
         a.post(
             imm.map_or(Request::send(id, payload), |imm| Request::send_with_imm(id, payload, imm))
@@ -51,7 +58,7 @@ pub(super) fn unicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
         a.expect(id, Opcode::Send)?;
         let done = expect_datagram(&mut b, id, &bytes)?;
         check_eq!((done.src_qp(), done.imm()), (Some(a.qp.number()), imm));
-        check_eq!(done.has_grh(), a.qp.endpoint()?.address.gid.is_some());
+        check_eq!(done.has_grh(), routed);
     }
     check_eq!(a.post(Request::send(0, &[])), Err(PostError::WrongDestination));
     check_eq!(a.post(Request::write(0, &[], b.mr.remote()).to(to)), Err(PostError::Unsupported));

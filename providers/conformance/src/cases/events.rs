@@ -7,7 +7,7 @@ use crate::verdict::*;
 
 fn pair_with_channel<P: Provider>(rig: &Rig<'_, P>) -> Check<(End<P>, End<P>, CompletionChannel)> {
     let channel = rig.device.completion_channel().or_skip()?;
-    let cq = rig.device.cq(16).channel(&channel).create()?;
+    let cq = rig.device.cq(16).channel(&channel).create().or_skip()?;
     let (a, b) = rig.pair_on(rig.cq()?, cq, &Tuning::default(), |qp| qp)?;
     Ok((a, b, channel))
 }

@@ -15,7 +15,7 @@ pub(super) fn queued_completions<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (mut cq, far, region) = (rig.cq()?, rig.cq()?, rig.region()?);
     let connect = |cq: &Cq<P>| {
         let [near, far] = [cq, &far].map(|cq| rig.rc_qp(cq.handle()).create());
-        rig.connect(near?, far?, &Tuning::default())
+        rig.connect(near.or_skip()?, far?, &Tuning::default())
     };
     let write = |qp: &mut Qp<P>, id| {
         // SAFETY: nothing reads or writes the region but the device.

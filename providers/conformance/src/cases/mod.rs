@@ -10,6 +10,7 @@ mod owned;
 mod queues;
 mod remote;
 mod shared;
+mod srd;
 
 use verbs_core::Provider;
 
@@ -34,6 +35,8 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         events: completion solicited access_error;
         shared: one_cq many_cqs limit dropped_qp_returns_slots;
         datagrams: unicast wrong_qkey multicast;
+        srd: messages any_order write_and_read late_receive receiver_never_ready remote_faults
+            local_fault refused full_queues events queued_completions reset threads owned;
         lifetimes: queued_completions reset any_drop_order;
         offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
             inline_receive;

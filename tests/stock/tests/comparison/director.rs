@@ -11,7 +11,8 @@ use crate::traffic::{Queue, Traffic};
 const CQ_ENTRIES: u32 = 2000;
 const ROUTES: usize = 16;
 /// The simulated ports' first GIDs.
-const GIDS: [u128; 2] = [0xfe80 << 112 | 0x0200_0000_0000_0001, 0xfe80 << 112 | 0xff_fe00_0002];
+pub(crate) const GIDS: [u128; 2] =
+    [0xfe80 << 112 | 0x0200_0000_0000_0001, 0xfe80 << 112 | 0xff_fe00_0002];
 
 /// Slots 0 and 1 hold a pair of QPs on CQ 0 that never fails, so that its counters wrap.
 /// The other pairs come and go, and some of what is posted to them is wrong.
@@ -26,7 +27,8 @@ pub(crate) struct Director {
 impl Director {
     pub(crate) fn new(referee: Referee, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let traffic = Traffic::new(random.fork(), referee.region(), referee.setup.mlx5, ROUTES);
+        let traffic =
+            Traffic::new(random.fork(), referee.region(), referee.setup.is_mlx5(), ROUTES);
         let mut director =
             Self { referee, random, traffic, cqs: Vec::new(), queues: Default::default() };
         for nth in 0..ROUTES {
@@ -103,7 +105,7 @@ impl Director {
     }
 
     fn create_cq(&mut self, slot: usize) -> CqPlan {
-        let mlx5 = self.referee.setup.mlx5;
+        let mlx5 = self.referee.setup.is_mlx5();
         let mut fields = match self.random.u8(..4) {
             0 => WcFlags::STANDARD,
             _ => WcFlags::from_bits_truncate(self.random.u32(..)),
@@ -116,6 +118,7 @@ impl Director {
             fields,
             general: self.random.bool(),
             wide: mlx5 && self.random.bool(),
+            events: true,
         };
         self.referee.run(Op::CreateCq(slot, plan));
         plan
@@ -163,7 +166,8 @@ impl Director {
         let send_cq = random.usize(cqs.clone());
         let srq = !steady && kind != QpType::RawPacket && random.u8(..4) == 0;
         let small = !steady && random.bool();
-        let delivers = setup.inline_delivery && (setup.mlx5 || !srq) && (steady || random.bool());
+        let delivers =
+            setup.inline_delivery && (setup.is_mlx5() || !srq) && (steady || random.bool());
         QpPlan {
             kind,
             port,
@@ -175,7 +179,7 @@ impl Director {
             send_sges: if small { 1 } else { random.u32(1..12) },
             recv_sges: random.u32(1..7),
             inline: if small { 20 } else { random.u32(20..330) },
-            tso_header: if kind == QpType::RawPacket && (setup.mlx5 || random.bool()) {
+            tso_header: if kind == QpType::RawPacket && (setup.is_mlx5() || random.bool()) {
                 80
             } else {
                 0

@@ -4,6 +4,7 @@
 //! part of commands, WQEs, doorbells and their records, frames, memory, completions and events.
 
 mod director;
+mod efa;
 mod ours;
 mod referee;
 mod script;
@@ -16,7 +17,7 @@ use verbs_sim::Config;
 
 use director::Director;
 use ours::Vendor;
-use referee::{Referee, Setup};
+use referee::{Card, Referee, Setup};
 use script::{CqPlan, QpPlan};
 
 /// What a full run must have seen.
@@ -84,12 +85,12 @@ impl Vendor for Mlx5 {
 
 fn mlx5(change: impl FnOnce(Config) -> Config) -> Setup {
     let config = change(Config::new("sim:mlx5").unwrap());
-    Setup { config, mlx5: true, raw_packets: true, inline_delivery: false }
+    Setup { config, card: Card::Mlx5, raw_packets: true, inline_delivery: false }
 }
 
 fn mlx4(change: impl FnOnce(Config) -> Config) -> Setup {
     let config = change(Config::new("sim:mlx4").unwrap());
-    Setup { config, mlx5: false, raw_packets: true, inline_delivery: false }
+    Setup { config, card: Card::Mlx4, raw_packets: true, inline_delivery: false }
 }
 
 fn start<P: Vendor>(setup: Setup, seed: u64) -> Director {

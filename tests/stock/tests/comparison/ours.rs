@@ -9,6 +9,7 @@ use verbs_core::kind::{Connected, Kind, RawPacket, Rc, Uc, Ud, Unconnected};
 use verbs_core::provider::RecvEngine;
 use verbs_core::state::Init;
 use verbs_core::*;
+use verbs_efa::Srd;
 use verbs_sim::Simulator;
 
 use crate::script::{self, *};
@@ -89,11 +90,17 @@ fn activate<P: Provider, K: Unconnected>(qp: Qp<P, K, Init>, _: &Peer) -> Qp<P, 
     qp.activate().unwrap()
 }
 
+/// Leaves the retries to the device unless they are limited, since not all can be told.
+fn activate_srd<P: Provider>(qp: Qp<P, Srd, Init>, peer: &Peer) -> Qp<P, Srd> {
+    let mut tuning = Tuning::default();
+    tuning.rnr_retries = peer.rnr_retries;
+    if peer.rnr_retries == 7 { qp.activate() } else { qp.activate_with(&tuning) }.unwrap()
+}
+
 struct Slot<P: Provider> {
     _flow: Option<Flow>,
-    _window: Mw,
-    /// A binding of the window, for each request to adjust.
-    binding: Binding,
+    /// With a binding of it, for each request to adjust.
+    window: Option<(Mw, Binding)>,
     qp: Box<dyn AnyQp<P>>,
     plan: QpPlan,
 }
@@ -101,7 +108,7 @@ struct Slot<P: Provider> {
 pub(crate) struct Ours<P: Provider> {
     pd: Pd<P>,
     mr: Mr,
-    srq: SharedSrq<P>,
+    srq: Option<SharedSrq<P>>,
     channel: CompletionChannel,
     ahs: Vec<Ah>,
     qps: [Option<Slot<P>>; QPS],
@@ -117,7 +124,8 @@ impl<P: Vendor> Ours<P> {
         Self {
             // SAFETY: the caller's promise.
             mr: unsafe { pd.register_mr(memory.cast(), memory.len(), access) }.unwrap(),
-            srq: pd.srq(SRQ_DEPTH).sges(SRQ_SGES).create_shared().unwrap(),
+            srq: (pd.device().attr().max_srq > 0)
+                .then(|| pd.srq(SRQ_DEPTH).sges(SRQ_SGES).create_shared().unwrap()),
             channel: pd.device().completion_channel().unwrap(),
             pd,
             ahs: Vec::new(),
@@ -130,21 +138,25 @@ impl<P: Vendor> Ours<P> {
         self.cqs[slot].as_mut().unwrap()
     }
 
+    fn srq(&self) -> &SharedSrq<P> {
+        self.srq.as_ref().unwrap()
+    }
+
     fn qp(&mut self, slot: usize) -> &mut dyn AnyQp<P> {
         &mut *self.qps[slot].as_mut().unwrap().qp
     }
 
     fn create_cq(&mut self, slot: usize, plan: CqPlan) {
         self.cqs[slot] = None;
-        let builder =
-            self.pd.device().cq(plan.entries).channel(&self.channel).options(P::cq_options(&plan));
+        let builder = self.pd.device().cq(plan.entries).options(P::cq_options(&plan));
+        let builder = if plan.events { builder.channel(&self.channel) } else { builder };
         let builder =
             if plan.general { builder.general(plan.fields) } else { builder.wc_flags(plan.fields) };
         self.cqs[slot] = Some(builder.create().unwrap());
     }
 
     fn build<K: Kind>(&mut self, builder: QpBuilder<P, K>, plan: &QpPlan) -> Qp<P, K, Init> {
-        let builder = if plan.srq { builder.srq(self.srq.handle()) } else { builder };
+        let builder = if plan.srq { builder.srq(self.srq().handle()) } else { builder };
         builder
             .recv_cq(self.cq(plan.recv_cq).handle())
             .port(plan.port)
@@ -173,24 +185,25 @@ impl<P: Vendor> Ours<P> {
             QpType::Rc => boxed::<P, Rc>(self.build(self.pd.rc_qp(cq), &plan), connect),
             QpType::Uc => boxed::<P, Uc>(self.build(self.pd.uc_qp(cq), &plan), connect),
             QpType::Ud => boxed::<P, Ud>(self.build(self.pd.ud_qp(cq, QKEY), &plan), activate),
+            QpType::Driver(_) => {
+                boxed(self.build(self.pd.datagram_qp(cq, QKEY), &plan), activate_srd)
+            }
             _ => {
                 let qp = self.build(self.pd.raw_packet_qp(cq), &plan);
                 flow = Some(qp.add_flow(&FlowRule::to_mac(MAC)).unwrap());
                 boxed::<P, RawPacket>(qp, activate)
             }
         };
-        let mut window = self.pd.alloc_mw().unwrap();
-        let binding = window.binding(qp.handle(), &self.mr, .., Access::REMOTE);
+        let window = (self.pd.device().attr().max_mw > 0).then(|| {
+            let mut window = self.pd.alloc_mw().unwrap();
+            let binding = window.binding(qp.handle(), &self.mr, .., Access::REMOTE);
+            (window, binding)
+        });
+        let window_key = window.as_ref().map_or(0, |(_, binding)| binding.old_rkey);
         let (number, caps) = (qp.handle().number(), *qp.handle().caps());
-        self.qps[slot] = Some(Slot { _flow: flow, _window: window, binding, qp, plan });
+        self.qps[slot] = Some(Slot { _flow: flow, window, qp, plan });
         let (send_depth, recv_depth) = (caps.max_send_wr, caps.max_recv_wr);
-        script::NewQp {
-            number,
-            window_key: binding.old_rkey,
-            inline: caps.max_inline_data,
-            send_depth,
-            recv_depth,
-        }
+        script::NewQp { number, window_key, inline: caps.max_inline_data, send_depth, recv_depth }
     }
 
     fn reset(&mut self, at: usize) {
@@ -214,12 +227,12 @@ impl<P: Vendor> Ours<P> {
     fn send(&mut self, slot: usize, sends: &[script::Send]) -> usize {
         let slot = self.qps[slot].as_mut().unwrap();
         let bindings = Vec::from_iter(sends.iter().map(|send| {
-            let mut binding = slot.binding;
+            let mut binding = slot.window.as_ref()?.1;
             if let Verb::Bind { rkey, ref range, access } = send.verb {
                 binding.window = Remote { rkey, ..binding.window.offset(range.start as u64) };
                 (binding.len, binding.access) = (range.len() as u64, access);
             }
-            binding
+            Some(binding)
         }));
         let requests =
             sends.iter().zip(&bindings).map(|(send, binding)| request(send, binding, &self.ahs));
@@ -276,9 +289,9 @@ impl<P: Vendor> Stack for Ours<P> {
                 return receive(&mut self.qp(slot).receives().batch(), receives);
             }
             Op::Receive(None, ref receives) => {
-                return self.srq.batch(|batch| receive(batch, receives));
+                return self.srq().batch(|batch| receive(batch, receives));
             }
-            Op::ArmSrq(limit) => self.srq.handle().arm(limit).unwrap(),
+            Op::ArmSrq(limit) => self.srq().handle().arm(limit).unwrap(),
             Op::ReadEvents => return self.events(),
             Op::ReadClock(ago) => return self.clock(ago),
         }
@@ -293,7 +306,7 @@ fn receive(batch: &mut RecvBatch<'_, impl RecvEngine>, receives: &[(u64, Vec<Sge
     Answer::Posted(posted.count())
 }
 
-fn request<'a>(send: &'a script::Send, binding: &'a Binding, ahs: &'a [Ah]) -> Request<'a> {
+fn request<'a>(send: &'a script::Send, binding: &'a Option<Binding>, ahs: &'a [Ah]) -> Request<'a> {
     let (id, sges) = (send.wr_id, &send.sges[..]);
     let payload = send.inline.as_deref().map_or(Payload::Gather(sges), Payload::Inline);
     let mut request = match send.verb {
@@ -307,7 +320,7 @@ fn request<'a>(send: &'a script::Send, binding: &'a Binding, ahs: &'a [Ah]) -> R
             Request::compare_swap(id, &sges[0], at, expected, new)
         }
         Verb::FetchAdd(at, addend) => Request::fetch_add(id, &sges[0], at, addend),
-        Verb::Bind { .. } => Request::bind(id, binding),
+        Verb::Bind { .. } => Request::bind(id, binding.as_ref().unwrap()),
         Verb::Invalidate(rkey) => Request::invalidate(id, rkey),
         Verb::Tso { ref header, mss } => Request::tso(id, header, mss, sges),
     };

@@ -17,14 +17,32 @@ use crate::stock::Stock;
 
 pub(crate) const MEMORY: usize = 16 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Card {
+    Mlx4,
+    Mlx5,
+    Efa {
+        /// Whether a CQ is one ring. Each side takes its turns among several in its own way.
+        one_ring: bool,
+        /// What peers may do.
+        access: Access,
+    },
+}
+
 /// What a run is made on.
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(crate) config: Config,
-    pub(crate) mlx5: bool,
+    pub(crate) card: Card,
     pub(crate) raw_packets: bool,
     /// Whether QPs may have the CPU deliver short messages.
     pub(crate) inline_delivery: bool,
+}
+
+impl Setup {
+    pub(crate) fn is_mlx5(&self) -> bool {
+        self.card == Card::Mlx5
+    }
 }
 
 struct Side {
@@ -48,6 +66,7 @@ pub(crate) struct Referee {
     ours: Side,
     /// Whether our send queue is deeper than stock's, for each slot.
     deeper: [bool; QPS],
+    pub(crate) stock_has_srd_writes: bool,
     pub(crate) operations: usize,
     /// Flips a bit of the first send from this operation on, in our stack only.
     pub(crate) sabotage: Option<usize>,
@@ -55,6 +74,8 @@ pub(crate) struct Referee {
     pub(crate) coverage: BTreeMap<String, usize>,
     /// The index after the latest send WQE of each QP, in units of 64 bytes.
     pub(crate) next_block: BTreeMap<u32, usize>,
+    /// The low half of each counter that a stack writes for its device.
+    records: BTreeMap<(&'static str, u32), u32>,
 }
 
 impl Referee {
@@ -62,7 +83,11 @@ impl Referee {
         let sim = || Simulator::with_config(setup.config.clone().lockstep(true)).unwrap();
         let sims = [sim(), sim()];
         sims.iter().for_each(Simulator::start_capture);
-        let access = Access::LOCAL_WRITE | Access::REMOTE | Access::BIND_WINDOWS;
+        let access = Access::LOCAL_WRITE
+            | match setup.card {
+                Card::Efa { access, .. } => access,
+                _ => Access::REMOTE | Access::BIND_WINDOWS,
+            };
         // SAFETY: the memory is allocated here, and never freed.
         let (memory, stock, ours) = unsafe {
             let start = alloc_zeroed(Layout::from_size_align(MEMORY, 4096).unwrap());
@@ -78,6 +103,7 @@ impl Referee {
         let referee = Self {
             setup,
             memory,
+            stock_has_srd_writes: stock.has_srd_writes(),
             stock: Side { sim: stock_sim, stack: Box::new(stock) },
             ours: Side { sim: our_sim, stack: Box::new(ours) },
             deeper: [false; _],
@@ -85,6 +111,7 @@ impl Referee {
             sabotage: None,
             coverage: BTreeMap::new(),
             next_block: BTreeMap::new(),
+            records: BTreeMap::new(),
         };
         referee.restore(contents);
         referee
@@ -128,17 +155,23 @@ impl Referee {
             let successes = completions.iter_mut().filter_map(|wc| wc.result.as_mut().ok());
             successes.for_each(|success| success.source = Source::default());
         }
-        let trace = trace.into_iter().filter_map(|entry| masked(entry, self.setup.mlx5)).collect();
+        if let (Answer::Polled(completions), Card::Efa { one_ring, .. }) =
+            (&mut answer, self.setup.card)
+        {
+            crate::efa::even_out(completions, one_ring);
+        }
+        let trace = trace.into_iter().filter_map(|entry| masked(entry, self.setup.card)).collect();
         Observed { answer, trace, frames, memory: self.snapshot() }
     }
 
     /// We pack more into a ring: mlx5 more requests, and mlx4 more of a raw frame. So we ask for
     /// what stock was granted, and post no more than stock could.
     fn adapt(&mut self, mut op: Op, stock: &Answer) -> Op {
+        let sends_may_fence = !matches!(self.setup.card, Card::Efa { .. });
         match (&mut op, stock) {
             (Op::CreateQp(_, plan), Answer::Created(qp)) => {
                 plan.send_depth = qp.send_depth;
-                if plan.kind == QpType::RawPacket && !self.setup.mlx5 {
+                if plan.kind == QpType::RawPacket && !self.setup.is_mlx5() {
                     plan.inline = qp.inline;
                 }
             }
@@ -147,7 +180,10 @@ impl Referee {
                     sends.truncate(count);
                 }
                 if count > 0 && self.sabotage.take_if(|from| *from <= self.operations).is_some() {
-                    sends[0].fenced ^= true;
+                    match &mut sends[0].to {
+                        Some((.., qkey)) if !sends_may_fence => *qkey ^= 1 << 9,
+                        _ => sends[0].fenced ^= true,
+                    }
                 }
             }
             _ => {}
@@ -159,8 +195,8 @@ impl Referee {
     fn excuse(&mut self, op: &Op, stock: &Answer, ours: &mut Answer) {
         match (op, stock, ours) {
             (&Op::CreateQp(slot, _), Answer::Created(stock), Answer::Created(ours)) => {
-                self.deeper[slot] = self.setup.mlx5 && ours.send_depth > stock.send_depth;
-                if self.setup.mlx5 {
+                self.deeper[slot] = self.setup.is_mlx5() && ours.send_depth > stock.send_depth;
+                if self.setup.card != Card::Mlx4 {
                     (ours.send_depth, ours.inline) =
                         (ours.send_depth.min(stock.send_depth), stock.inline);
                 }
@@ -188,6 +224,13 @@ impl Referee {
                     if self.next_block.insert(*qp_num, next).is_some_and(|was| was > next + 0xff00)
                     {
                         count("index wrap");
+                    }
+                }
+                Trace::Record { kind, number, value } => {
+                    let value = value & 0xffff;
+                    let was = self.records.insert((kind, *number), value);
+                    if was.is_some_and(|was| was > value + 0xff00) {
+                        count(&format!("{kind} wrap"));
                     }
                 }
                 Trace::Doorbell { bytes, .. } => {
@@ -239,7 +282,11 @@ fn same<T: PartialEq + Debug>(what: &str, stock: &[T], ours: &[T], (number, op):
 }
 
 /// Takes addresses, indexes and choices of policy out of the trace. docs/simulator.md lists them.
-fn masked(entry: Trace, mlx5: bool) -> Option<Trace> {
+fn masked(entry: Trace, card: Card) -> Option<Trace> {
+    if let Card::Efa { .. } = card {
+        return crate::efa::masked(entry);
+    }
+    let mlx5 = card == Card::Mlx5;
     Some(match entry {
         Trace::Command { number, mut driver_request } => {
             mask_request(ib_uverbs_write_cmds(number), &mut driver_request, mlx5)?;

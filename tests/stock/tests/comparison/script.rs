@@ -20,6 +20,8 @@ pub(crate) struct CqPlan {
     pub(crate) general: bool,
     /// Whether entries have 128 bytes.
     pub(crate) wide: bool,
+    /// Whether it has the completion channel.
+    pub(crate) events: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +95,7 @@ pub(crate) enum Op {
         cq: usize,
         max: usize,
     },
-    /// Also makes its memory window, and takes it to INIT.
+    /// Also makes its memory window if the device has those, and takes it to INIT.
     CreateQp(usize, QpPlan),
     Connect(usize, Peer),
     Flush(usize),
@@ -160,7 +162,8 @@ pub(crate) enum Answer {
     },
 }
 
-/// A verbs library with an open device, a PD, one region, an SRQ and a completion channel.
+/// A verbs library with an open device, a PD, one region, a completion channel and, if the
+/// device has those, an SRQ.
 pub(crate) trait Stack {
     /// The region's local and remote key.
     fn keys(&self) -> (u32, u32);

@@ -140,6 +140,53 @@ impl Traffic {
         sends.collect()
     }
 
+    /// Requests for efa, to the last of the routes now and then, which leads nowhere.
+    pub(crate) fn efa_sends(
+        &mut self,
+        slot: usize,
+        plan: &QpPlan,
+        peer: &Queue,
+        access: Access,
+    ) -> Vec<Send> {
+        self.reckless = slot > 1;
+        let may = |right| plan.kind != QpType::Ud && access.contains(right);
+        let sends = (0..self.batch_len(slot)).map(|_| {
+            let (imm, len) = (self.random.u32(..), self.message_len());
+            let route =
+                if self.slips() { self.routes - 1 } else { self.random.usize(..self.routes - 1) };
+            let qp_num = peer.qp.number ^ u32::from(self.slips()) << 12;
+            let mut send = Send {
+                wr_id: self.wr_id(slot),
+                verb: match self.random.u8(..8) {
+                    0 | 1 if may(Access::REMOTE_READ) => Verb::Read(self.remote(len, peer)),
+                    2 if may(Access::REMOTE_WRITE) => Verb::Write(self.remote(len, peer)),
+                    3 if may(Access::REMOTE_WRITE) => {
+                        Verb::WriteWithImm(self.remote(len, peer), imm)
+                    }
+                    _ if self.random.bool() => Verb::SendWithImm(imm),
+                    _ => Verb::Send,
+                },
+                sges: Vec::new(),
+                inline: None,
+                signaled: true,
+                solicited: false,
+                fenced: false,
+                checksum: false,
+                to: Some((route, qp_num, QKEY ^ u32::from(self.slips()))),
+            };
+            match send.verb {
+                Verb::Send | Verb::SendWithImm(_) => {
+                    let len = if self.slips() { 5000 } else { len };
+                    self.payload(&mut send, plan, len)
+                }
+                _ if len == 0 && self.random.bool() => {}
+                _ => send.sges = self.scratch_list(len, 1),
+            }
+            send
+        });
+        sends.collect()
+    }
+
     fn connected(&mut self, send: &mut Send, queue: &Queue, peer: &mut Queue) {
         let (plan, len) = (&queue.plan, self.message_len());
         let reliable = plan.kind == QpType::Rc;

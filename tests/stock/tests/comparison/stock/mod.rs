@@ -20,6 +20,13 @@ use crate::script::*;
 // From inline.c.
 unsafe extern "C" {
     fn stock_post_send(qp: *mut ibv_qp, wr: *mut ibv_send_wr, bad: &mut *mut ibv_send_wr) -> c_int;
+    fn stock_post_srd(
+        qp: *mut ibv_qp,
+        count: c_int,
+        wrs: *const ibv_send_wr,
+        to: *const Destination,
+    ) -> c_int;
+    fn stock_srd_operations(context: *mut ibv_context) -> u64;
     fn stock_post_recv(
         qp: *mut ibv_qp,
         srq: *mut ibv_srq,
@@ -53,6 +60,9 @@ unsafe extern "C" {
     fn stock_read_clock(context: *mut ibv_context) -> u64;
     fn stock_wall_time(context: *mut ibv_context, ticks: u64) -> u64;
 }
+
+#[repr(C)]
+struct Destination(*mut ibv_ah, u32, u32);
 
 /// The slots that our CQs add to what is asked of them.
 const CQ_HEADROOM: u32 = 32;
@@ -109,14 +119,21 @@ impl Stock {
             let mr =
                 made(ibv_reg_mr(pd, memory.as_ptr().cast(), memory.len(), access.bits() as c_int));
             let attr = ibv_srq_attr { max_wr: SRQ_DEPTH, max_sge: SRQ_SGES, ..Default::default() };
-            let srq =
-                made(ibv_create_srq(pd, &mut ibv_srq_init_attr { attr, ..Default::default() }));
+            // A device that has none gives null, and a QP that then wants one cannot be made.
+            let srq = ibv_create_srq(pd, &mut ibv_srq_init_attr { attr, ..Default::default() });
             let channel = made(ibv_create_comp_channel(context));
             for fd in [(*channel).fd, (*context).async_fd] {
                 fcntl_setfl(BorrowedFd::borrow_raw(fd), OFlags::NONBLOCK).unwrap();
             }
             Self { context, pd, mr, srq, channel, ahs: Vec::new(), cqs: [None; _], qps: [None; _] }
         }
+    }
+
+    /// Whether the library has RDMA write on this efa device.
+    pub(crate) fn has_srd_writes(&self) -> bool {
+        // SAFETY: see the module.
+        let operations = unsafe { stock_srd_operations(self.context) };
+        operations & ibv_qp_create_send_ops_flags::IBV_QP_EX_WITH_RDMA_WRITE.bits() != 0
     }
 
     fn cq(&self, slot: usize) -> *mut ibv_cq {
@@ -131,7 +148,7 @@ impl Stock {
         let mut attr = ibv_cq_init_attr_ex {
             cqe: plan.entries + CQ_HEADROOM,
             cq_context: slot as *mut c_void,
-            channel: self.channel,
+            channel: if plan.events { self.channel } else { null_mut() },
             wc_flags: ibv_create_cq_wc_flags(plan.fields.bits().into()),
             ..Default::default()
         };
@@ -172,7 +189,7 @@ impl Stock {
                 plan.inline_receive,
                 plan.inline_responses,
             ));
-            let window = made(stock_alloc_mw(self.pd));
+            let window = stock_alloc_mw(self.pd);
             self.qps[slot] = Some(Qp { qp, window, flow: null_mut(), plan });
             self.initialize(slot);
             if plan.kind == QpType::RawPacket {
@@ -182,7 +199,7 @@ impl Stock {
             let (send_depth, recv_depth) = (attr.cap.max_send_wr, own(attr.cap.max_recv_wr));
             NewQp {
                 number: (*qp).qp_num,
-                window_key: (*window).rkey,
+                window_key: window.as_ref().map_or(0, |window| window.rkey),
                 inline: attr.cap.max_inline_data,
                 send_depth,
                 recv_depth,
@@ -204,7 +221,7 @@ impl Stock {
         let qp_access_flags = ibv_access_flags(access.bits());
         let mask = match kind {
             QpType::RawPacket => Mask::empty(),
-            QpType::Ud => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_QKEY,
+            QpType::Ud | QpType::Driver(_) => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_QKEY,
             _ => Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_ACCESS_FLAGS,
         };
         let attr = ibv_qp_attr { port_num, qkey: QKEY, qp_access_flags, ..Default::default() };
@@ -236,7 +253,10 @@ impl Stock {
                 retries | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
             ),
             QpType::Uc => (path, Mask::IBV_QP_SQ_PSN),
-            QpType::Ud => (Mask::empty(), Mask::IBV_QP_SQ_PSN),
+            QpType::Driver(_) if peer.rnr_retries != 7 => {
+                (Mask::empty(), Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_RNR_RETRY)
+            }
+            QpType::Ud | QpType::Driver(_) => (Mask::empty(), Mask::IBV_QP_SQ_PSN),
             _ => (Mask::empty(), Mask::empty()),
         };
         self.modify(slot, ibv_qp_state::IBV_QPS_RTR, attr, to_receive);
@@ -248,7 +268,7 @@ impl Stock {
         // SAFETY: see the module.
         unsafe {
             done(if flow.is_null() { 0 } else { stock_destroy_flow(flow) });
-            done(stock_dealloc_mw(window));
+            done(if window.is_null() { 0 } else { stock_dealloc_mw(window) });
             done(ibv_destroy_qp(qp));
         }
     }
@@ -265,6 +285,16 @@ impl Stock {
             }]),
         }));
         let wrs = sends.iter().zip(&mut lists).map(|(send, list)| self.request(&qp, send, list));
+        if let QpType::Driver(_) = qp.plan.kind {
+            let destinations = sends.iter().filter_map(|send| send.to);
+            let to = destinations.map(|(ah, qp_num, qkey)| Destination(self.ahs[ah], qp_num, qkey));
+            let (wrs, to) = (Vec::from_iter(wrs), Vec::from_iter(to));
+            let fit = |&count: &usize| {
+                // SAFETY: see the module; each request has a destination.
+                unsafe { stock_post_srd(qp.qp, count as c_int, wrs.as_ptr(), to.as_ptr()) == 0 }
+            };
+            return (1..=sends.len()).rfind(fit).unwrap_or(0);
+        }
         // SAFETY: see the module; the lists outlive the call.
         post_chain(
             wrs.collect(),

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
-use verbs_core::{Opcode, Remote, Route, Sge, Status, WcFlags};
+use verbs_core::{Opcode, QpType, Remote, Route, Sge, Status, WcFlags};
 
 use super::{Qp, Stock};
 use crate::script::*;
@@ -61,7 +61,7 @@ impl Stock {
             }
             _ => {}
         }
-        if let Some((ah, qp_num, qkey)) = send.to {
+        if let Some((ah, qp_num, qkey)) = send.to.filter(|_| qp.plan.kind == QpType::Ud) {
             let ud = wr.wr.ud_mut();
             (ud.ah, ud.remote_qpn, ud.remote_qkey) = (self.ahs[ah], qp_num, qkey);
         }

@@ -1,0 +1,273 @@
+//! The completion queue.
+#![allow(unsafe_code)] // Walks a circle of rings.
+
+use std::hint::cold_path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use verbs_abi::linux::v7_2::*;
+use verbs_core::fields::Selection;
+use verbs_core::provider::*;
+use verbs_core::transport::{Mapping, Protection};
+use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
+
+use crate::hardware::{self, CQ_ARM, CQ_SEQUENCE_SHIFT, Cqe, Doorbell, head};
+use crate::qp::Link;
+use crate::sub_cq::SubCq;
+use crate::{Efa, send};
+
+const CREATE: &str = "create a CQ";
+const MAX_ENTRIES: u32 = 1 << 22;
+
+/// The polling end of a CQ.
+#[derive(Debug)]
+pub struct Cq {
+    /// The one of `rings` whose turn it is.
+    current: NonNull<SubCq>,
+    qps: QpTable<Link>,
+    /// How many entries have been taken from all the rings.
+    consumed: u16,
+    events_read: Arc<AtomicU32>,
+    doorbell: Doorbell,
+    has_channel: bool,
+    rings: Vec<SubCq>,
+    _memory: Mapping,
+}
+
+// SAFETY: the pointers are into `rings` and `_memory`, and are used only through `&mut self`.
+unsafe impl Send for Cq {}
+// SAFETY: as above.
+unsafe impl Sync for Cq {}
+
+pub(crate) fn create(device: &Efa, spec: &CqSpec<'_>) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
+    let (kernel, has_channel) = (&device.kernel, spec.channel.is_some());
+    if has_channel && !device.has(EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS) {
+        return Err(Error::unsupported(
+            CREATE,
+            "the device or its kernel has no completion events",
+        )
+        .with_cure("poll it without a channel"));
+    }
+    let entries = spec.entries.checked_next_power_of_two().filter(|&count| count <= MAX_ENTRIES);
+    let entries = entries.ok_or_else(|| Error::invalid(CREATE, "it has at most 2^22 entries"))?;
+    let num_sub_cqs = device.context.sub_cqs_per_cq;
+    let request = efa_ibv_create_cq {
+        cq_entry_size: size_of::<Cqe>() as u32,
+        num_sub_cqs,
+        flags: EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL as u8 * u8::from(has_channel),
+        ..Default::default()
+    };
+    let mut vendor = efa_ibv_create_cq_resp::default();
+    // SAFETY: the request holds no address.
+    let reply = unsafe { kernel.create_cq(spec, entries, Vendor::new(&request, &mut vendor)) }?;
+
+    kernel.or_destroy(ObjectKind::Cq, reply.cq_handle, || {
+        let needed = u64::from(entries) * u64::from(num_sub_cqs) * size_of::<Cqe>() as u64;
+        let size = usize::try_from(vendor.q_mmap_size).ok().filter(|&size| size as u64 >= needed);
+        let size = size.filter(|_| reply.cqe == entries).ok_or_else(|| {
+            let cause = format!("{} entries in {} bytes", reply.cqe, vendor.q_mmap_size);
+            Error::bad_reply(CREATE, cause)
+        })?;
+        let memory = kernel.map(vendor.q_mmap_key, size, Protection::Read)?;
+        let doorbell = if vendor.comp_mask & EFA_CREATE_CQ_RESP_DB_OFF as u32 != 0 {
+            Doorbell::map(kernel, vendor.db_mmap_key, vendor.db_off)?
+        } else if has_channel {
+            return Err(Error::bad_reply(CREATE, "it has no doorbell to arm it with"));
+        } else {
+            Doorbell::absent(kernel)?
+        };
+        // SAFETY: the mapping is large enough, and stays with the rings.
+        let mut rings =
+            unsafe { SubCq::circle(memory.start().cast(), entries, num_sub_cqs.into()) };
+        let (qps, link) = QpTable::new();
+        let engine = Cq {
+            current: NonNull::new(rings.as_mut_ptr()).expect("a vector is never at 0"),
+            qps,
+            consumed: 0,
+            events_read: spec.events_read.clone(),
+            doorbell,
+            has_channel,
+            rings,
+            _memory: memory,
+        };
+        Ok(NewCq { handle: reply.cq_handle, entries, engine, link, memory: None })
+    })
+}
+
+/// Decodes `fields` of a success, and retires its request.
+#[inline(always)]
+fn received(first: u32, cqe: &Cqe, qp: &Link, fields: impl Selection) -> Option<Entry> {
+    if first & head::QUEUE != head::OF_RECEIVE_QUEUE {
+        return None;
+    }
+    let (wr_id, _) = qp.receives.retire(first & (head::ID | head::STATUS))?;
+    let written = first & head::OPERATION == head::WRITE;
+    let mut entry =
+        Entry::new(wr_id, if written { Opcode::RecvWriteWithImm } else { Opcode::Recv });
+    if fields.has(WcFlags::BYTE_LEN) {
+        let high = if written { u16::from_le(cqe.length_high) } else { 0 };
+        entry.byte_len = u32::from(high) << 16 | u32::from(u16::from_le(cqe.length));
+    }
+    if fields.has(WcFlags::IMM) {
+        entry.flags = EntryFlags::IMM.only_if(first & head::HAS_IMM != 0);
+        entry.word = u32::from_le(cqe.imm);
+    }
+    if fields.has(WcFlags::SRC_QP) {
+        entry.src_qp = u16::from_le(cqe.src_qp).into();
+    }
+    if fields.has(WcFlags::SLID) {
+        entry.slid = u16::from_le(cqe.ah);
+    }
+    Some(entry)
+}
+
+#[inline(always)]
+fn sent(first: u32, qp: &Link) -> Option<Entry> {
+    if first & head::QUEUE != head::OF_SEND_QUEUE {
+        return None;
+    }
+    let (wr_id, note) = qp.sends.retire(first & (head::ID | head::STATUS))?;
+    Some(send::completion(wr_id, note))
+}
+
+#[inline(always)]
+fn on_qp(mut entry: Entry, qp_num: u32) -> Entry {
+    entry.qp_num = qp_num;
+    entry
+}
+
+/// Decodes every field of any entry. A flush of no request gives `None`: the device may flush a QP
+/// as it destroys it, which is after its purge.
+#[cold]
+#[inline(never)]
+fn decode(qps: &mut QpTable<Link>, first: u32, cqe: &Cqe) -> Option<Decoded> {
+    let (qp_num, id) = (u16::from_le(cqe.qp_num).into(), first & head::ID);
+    let code = (first >> head::STATUS_SHIFT) as u8;
+    let status = hardware::status(code);
+    let decoded = qps.get(qp_num).ok_or(PollError::UnknownQp(qp_num)).and_then(|qp| {
+        let requests = match first & head::QUEUE {
+            head::OF_SEND_QUEUE => &qp.sends,
+            head::OF_RECEIVE_QUEUE => &qp.receives,
+            _ => return Err(PollError::UnknownOpcode(first >> 24 & !1)),
+        };
+        let outcome = match status {
+            None => (received(first, cqe, qp, WcFlags::all()).or_else(|| sent(first, qp)))
+                .map(|entry| Ok(on_qp(entry, qp_num))),
+            Some(status) => (requests.retire(id))
+                .map(|(wr_id, _)| Err(Failure::new(wr_id, qp_num, status, code.into()))),
+        };
+        outcome.ok_or(PollError::UnknownRequest(id.into()))
+    });
+    (decoded.is_ok() || status != Some(Status::Flushed)).then_some(decoded)
+}
+
+impl Cq {
+    /// The first ring from the current one on that has an entry, and that entry.
+    #[inline(always)]
+    fn find<'r>(&mut self) -> Option<(u32, &'r Cqe)> {
+        let mut ring = self.current;
+        loop {
+            // SAFETY: the circle is that of `rings`. The caller is done with the entry before it
+            // next purges, or tells the device of its progress.
+            let sub: &'r SubCq = unsafe { ring.as_ref() };
+            if let Some(found) = sub.peek() {
+                self.current = ring;
+                return Some(found);
+            }
+            ring = sub.following;
+            if ring == self.current {
+                return None;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        // SAFETY: it is one of `rings`, which nothing else borrows.
+        let ring = unsafe { self.current.as_mut() };
+        self.consumed = self.consumed.wrapping_add(1);
+        if ring.advance() {
+            self.current = ring.following;
+        }
+    }
+
+    #[inline(always)]
+    fn ring(&self, events_read: u32, command: u32) {
+        let value = u32::from(self.consumed) | (events_read & 3) << CQ_SEQUENCE_SHIFT | command;
+        barrier::before_release();
+        self.doorbell.ring(value);
+    }
+}
+
+impl CqEngine for Cq {
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        mut deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        let mut taken = 0;
+        while taken < max
+            && let Some((first, cqe)) = self.find()
+        {
+            let qp_num = u16::from_le(cqe.qp_num).into();
+            if let Some(qp) = self.qps.get_quickly(qp_num) {
+                // Each kind has its own call, so that its fields stay in registers.
+                if let Some(entry) = received(first, cqe, qp, fields) {
+                    self.advance();
+                    taken += 1;
+                    deliver(Ok(on_qp(entry, qp_num)));
+                    continue;
+                }
+                if let Some(entry) = sent(first, qp) {
+                    self.advance();
+                    taken += 1;
+                    deliver(Ok(on_qp(entry, qp_num)));
+                    continue;
+                }
+            }
+            cold_path();
+            let decoded = decode(&mut self.qps, first, cqe);
+            if matches!(decoded, Some(Err(_))) && taken != 0 {
+                break;
+            }
+            self.advance();
+            if let Some(decoded) = decoded {
+                taken += 1;
+                deliver(decoded?);
+            }
+        }
+        if taken != 0 {
+            self.ring(self.events_read.load(Ordering::Relaxed), 0);
+        }
+        Ok(taken)
+    }
+
+    fn purge(&mut self, qp_num: u32, gone: bool) {
+        let before = self.consumed;
+        for _ in 0..self.rings.len() {
+            // SAFETY: it is one of `rings`, which nothing else borrows.
+            let ring = unsafe { self.current.as_mut() };
+            self.consumed = self.consumed.wrapping_add(ring.purge(qp_num) as u16);
+            self.current = ring.following;
+        }
+        if self.consumed != before {
+            self.ring(self.events_read.load(Ordering::Relaxed), 0);
+        }
+        if gone {
+            self.qps.remove(qp_num);
+        }
+    }
+
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
+        if solicited_only {
+            return Err(Error::unsupported("arm a CQ", "efa has no solicited events"));
+        }
+        if self.has_channel {
+            self.ring(events_read, CQ_ARM);
+        }
+        Ok(())
+    }
+}

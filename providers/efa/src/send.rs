@@ -1,0 +1,257 @@
+//! The send queue. Its ring is write-combining memory of the device, so each WQE is worked out
+//! first, and then stored whole and in order.
+#![allow(unsafe_code)] // Writes the device's memory.
+
+use std::hint::cold_path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use verbs_core::provider::*;
+use verbs_core::transport::Mapping;
+use verbs_core::{Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge};
+
+use crate::hardware::{Doorbell, KEY, WQE_INLINE, Wqe, wqe};
+use crate::qp::Link;
+use crate::requests::{Ids, START};
+
+// What the poller is told of a request, unless it is a read, whose length it is told. Older devices
+// do not say what completed, and none says how much was read.
+const SENT: u32 = u32::MAX;
+const WRITTEN: u32 = u32::MAX - 1;
+
+/// The completion of a request with this note.
+#[inline(always)]
+pub(crate) fn completion(wr_id: u64, note: u32) -> Entry {
+    let opcode = match note {
+        SENT => Opcode::Send,
+        WRITTEN => Opcode::Write,
+        _ => Opcode::Read,
+    };
+    let mut entry = Entry::new(wr_id, opcode);
+    entry.byte_len = note;
+    entry
+}
+
+/// What a device's send queues can do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The shortest read that is too long: 0 without reads, and at most 2 GiB.
+    pub(crate) read_bound: u32,
+    /// The same for writes.
+    pub(crate) write_bound: u32,
+    /// The most WQEs between two doorbells: at least 1.
+    pub(crate) batch: u32,
+}
+
+/// The posting end of a send queue.
+#[derive(Debug)]
+pub struct SendQueue {
+    /// The slot of the next WQE, until the checkpoint.
+    next: NonNull<Wqe>,
+    /// The bits of a WQE's first word that hold until the checkpoint.
+    control: u64,
+    /// The count of posts at which the ring ends, ids run out or a doorbell is due.
+    checkpoint: u32,
+    /// The count at the last doorbell.
+    rung: u32,
+    ids: Ids,
+    doorbell: Doorbell,
+    limits: Limits,
+    ring: NonNull<Wqe>,
+    /// A power of two.
+    depth: u32,
+    link: Arc<Link>,
+    _memory: Mapping,
+}
+
+// SAFETY: the pointers are into `_memory`, and are used only through `&mut self`.
+unsafe impl Send for SendQueue {}
+// SAFETY: as above.
+unsafe impl Sync for SendQueue {}
+
+impl SendQueue {
+    /// A queue whose ring is the last `depth` WQEs of `memory`.
+    pub(crate) fn new(
+        memory: Mapping,
+        depth: u32,
+        doorbell: Doorbell,
+        limits: Limits,
+        ids: Ids,
+        link: Arc<Link>,
+    ) -> Self {
+        let offset = memory.size().checked_sub(depth as usize * size_of::<Wqe>());
+        let offset = offset.filter(|offset| offset.is_multiple_of(size_of::<Wqe>()));
+        // SAFETY: the offset is within the mapping.
+        let ring = unsafe { memory.start().add(offset.expect("the ring fits its mapping")) }.cast();
+        let (next, checkpoint, rung, _memory) = (ring, START, START, memory);
+        Self {
+            next,
+            control: 0,
+            checkpoint,
+            rung,
+            ids,
+            doorbell,
+            limits,
+            ring,
+            depth,
+            link,
+            _memory,
+        }
+    }
+
+    #[inline(always)]
+    fn set_checkpoint(&mut self) -> Result<(), PostError> {
+        let posted = self.ids.taken();
+        if posted.wrapping_sub(self.rung) >= self.limits.batch {
+            self.announce();
+        }
+        let index = posted & (self.depth - 1);
+        let until_doorbell = self.limits.batch - posted.wrapping_sub(self.rung);
+        let room = self.ids.room(&self.link.sends).min(self.depth - index).min(until_doorbell);
+        self.checkpoint = posted.wrapping_add(room);
+        // SAFETY: the index is masked to the ring.
+        self.next = unsafe { self.ring.add(index as usize) };
+        self.control = wqe::ALWAYS | if posted & self.depth == 0 { 0 } else { wqe::ODD_LAP };
+        if room == 0 { Err(PostError::QueueFull) } else { Ok(()) }
+    }
+
+    /// The WQEs must reach the device before the doorbell, and the next ones after it.
+    #[inline(always)]
+    fn announce(&mut self) {
+        self.rung = self.ids.taken();
+        barrier::flush_write_combining();
+        self.doorbell.ring(self.rung & 0xffff);
+        barrier::flush_write_combining();
+    }
+}
+
+/// What follows a WQE's header, and what the header and the poller must know of it.
+struct Body {
+    control: u64,
+    /// In the device's byte order.
+    words: [u64; 4],
+    note: u32,
+}
+
+#[inline(always)]
+fn buffer(len: u32, key: u32, address: u64) -> [u64; 2] {
+    [(u64::from(key) << 32 | u64::from(len)).to_le(), address.to_le()]
+}
+
+#[inline(always)]
+fn local(sge: Option<&Sge>) -> [u64; 2] {
+    sge.map_or([0; 2], |sge| buffer(sge.len, sge.lkey & KEY, sge.addr))
+}
+
+#[inline(always)]
+fn refuse<T>(error: PostError) -> Result<T, PostError> {
+    cold_path();
+    Err(error)
+}
+
+impl Body {
+    #[inline(always)]
+    fn new(control: u64, count: usize, [[a, b], [c, d]]: [[u64; 2]; 2], note: u32) -> Self {
+        Self { control: control | (count as u64) << wqe::COUNT_SHIFT, words: [a, b, c, d], note }
+    }
+
+    #[inline(always)]
+    fn message(payload: Payload<'_>) -> Self {
+        match payload {
+            Payload::Gather(sges) => {
+                Self::new(wqe::SEND, sges.len(), [local(sges.first()), local(sges.get(1))], SENT)
+            }
+            Payload::Inline(bytes) => {
+                let (mut data, len) = ([[0; 8]; 4], bytes.len().min(WQE_INLINE));
+                data.as_flattened_mut()[..len].copy_from_slice(&bytes[..len]);
+                let [a, b, c, d] = data.map(u64::from_ne_bytes);
+                Self::new(wqe::SEND | wqe::INLINE, len, [[a, b], [c, d]], SENT)
+            }
+        }
+    }
+
+    /// A read or a write, of less than `bound` bytes.
+    #[inline(always)]
+    fn transfer(
+        operation: u64,
+        payload: Payload<'_>,
+        remote: Remote,
+        bound: u32,
+    ) -> Result<Self, PostError> {
+        let Payload::Gather(sges) = payload else { return refuse(PostError::Unsupported) };
+        let len = sges.first().map_or(0, |sge| sge.len);
+        if len >= bound {
+            return refuse(if bound == 0 {
+                PostError::Unsupported
+            } else {
+                PostError::MessageTooLong
+            });
+        }
+        if sges.len() > 1 {
+            return refuse(PostError::TooManySges);
+        }
+        let buffers = [buffer(len, remote.rkey, remote.addr), local(sges.first())];
+        Ok(Self::new(
+            operation,
+            sges.len(),
+            buffers,
+            if operation == wqe::READ { len } else { WRITTEN },
+        ))
+    }
+}
+
+impl SendEngine for SendQueue {
+    #[inline(always)]
+    unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        let &Request { wr_id, operation, payload, flags, destination, .. } = request;
+        let Limits { read_bound, write_bound, .. } = self.limits;
+        if flags != SendFlags::SIGNALED {
+            return refuse(PostError::Unsupported);
+        }
+        let Some(to) = destination.filter(|to| to.qp_num <= 0xffff) else {
+            return refuse(PostError::WrongDestination);
+        };
+        let (body, imm) = match operation {
+            Operation::Send => (Body::message(payload), None),
+            Operation::SendWithImm(imm) => (Body::message(payload), Some(imm)),
+            Operation::Read(from) => (Body::transfer(wqe::READ, payload, from, read_bound)?, None),
+            Operation::Write(at) => (Body::transfer(wqe::WRITE, payload, at, write_bound)?, None),
+            Operation::WriteWithImm(at, imm) => {
+                (Body::transfer(wqe::WRITE, payload, at, write_bound)?, Some(imm))
+            }
+            _ => return refuse(PostError::Unsupported),
+        };
+        if self.ids.taken() == self.checkpoint {
+            cold_path();
+            self.set_checkpoint()?;
+        }
+        let (slot, control) = (self.next, self.control | imm.map_or(0, |_| wqe::HAS_IMM));
+        // SAFETY: before the checkpoint it is a slot of the ring.
+        self.next = unsafe { slot.add(1) };
+        let id = self.ids.take(wr_id, Some(body.note));
+        let header = [
+            u64::from(id) | control | body.control | u64::from(to.qp_num) << wqe::PEER_SHIFT,
+            u64::from(imm.unwrap_or(0)) | u64::from(crate::ah_number(to.ah)) << 32,
+            to.qkey.into(),
+            0,
+        ];
+        for (at, word) in header.map(u64::to_le).into_iter().chain(body.words).enumerate() {
+            // SAFETY: a slot has eight words. With an id free, the device has read this one.
+            unsafe { slot.cast::<u64>().add(at).write_volatile(word) };
+        }
+        Ok(Posted::default())
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, _: Option<Posted>) -> Result<(), PostError> {
+        if self.ids.taken() != self.rung {
+            self.announce();
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self) {
+        self.ids.restart(&self.link.sends);
+        (self.checkpoint, self.rung) = (START, START);
+    }
+}

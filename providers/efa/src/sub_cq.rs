@@ -1,0 +1,137 @@
+//! One of the rings that make up a CQ. The CPU may only read it.
+#![allow(unsafe_code)] // Reads what the device writes.
+
+use std::ptr::NonNull;
+
+use verbs_core::provider::barrier;
+
+use crate::hardware::{Cqe, head};
+use crate::requests::START;
+
+/// The most entries that one ring delivers while others may be waiting.
+const FAIR_STINT: u32 = 32;
+
+/// A ring, read in stints: runs of entries that have one lap.
+///
+/// A purge cannot close the gaps that it leaves in the ring. It moves the entries that stay to
+/// `kept`, and the next stint runs through that.
+#[derive(Debug)]
+pub(crate) struct SubCq {
+    next: NonNull<Cqe>,
+    /// The end of the stint.
+    stop: NonNull<Cqe>,
+    /// The lap bit that makes its entries valid.
+    lap: u32,
+    /// The ring whose turn comes next.
+    pub(crate) following: NonNull<SubCq>,
+    ring: NonNull<Cqe>,
+    /// A power of two.
+    entries: u32,
+    longest_stint: u32,
+    /// How many of the ring's entries precede the next stint.
+    position: u32,
+    kept: Vec<Cqe>,
+}
+
+impl SubCq {
+    /// Rings of `entries` each, one after another, linked in a circle. They must not be moved.
+    ///
+    /// # Safety
+    ///
+    /// `count` such rings must be readable at `start` for as long as these are used.
+    pub(crate) unsafe fn circle(start: NonNull<Cqe>, entries: u32, count: usize) -> Vec<Self> {
+        let longest_stint = if count == 1 { entries } else { FAIR_STINT };
+        // An even number of laps before the count wraps.
+        let position = START & !(2 * entries - 1);
+        let mut all = Vec::<Self>::with_capacity(count);
+        for nth in 0..count {
+            // SAFETY: the caller's promise, and the vector has room for `count`.
+            let (ring, following) = unsafe {
+                let following = NonNull::new_unchecked(all.as_mut_ptr().add((nth + 1) % count));
+                (start.add(nth * entries as usize), following)
+            };
+            let (next, stop, kept) = (ring, ring, Vec::new());
+            let mut sub = Self {
+                next,
+                stop,
+                lap: 0,
+                following,
+                ring,
+                entries,
+                longest_stint,
+                position,
+                kept,
+            };
+            sub.start_stint();
+            all.push(sub);
+        }
+        all
+    }
+
+    /// The next entry and its head, if the device has written it.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<(u32, &Cqe)> {
+        // SAFETY: `next` is always an entry, whose head comes first.
+        let first = u32::from_le(unsafe { self.next.cast::<u32>().read_volatile() });
+        if (first ^ self.lap) & head::EVEN_LAP != 0 {
+            return None;
+        }
+        barrier::after_ownership_check();
+        // SAFETY: a CQ has more slots than may be outstanding, so the device leaves this one alone.
+        Some((first, unsafe { self.next.as_ref() }))
+    }
+
+    /// Moves past the next entry, and says whether that ended a stint.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) -> bool {
+        // SAFETY: `next` is an entry.
+        self.next = unsafe { self.next.add(1) };
+        let ended = self.next == self.stop;
+        if ended {
+            std::hint::cold_path();
+            self.start_stint();
+        }
+        ended
+    }
+
+    #[inline(always)]
+    fn start_stint(&mut self) {
+        let index = self.position & (self.entries - 1);
+        let len = self.longest_stint.min(self.entries - index);
+        // SAFETY: the index is masked, and the stint ends with the ring at the latest.
+        unsafe {
+            self.next = self.ring.add(index as usize);
+            self.stop = self.next.add(len as usize);
+        }
+        self.lap = if self.position & self.entries == 0 { head::EVEN_LAP } else { 0 };
+        self.position = self.position.wrapping_add(len);
+    }
+
+    /// Removes the waiting entries of a QP, and counts them.
+    pub(crate) fn purge(&mut self, qp_num: u32) -> u32 {
+        let (mut kept, mut removed) = (Vec::new(), 0);
+        // Other QPs may go on completing. The bound also takes the walk beyond the old `kept`.
+        for _ in 0..self.kept.len() + self.entries as usize {
+            let Some((first, &entry)) = self.peek() else { break };
+            if u32::from(u16::from_le(entry.qp_num)) == qp_num {
+                removed += 1;
+            } else {
+                let mut entry = entry;
+                entry.head = (first | head::EVEN_LAP).to_le();
+                kept.push(entry);
+            }
+            self.advance();
+        }
+        self.kept = kept;
+        if !self.kept.is_empty() {
+            // SAFETY: both are in the ring, and `stop` is the later.
+            let unread = unsafe { self.stop.offset_from_unsigned(self.next) };
+            self.position = self.position.wrapping_sub(unread as u32);
+            self.next = NonNull::from(&self.kept[..]).cast();
+            // SAFETY: that is the end of the vector.
+            self.stop = unsafe { self.next.add(self.kept.len()) };
+            self.lap = head::EVEN_LAP;
+        }
+        removed
+    }
+}

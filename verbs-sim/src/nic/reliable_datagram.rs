@@ -1,0 +1,51 @@
+//! Reliable datagrams, as Amazon's SRD has them: each request names its peer and is acknowledged
+//! by itself, and what goes wrong at the peer fails that request alone.
+
+use super::port::MTU;
+use super::requester::{RETRY_FOR_EVER, Setback};
+use super::responder::Refusal;
+use super::*;
+
+impl Failure {
+    /// Whether it is the peer or the path that failed, and not this QP.
+    pub(super) fn is_remote(self) -> bool {
+        use Failure::*;
+        !matches!(self, LocalLength | LocalOperation | LocalProtection | Flushed | NoAddressHandle)
+    }
+}
+
+impl Nic {
+    /// Sends a request to the peer that it names. A response replaces `data`.
+    pub(super) fn converse_with_any(
+        &mut self,
+        qp_num: u32,
+        request: &Request,
+        data: &mut Vec<u8>,
+    ) -> Result<(), Setback> {
+        let to = request.datagram.ok_or(Failure::LocalOperation)?;
+        let ours = self.qps[qp_num].attributes;
+        let is_send = matches!(request.operation, Operation::Send(_));
+        if is_send && data.len() > MTU {
+            return Err(Failure::LocalLength.into());
+        }
+        let (path, _) = self.resolve(qp_num, to.way)?;
+        if !path.returns_to(ours.port, self.profile.ipv4_gids) {
+            return Err(Failure::RetriesExceeded.into());
+        }
+        if !self.listens(to.qp_num, QpType::ReliableDatagram, ours.port)
+            || self.qps[to.qp_num].attributes.qkey != to.qkey
+        {
+            return Err(Failure::NoSuchQp.into());
+        }
+        if !is_send && self.handle_for_sender(to.qp_num).is_none() {
+            return Err(Failure::UnknownToPeer.into());
+        }
+        self.respond(to.qp_num, qp_num, request, data).map_err(|refusal| match refusal {
+            Refusal::Fatal(failure) => failure.into(),
+            Refusal::NotReady if ours.rnr_retry == RETRY_FOR_EVER => {
+                Setback::Retry(Failure::RnrRetriesExceeded, None)
+            }
+            Refusal::NotReady => Failure::RnrRetriesExceeded.into(),
+        })
+    }
+}
