@@ -173,6 +173,23 @@ impl<'a, P: Provider> Rig<'a, P> {
         Ok(Self { device, options, pd: device.alloc_pd()? })
     }
 
+    /// Posts the receives 0, 1 and so on until a queue of `depth` is full, and says how many fitted.
+    pub(crate) fn fill(
+        &self,
+        depth: u64,
+        mut post: impl FnMut(u64) -> Result<(), PostError>,
+    ) -> Check<u64> {
+        // libibverbs reports the least that a queue holds. Every other provider must be exact.
+        let most = if self.device.provider_name() == "libibverbs" { 4 * depth + 64 } else { depth };
+        for id in 0..=most {
+            match post(id) {
+                Err(PostError::QueueFull) if id >= depth => return Ok(id),
+                posted => posted?,
+            }
+        }
+        Err(failure(format_args!("a queue of {depth} took more than {most} receives")))
+    }
+
     pub(crate) fn cq(&self) -> Result<Cq<P>> {
         self.device.cq(256).create()
     }

@@ -79,8 +79,7 @@ pub(super) fn full_receive_queue<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (mut a, mut b) = rig.pair_with(|qp| qp.recv_depth(5).max_inline(8))?;
     let depth = u64::from(b.qp.caps().max_recv_wr);
     check!(depth >= 5, "the queue is shallower than was asked");
-    (0..depth as usize).try_for_each(|id| b.receive_at(id as u64, id * 8..id * 8 + 8))?;
-    check_eq!(b.receive_at(99, 0..8), Err(PostError::QueueFull));
+    let depth = rig.fill(depth, |id| b.receive_at(id, id as usize * 8..id as usize * 8 + 8))?;
     for id in 0..depth {
         a.post(Request::send(id, Payload::Inline(&id.to_le_bytes())))?;
         a.expect(id, Opcode::Send)?;

@@ -44,8 +44,7 @@ pub(super) fn one_cq<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let depth = u64::from(srq.handle().capacity());
     // SAFETY: see the top of the file.
     let mut post = |id| unsafe { srq.post(id, &slot(&inbox, id)) };
-    (0..depth).try_for_each(&mut post)?;
-    check_eq!(post(depth), Err(PostError::QueueFull));
+    let depth = rig.fill(depth, &mut post)?;
     for id in 0..50 {
         let (sender, (qp, _)) = &mut feeds[usize::from(id % 3 == 0)];
         send(sender, id)?;
@@ -84,7 +83,7 @@ pub(super) fn many_cqs<P: Provider>(rig: &Rig<'_, P>) -> Check {
 }
 
 pub(super) fn limit<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    let (cq, inbox, events) = (rig.cq()?, rig.region()?, rig.device.events()?);
+    let (cq, inbox, events) = (rig.cq()?, rig.region()?, rig.device.events().or_skip()?);
     let mut srq = rig.pd.srq(8).create(cq.handle()).or_skip()?;
     let (mut sender, _peer) = feed(rig, srq.handle(), &cq)?;
     // SAFETY: see the top of the file.
