@@ -31,6 +31,10 @@ impl Candidate {
 static REGISTERED: RwLock<Vec<Candidate>> = RwLock::new(Vec::new());
 
 /// For the devices that no other provider claims.
+#[cfg(feature = "libibverbs")]
+const LAST_RESORT: Option<Candidate> =
+    Some(Candidate::dynamic::<verbs_libibverbs::Libibverbs>("libibverbs"));
+#[cfg(not(feature = "libibverbs"))]
 const LAST_RESORT: Option<Candidate> = None;
 
 /// Adds a provider from another crate, for the devices that are opened from now on.

@@ -33,8 +33,9 @@
 //! ```
 //!
 //! The types here are those of [`verbs_core`] with the provider [`Any`], which finds the vendor
-//! with a `match`. Each provider is a cargo feature, and all are on by default. One from another
-//! crate is added with [`register`].
+//! with a `match`. Each provider is a cargo feature, and the native ones are on by default. The
+//! feature `libibverbs` serves every other vendor through the system's library. A provider from
+//! another crate is added with [`register`].
 
 mod any;
 mod choice;
@@ -49,6 +50,8 @@ pub use options::{CqOptions, QpOptions};
 pub use verbs_core::*;
 #[cfg(feature = "efa")]
 pub use verbs_efa as efa;
+#[cfg(feature = "libibverbs")]
+pub use verbs_libibverbs as libibverbs;
 #[cfg(feature = "mlx4")]
 pub use verbs_mlx4 as mlx4;
 #[cfg(feature = "mlx5")]

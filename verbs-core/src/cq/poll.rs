@@ -19,6 +19,8 @@ pub enum PollError {
     UnknownOpcode(u32),
     /// It has an id that no request in flight has.
     UnknownRequest(u64),
+    /// The library behind the provider could not read it, and gave this code.
+    Provider(i32),
 }
 
 impl fmt::Display for PollError {
@@ -27,6 +29,7 @@ impl fmt::Display for PollError {
             Self::UnknownQp(number) => write!(f, "a completion names the unknown QP {number:#x}"),
             Self::UnknownOpcode(code) => write!(f, "a completion has the unknown opcode {code:#x}"),
             Self::UnknownRequest(id) => write!(f, "a completion has the unknown id {id:#x}"),
+            Self::Provider(code) => write!(f, "the provider failed to poll, with the code {code}"),
         }
     }
 }

@@ -76,6 +76,11 @@ pub enum PostError {
     MessageTooLong,
     /// The QP takes its receives from an SRQ.
     NoReceiveQueue,
+    /// The library behind the provider refused it, for a reason of its own.
+    Refused {
+        /// Why.
+        errno: i32,
+    },
     /// The requests were posted, but the system call that rings this device's doorbell failed.
     Doorbell {
         /// Why.
@@ -101,6 +106,9 @@ impl fmt::Display for PostError {
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
             Self::MessageTooLong => "the message is too long for the device",
             Self::NoReceiveQueue => "the QP takes its receives from an SRQ",
+            &Self::Refused { errno } => {
+                return write!(f, "it was refused: {}", io::Error::from_raw_os_error(errno));
+            }
             &Self::Doorbell { errno } => {
                 return write!(f, "the doorbell failed: {}", io::Error::from_raw_os_error(errno));
             }

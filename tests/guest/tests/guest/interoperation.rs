@@ -9,7 +9,7 @@ use crate::machine::*;
 
 /// Runs a server and a client, which both take `-p`, and gives what they printed.
 #[track_caller]
-fn play(server: &str, client: &str, is_listening: impl Fn(u16) -> bool) -> [String; 2] {
+pub(crate) fn play(server: &str, client: &str, is_listening: impl Fn(u16) -> bool) -> [String; 2] {
     let port = fresh_port();
     let server = start(&format!("{server} -p {port}"));
     eventually("the server's start", || is_listening(port).then_some(()));
@@ -17,14 +17,14 @@ fn play(server: &str, client: &str, is_listening: impl Fn(u16) -> bool) -> [Stri
     [server.succeeds(), client]
 }
 
-fn on_tcp(port: u16) -> bool {
+pub(crate) fn on_tcp(port: u16) -> bool {
     ["tcp", "tcp6"].iter().any(|table| {
         let sockets = fs::read_to_string(format!("/proc/net/{table}")).unwrap();
         sockets.lines().any(|line| line.contains(&format!(":{port:04X} ")) && line.contains(" 0A "))
     })
 }
 
-fn on_rdma(port: u16) -> bool {
+pub(crate) fn on_rdma(port: u16) -> bool {
     run("rdma resource show cm_id")
         .lines()
         .any(|line| line.contains("LISTEN") && line.contains(&format!(":{port}")))

@@ -1,0 +1,253 @@
+//! Posting. Each request goes to the library by itself, so that its refusal reaches its poster.
+
+use std::ptr;
+use std::sync::{Arc, MutexGuard};
+
+use rustix::io::Errno;
+use verbs_abi::Be32;
+use verbs_abi::rdma_core::v65::{ibv_send_flags as Flag, ibv_wr_opcode as Op, *};
+use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags};
+use verbs_core::{Binding, Payload, PostError, QpType, Remote, Request, Sge};
+
+use crate::context::{Context, Objects, lock, window_index};
+use crate::library::{Raw, errno};
+
+const ETHERNET_HEADER: u64 = 14;
+
+/// `post_send`, `post_recv` or `post_srq_recv`.
+pub(crate) type Post<Queue, Wr> = unsafe extern "C" fn(*mut Queue, *mut Wr, *mut *mut Wr) -> i32;
+
+fn errno_of(status: i32) -> i32 {
+    errno(status).raw_os_error().unwrap_or(status)
+}
+
+fn refusal(status: i32) -> PostError {
+    // Some providers say no more than this of a full queue, and leave `errno` as it was.
+    if status == -1 {
+        return PostError::QueueFull;
+    }
+    match Errno::from_raw_os_error(errno_of(status).clamp(1, 4095)) {
+        Errno::NOMEM | Errno::NOSPC => PostError::QueueFull,
+        // The request is within the queue's limits, so what is left to dislike is its kind.
+        Errno::INVAL | Errno::OPNOTSUPP | Errno::NOSYS => PostError::Unsupported,
+        errno => PostError::Refused { errno: errno.raw_os_error() },
+    }
+}
+
+/// Room for a request's SGEs, in the library's type.
+#[derive(Debug, Default)]
+struct List(Vec<ibv_sge>);
+
+impl List {
+    /// Leaves out the empty ones: some devices take them for 2 GiB, and siw crashes on them.
+    fn fill(&mut self, payload: Payload<'_>) -> Result<(*mut ibv_sge, i32), PostError> {
+        if payload.size() > i32::MAX as u64 {
+            return Err(PostError::MessageTooLong);
+        }
+        self.0.clear();
+        match payload {
+            Payload::Gather(sges) => {
+                self.0.extend(sges.iter().map(|&Sge { addr, len, lkey }| ibv_sge {
+                    addr,
+                    length: len,
+                    lkey,
+                }))
+            }
+            Payload::Inline(bytes) => {
+                let addr = bytes.as_ptr().expose_provenance() as u64;
+                self.0.push(ibv_sge { addr, length: bytes.len() as u32, lkey: 0 });
+            }
+        }
+        self.0.retain(|sge| sge.length != 0);
+        Ok((self.0.as_mut_ptr(), self.0.len() as i32))
+    }
+}
+
+/// The posting end of a send queue.
+#[derive(Debug)]
+pub struct SendQueue {
+    context: Arc<Context>,
+    qp: Raw<ibv_qp>,
+    post: Post<ibv_qp, ibv_send_wr>,
+    list: List,
+    depth: u32,
+    max_read_sges: u32,
+    /// The requests since the last `ring`.
+    batched: u32,
+    /// Why the library could not announce a request that it had queued.
+    doorbell_errno: Option<i32>,
+}
+
+impl SendQueue {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        qp: Raw<ibv_qp>,
+        post: Post<ibv_qp, ibv_send_wr>,
+        depth: u32,
+        max_read_sges: u32,
+    ) -> Self {
+        let list = List::default();
+        Self { context, qp, post, list, depth, max_read_sges, batched: 0, doorbell_errno: None }
+    }
+
+    fn encode(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<ibv_send_wr, PostError> {
+        let (sg_list, num_sge) = self.list.fill(request.payload)?;
+        let mut wr = ibv_send_wr { wr_id: request.wr_id, sg_list, num_sge, ..Default::default() };
+        let mut head = request.payload.size();
+        match request.operation {
+            Operation::Read(_) if num_sge as u32 > self.max_read_sges.max(1) => {
+                return Err(PostError::TooManySges);
+            }
+            Operation::Tso { header, .. } => head = header.len() as u64,
+            _ => {}
+        }
+        if qp_type == QpType::RawPacket && head < ETHERNET_HEADER {
+            return Err(PostError::FrameTooShort);
+        }
+        wr.opcode = operation(&mut wr, request.operation)?;
+        for (ours, theirs) in [
+            (SendFlags::SIGNALED, Flag::IBV_SEND_SIGNALED),
+            (SendFlags::FENCE, Flag::IBV_SEND_FENCE),
+            (SendFlags::SOLICITED, Flag::IBV_SEND_SOLICITED),
+            (SendFlags::CHECKSUM, Flag::IBV_SEND_IP_CSUM),
+        ] {
+            wr.send_flags.set(theirs, request.flags.contains(ours));
+        }
+        wr.send_flags
+            .set(Flag::IBV_SEND_INLINE, matches!(request.payload, Payload::Inline([_, ..])));
+        if let Some(to) = request.destination {
+            let ah = ptr::with_exposed_provenance_mut(to.ah.vector().get());
+            *wr.wr.ud_mut() =
+                ibv_send_wr__wr__ud { ah, remote_qpn: to.qp_num, remote_qkey: to.qkey };
+        }
+        Ok(wr)
+    }
+}
+
+/// Fills in what is particular to the operation, and gives its opcode.
+fn operation(wr: &mut ibv_send_wr, operation: Operation<'_>) -> Result<Op, PostError> {
+    let mut rdma = |remote: Remote| {
+        let rdma = wr.wr.rdma_mut();
+        (rdma.remote_addr, rdma.rkey) = (remote.addr, remote.rkey);
+    };
+    let atomic = |Remote { addr, rkey }, compare_add, swap| ibv_send_wr__wr__atomic {
+        remote_addr: addr,
+        compare_add,
+        swap,
+        rkey,
+        ..Default::default()
+    };
+    match operation {
+        Operation::Write(remote) | Operation::WriteWithImm(remote, _) | Operation::Read(remote) => {
+            rdma(remote)
+        }
+        Operation::SendWithInvalidate(rkey) | Operation::Invalidate(rkey) => {
+            // The library's siw provider looks for the key here.
+            rdma(Remote { addr: 0, rkey });
+            *wr.invalidate_rkey_mut() = rkey;
+        }
+        Operation::CompareSwap { remote, expected, new } => {
+            *wr.wr.atomic_mut() = atomic(remote, expected, new)
+        }
+        Operation::FetchAdd(remote, addend) => *wr.wr.atomic_mut() = atomic(remote, addend, 0),
+        Operation::Tso { header, mss } => {
+            let tso = wr.tso_mut();
+            (tso.hdr, tso.hdr_sz) = (header.as_ptr().cast_mut().cast(), header.len() as u16);
+            tso.mss = mss;
+        }
+        _ => {}
+    }
+    if let Operation::SendWithImm(imm) | Operation::WriteWithImm(_, imm) = operation {
+        *wr.imm_data_mut() = Be32::new(imm);
+    }
+    Ok(match operation {
+        Operation::Send => Op::IBV_WR_SEND,
+        Operation::SendWithImm(_) => Op::IBV_WR_SEND_WITH_IMM,
+        Operation::SendWithInvalidate(_) => Op::IBV_WR_SEND_WITH_INV,
+        Operation::Write(_) => Op::IBV_WR_RDMA_WRITE,
+        Operation::WriteWithImm(..) => Op::IBV_WR_RDMA_WRITE_WITH_IMM,
+        Operation::Read(_) => Op::IBV_WR_RDMA_READ,
+        Operation::CompareSwap { .. } => Op::IBV_WR_ATOMIC_CMP_AND_SWP,
+        Operation::FetchAdd(..) => Op::IBV_WR_ATOMIC_FETCH_AND_ADD,
+        Operation::Bind(_) => Op::IBV_WR_BIND_MW,
+        Operation::Invalidate(_) => Op::IBV_WR_LOCAL_INV,
+        Operation::Tso { .. } => Op::IBV_WR_TSO,
+        _ => return Err(PostError::Unsupported),
+    })
+}
+
+/// Names a binding's window and region, which live for as long as `objects` stays locked.
+fn bind(wr: &mut ibv_send_wr, binding: &Binding, objects: &MutexGuard<'_, Objects>) -> Option<()> {
+    let mw = objects.windows.get(&window_index(binding.old_rkey))?.get();
+    let mr = objects.regions.get(&binding.lkey)?.get();
+    // SAFETY: the window is live, and the library leaves it to its user to keep this key current.
+    unsafe { (*mw).rkey = binding.old_rkey };
+    let bind = wr.bind_mw_mut();
+    (bind.mw, bind.rkey) = (mw, binding.window.rkey);
+    let info = &mut bind.bind_info;
+    (info.mr, info.addr, info.length) = (mr, binding.window.addr, binding.len);
+    info.mw_access_flags = ibv_access_flags(binding.access.bits());
+    Some(())
+}
+
+impl SendEngine for SendQueue {
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        // A software device empties its queue as we fill it. Holding a batch to the queue's depth
+        // all the same keeps it from overrunning a CQ that was sized by that.
+        if self.batched >= self.depth {
+            return Err(PostError::QueueFull);
+        }
+        let mut wr = self.encode(qp_type, request)?;
+        let mut objects = None;
+        if let Operation::Bind(binding) = request.operation {
+            bind(&mut wr, binding, objects.insert(lock(&self.context.objects)))
+                .ok_or(PostError::Refused { errno: Errno::NOENT.raw_os_error() })?;
+        }
+        let wr = &raw mut wr;
+        let mut refused = wr;
+        // SAFETY: the QP is live, and so is all that the request points to: the caller's promise.
+        match unsafe { (self.post)(self.qp.get(), wr, &mut refused) } {
+            0 => {}
+            // A failure that blames no request is that of a software device's doorbell.
+            status if refused.is_null() => self.doorbell_errno = Some(errno_of(status)),
+            status => return Err(refusal(status)),
+        }
+        self.batched += 1;
+        Ok(Posted::default())
+    }
+
+    unsafe fn ring(&mut self, _: Option<Posted>) -> Result<(), PostError> {
+        self.batched = 0;
+        self.doorbell_errno.take().map_or(Ok(()), |errno| Err(PostError::Doorbell { errno }))
+    }
+
+    fn restart(&mut self) {
+        (self.batched, self.doorbell_errno) = (0, None);
+    }
+}
+
+/// The posting end of a receive queue, if `Queue` is `ibv_qp`, or of an SRQ.
+#[derive(Debug)]
+pub struct RecvQueue<Queue> {
+    queue: Raw<Queue>,
+    post: Post<Queue, ibv_recv_wr>,
+    list: List,
+}
+
+impl<Queue> RecvQueue<Queue> {
+    pub(crate) fn new(queue: Raw<Queue>, post: Post<Queue, ibv_recv_wr>) -> Self {
+        Self { queue, post, list: List::default() }
+    }
+}
+
+impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let (sg_list, num_sge) = self.list.fill(Payload::Gather(sges))?;
+        let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
+        // SAFETY: the queue is live, and the memory is the caller's promise.
+        match unsafe { (self.post)(self.queue.get(), &mut wr, &mut ptr::null_mut()) } {
+            0 => Ok(()),
+            status => Err(refusal(status)),
+        }
+    }
+}
