@@ -82,7 +82,7 @@ pub fn run<P: Provider>(
     let mut summary = Summary::default();
     for (name, case) in cases::all().into_iter().filter(|(name, _)| name.contains(&options.filter))
     {
-        let outcome = match quirks::excuse(name, device.info()) {
+        let outcome = match quirks::excuse(name, device.info(), device.provider_name()) {
             Some(why) => Outcome::Skipped(why.into()),
             None => Outcome::of(rig::Rig::new(device, options).and_then(|rig| case(&rig))),
         };

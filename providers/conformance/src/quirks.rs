@@ -30,8 +30,14 @@ pub(crate) fn software_driver(device: &DeviceInfo) -> Option<&'static str> {
 }
 
 /// Why `case` must be skipped on a device of this machine's, if it must.
-pub(crate) fn excuse(case: &str, device: &DeviceInfo) -> Option<&'static str> {
+pub(crate) fn excuse(case: &str, device: &DeviceInfo, provider: &str) -> Option<&'static str> {
     let driver = software_driver(device)?;
+    // Through libibverbs, a batch's first request can fail before the second is posted.
+    if (case, provider) == ("faults/flush_after_error", "libibverbs")
+        && (driver == "siw" || kernel() < Some([6, 1]))
+    {
+        return Some("this kernel's driver does not flush what is posted after a QP has failed");
+    }
     let (.., mended_in, why) = QUIRKS.iter().find(|quirk| (quirk.0, quirk.1) == (case, driver))?;
     mended_in
         .is_none_or(|mended_in| kernel().is_none_or(|running| running < mended_in))

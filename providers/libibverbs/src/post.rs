@@ -245,9 +245,18 @@ impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
         let (sg_list, num_sge) = self.list.fill(Payload::Gather(sges))?;
         let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
         // SAFETY: the queue is live, and the memory is the caller's promise.
-        match unsafe { (self.post)(self.queue.get(), &mut wr, &mut ptr::null_mut()) } {
+        let post = |wr| match unsafe { (self.post)(self.queue.get(), wr, &mut ptr::null_mut()) } {
             0 => Ok(()),
             status => Err(refusal(status)),
+        };
+        match post(&raw mut wr) {
+            // The library's siw provider wants an SGE, and takes an empty one.
+            Err(PostError::Unsupported) if num_sge == 0 => {
+                let mut empty = ibv_sge::default();
+                (wr.sg_list, wr.num_sge) = (&raw mut empty, 1);
+                post(&raw mut wr)
+            }
+            posted => posted,
         }
     }
 }

@@ -67,7 +67,12 @@ fn it_passes_the_suite() {
         println!("{device} through libibverbs: {summary}");
         assert_says(&printed, &["provider libibverbs", " 0 failed"]);
         let passed: usize = summary.split(' ').next().unwrap().parse().unwrap();
-        assert!(passed >= crate::suite::expected(device), "{printed}");
+        let least = match device {
+            "rxe0" if kernel() < [6, 1] => 50,
+            "rxe0" => 57,
+            _ => 37,
+        };
+        assert!(passed >= least, "{printed}");
     }
 }
 

@@ -12,7 +12,7 @@ use verbs_conformance::{Options, Outcome};
 use crate::machine::*;
 
 /// The fewest cases that must pass. The rest must be skipped, and none may fail.
-pub(crate) fn expected(device: &str) -> usize {
+fn expected(device: &str) -> usize {
     match device {
         // No windows, and the four faults in the suite's list of quirks.
         "rxe0" if kernel() < [6, 1] => 41,
