@@ -5,7 +5,7 @@ use rdma_verbs::safe::Request;
 
 /// Sends `greeting` from one QP to another, and gives what arrived.
 pub fn greet(device: &Device, greeting: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let (pd, mut cq) = (device.alloc_pd()?, device.cq(8).safe().create()?);
+    let (pd, mut cq) = (device.alloc_pd()?, device.cq(256).safe().create()?);
     let qp = || pd.rc_qp(cq.handle()).create();
     let (mut alice, mut bob) = qp()?.connect_pair(qp()?)?;
     let mut pool = pd.pool(2, 4096)?;
