@@ -59,7 +59,7 @@ pub(crate) fn window_index(rkey: u32) -> u32 {
 pub(crate) struct Context {
     pub(crate) library: &'static Library,
     pub(crate) raw: Raw<ibv_context>,
-    pub(crate) is_iwarp: bool,
+    pub(crate) transport: ibv_transport_type,
     pub(crate) is_rxe: bool,
     pub(crate) copies_on_fork: bool,
     pub(crate) objects: Mutex<Objects>,
@@ -92,15 +92,15 @@ impl Context {
         let library = Library::get()?;
         // SAFETY: the device is valid during the call, and its context then keeps it.
         let opened = library.with_device(info.name(), |device| unsafe {
-            let is_iwarp = (*device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
-            made(OPEN, (library.ibv_open_device)(device)).map(|raw| (raw, is_iwarp))
+            let transport = (*device).transport_type;
+            made(OPEN, (library.ibv_open_device)(device)).map(|raw| (raw, transport))
         });
-        let (raw, is_iwarp) = opened.ok_or_else(|| unlisted(info))??;
+        let (raw, transport) = opened.ok_or_else(|| unlisted(info))??;
         let is_rxe = info.driver_id() == Some(rdma_driver_id::RDMA_DRIVER_RXE.0)
             || info.node().attribute("node_desc").is_ok_and(|text| text.trim() == "rxe");
         let copies_on_fork = info.node().copies_on_fork();
         let context =
-            Self { library, raw, is_iwarp, is_rxe, copies_on_fork, objects: Mutex::default() };
+            Self { library, raw, transport, is_rxe, copies_on_fork, objects: Mutex::default() };
         fcntl_setfl(context.events()?, OFlags::NONBLOCK).map_err(|e| Error::os(OPEN, e))?;
         Ok(context)
     }

@@ -40,6 +40,10 @@ fn found_event(status: i32) -> Result<bool> {
 }
 
 impl Context {
+    fn is_iwarp(&self) -> bool {
+        self.transport == ibv_transport_type::IBV_TRANSPORT_IWARP
+    }
+
     fn modify(&self, qp: u32, (mut attr, mask): (ibv_qp_attr, ibv_qp_attr_mask)) -> Result<()> {
         // SAFETY: see the top of the file.
         let status =
@@ -81,7 +85,13 @@ impl Control for Context {
             // SAFETY: the older struct that this fills is the start of the newer.
             None => unsafe { (self.library.ibv_query_port)(context, port, (&raw mut from).cast()) },
         };
-        done("query the port", status).map(|()| attr::port(&from))
+        done("query the port", status)?;
+        let mut attr = attr::port(&from);
+        // Such a device, as efa is, names no link layer either, which would read as InfiniBand.
+        if self.transport == ibv_transport_type::IBV_TRANSPORT_UNSPECIFIED {
+            (attr.link_layer, attr.grh_required) = (LinkLayer::Other, true);
+        }
+        Ok(attr)
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
@@ -164,7 +174,7 @@ impl Control for Context {
     }
 
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
-        if self.is_iwarp && change.state == QpState::Reset {
+        if self.is_iwarp() && change.state == QpState::Reset {
             // Drivers say yes, and do nothing or fail the QP.
             return Err(Error::unsupported("reset a QP", "an iWARP QP serves one connection")
                 .with_cure("make another"));
@@ -173,7 +183,7 @@ impl Control for Context {
     }
 
     fn stop_qp(&self, qp: u32) -> Result<()> {
-        if !self.is_iwarp && self.modify(qp, attr::state(QpState::Reset)).is_ok() {
+        if !self.is_iwarp() && self.modify(qp, attr::state(QpState::Reset)).is_ok() {
             return Ok(());
         }
         // The flushes that this leads to may come late. The CQ drops them whenever they do.

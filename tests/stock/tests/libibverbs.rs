@@ -19,10 +19,12 @@ fn it_passes_the_suite_but_for_the_librarys_faults_in_tso() {
         ("sim:mlx4", 61, &["tso_ipv4", "tso_ipv6", "tso_limits"][..], "lacks the operation"),
         // Only the longer header comes to wrap round the ring.
         ("sim:mlx5", 64, &["tso_ipv6"], "an SGE is outside its region"),
+        // Without its own kind of QP, it has only datagrams.
+        ("sim:efa", 3, &[], "nothing"),
     ] {
         let (sim, device) = open(model);
         let _running = sim.spawn();
-        for port in [1, 2] {
+        for port in 1..=device.attr().ports {
             let (mut options, mut failed) = (Options::default(), Vec::new());
             options.port = port;
             let summary = verbs_conformance::run(&device, &options, |case, outcome| {

@@ -22,6 +22,7 @@ pub(super) fn payloads<P: Provider>(rig: &Rig<'_, P>) -> Check {
 }
 
 pub(super) fn gather_and_scatter<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    skip_if(rig.device.attr().max_sge < 5, "the device takes fewer than 5 SGEs")?;
     let (mut a, mut b) = rig.pair_with(|qp| qp.send_sges(5).recv_sges(3))?;
     let bytes = pattern(1, 3000);
     let pieces = [0..1, 1..700, 700..700, 700..2999, 2999..3000];

@@ -37,6 +37,7 @@ pub(super) fn ordering<P: Provider>(rig: &Rig<'_, P>) -> Check {
 
 /// Short and long requests follow each other round small rings, several times.
 pub(super) fn wrap_around<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    skip_if(rig.device.attr().max_sge < 5, "the device takes fewer than 5 SGEs")?;
     let cq = || rig.device.cq(4).create();
     let shape = |qp: QpBuilder<P, _>| qp.send_depth(3).recv_depth(3).send_sges(5).max_inline(80);
     let (mut a, mut b) = rig.pair_on(cq()?, cq()?, &Tuning::default(), shape)?;

@@ -235,7 +235,7 @@ pub(super) fn full_queues<P: Provider>(rig: &Rig<'_, P>) -> Check {
 
 /// One event for each arming, for more rounds than a sequence number has values.
 pub(super) fn events<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    let mut channel = rig.device.completion_channel()?;
+    let mut channel = rig.device.completion_channel().or_skip()?;
     let mut pair = pair_on(rig, rig.device.cq(16).channel(&channel).create().or_skip()?)?;
     for round in 0..6 {
         pair.b.cq.arm()?;
