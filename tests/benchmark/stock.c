@@ -1,8 +1,9 @@
 /*
- * stock MODE ROUNDS: the rows of ours.rs through libibverbs, on the simulator's preload library.
+ * stock MODE ROUNDS: the rows of baseline.rs through libibverbs, on the simulator's preload library.
  * Prints for each row its name, the entries handled, and the median nanoseconds per entry.
  *
  * MODE is "default", or "single": a single-threaded CQ and, where there is one, a thread domain.
+ * Or it is "memory", which prints the bytes that a QP takes.
  */
 #include <infiniband/verbs.h>
 #include <stdbool.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 void verbs_sim_step(void);
 
@@ -266,12 +268,42 @@ static int ascending(const void *a, const void *b)
 	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+/* The process's writable memory, whether it has been touched or not. */
+static double data_bytes(void)
+{
+	FILE *status = MUST(fopen("/proc/self/statm", "r"));
+	double pages;
+
+	MUST(fscanf(status, "%*s %*s %*s %*s %*s %lf", &pages) == 1);
+	fclose(status);
+	return pages * getpagesize();
+}
+
+static void print_memory(struct state *s)
+{
+	enum { QPS = 1024 };
+
+	set_up(s, rows, false);
+	for (unsigned depth = 16; depth <= 1024; depth *= 8) {
+		double before = data_bytes();
+
+		for (int i = 0; i < QPS; i++)
+			MUST(ibv_create_qp(s->peer->pd, &(struct ibv_qp_init_attr){
+				.qp_type = IBV_QPT_RC, .send_cq = s->cq, .recv_cq = s->cq, .cap = { depth, depth, 1, 1, 0 } }));
+		printf("QP of depth %u\t%d\t%.0f\n", depth, QPS, (data_bytes() - before) / QPS);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static struct state state;
 	static double times[MAX_ROUNDS];
 
 	MUST(argc == 3);
+	if (!strcmp(argv[1], "memory")) {
+		print_memory(&state);
+		return 0;
+	}
 	int rounds = atoi(argv[2]);
 	MUST(rounds > 0 && rounds <= MAX_ROUNDS);
 	for (const struct row *row = rows; row < rows + sizeof(rows) / sizeof(rows[0]); row++) {

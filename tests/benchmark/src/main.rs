@@ -1,176 +1,160 @@
 //! Measures posting and polling beside the stock providers. Run it through `tests/bench`.
 
-mod ours;
+mod rows;
+mod table;
+mod targets;
 mod worker;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use serde_json::json;
+use rdma_verbs::{Any, mlx4, mlx5};
 
+use crate::table::{INSTRUCTIONS, OTHER, Table};
 use crate::worker::Worker;
 
-/// Runs our side with the provider named as a type.
-type Named = fn(&str, usize) -> Result<()>;
+/// The columns of our own: with the provider named as a type, and found at run time.
+const NAMED: &str = "named";
+const ANY: &str = "rdma-verbs";
 
-const PROVIDERS: &[(&str, Named)] =
-    &[("mlx4", ours::run::<rdma_verbs::mlx4::Mlx4>), ("mlx5", ours::run::<rdma_verbs::mlx5::Mlx5>)];
+/// Runs a suite on a model for some rounds.
+type Run = fn(&str, &str, usize) -> Result<()>;
 
-/// The least that the geometric mean of stock's instructions over ours must be.
-const TARGET: f64 = 2.0;
+struct Subject {
+    provider: &'static str,
+    suites: &'static [&'static str],
+    named: Run,
+    any: Run,
+}
+
+const ALL: &[&str] = &["baseline", "levels", "variants", "scale", "memory", "threads"];
+
+const SUBJECTS: &[Subject] = &[
+    Subject {
+        provider: "mlx4",
+        suites: ALL,
+        named: rows::run_named::<mlx4::Mlx4>,
+        any: rows::run::<Any>,
+    },
+    Subject {
+        provider: "mlx5",
+        suites: ALL,
+        named: rows::run_named::<mlx5::Mlx5>,
+        any: rows::run::<Any>,
+    },
+];
 
 #[derive(Parser)]
 #[command(name = "tests/bench")]
 struct Args {
-    /// Also write the rows to this file
+    /// Measure only these providers or suites, such as mlx5 or baseline
+    #[arg(conflicts_with = "record")]
+    only: Vec<String>,
+    /// Also write the figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// How often to time each side, in turn. The lowest median counts
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15)]
     repeats: u32,
-    /// The compiled stock.c
-    #[arg(long, hide = true)]
-    stock: Option<PathBuf>,
-    /// Be a worker: PROVIDER named|any ROUNDS
-    #[arg(long, hide = true, num_args = 3)]
+    /// Take stock from the rdma-core that is installed under this folder
+    #[arg(long, value_name = "PREFIX")]
+    rdma_core: Option<PathBuf>,
+    /// Write this compiler's instruction counts, to which later runs are held
+    #[arg(long)]
+    record: bool,
+    /// Be a worker: PROVIDER COLUMN SUITE ROUNDS
+    #[arg(long, hide = true, num_args = 4)]
     worker: Vec<String>,
 }
 
-#[derive(Clone, Copy)]
-struct Cost {
-    instructions: f64,
-    ns: f64,
+impl Args {
+    fn wants(&self, provider: &str, suite: &str) -> bool {
+        let is_provider = |name: &&String| SUBJECTS.iter().any(|it| it.provider == *name);
+        let (providers, suites): (Vec<_>, Vec<_>) = self.only.iter().partition(is_provider);
+        let among =
+            |names: Vec<&String>, name| names.is_empty() || names.iter().any(|it| *it == name);
+        among(providers, provider) && among(suites, suite)
+    }
 }
-
-/// A row's cost with the provider named, through `rdma-verbs`, and in stock's best setting.
-struct Row {
-    name: String,
-    costs: [Cost; 3],
-}
-
-const NAMED: usize = 0;
-const ANY: usize = 1;
-const STOCK: usize = 2;
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    if let [provider, how, rounds] = &args.worker[..] {
-        let (_, named) =
-            PROVIDERS.iter().find(|(name, _)| name == provider).context("no such provider")?;
-        let run = if how == "any" { ours::run::<rdma_verbs::Any> } else { *named };
-        return run(&format!("sim:{provider}"), rounds.parse()?);
+    if let [provider, column, suite, rounds] = &args.worker[..] {
+        let subject =
+            SUBJECTS.iter().find(|it| it.provider == provider).context("no such provider")?;
+        let run = if column == ANY { subject.any } else { subject.named };
+        return run(&format!("sim:{provider}"), suite, rounds.parse()?);
     }
 
-    let stock = args.stock.as_deref().context("run this through tests/bench")?;
-    let (mut listed, mut misses) = (Vec::new(), Vec::new());
-    for (provider, _) in PROVIDERS {
-        let rows = measure(provider, stock, args.repeats)?;
-        print(provider, &rows);
-        misses.extend(missed_targets(&rows).map(|miss| format!("{provider}: {miss}")));
-        listed.extend(rows.iter().map(|Row { name, costs: [named, any, stock] }| {
-            json!({
-                "provider": provider, "row": name,
-                "instructions": named.instructions, "ns": named.ns,
-                "stock_instructions": stock.instructions, "stock_ns": stock.ns,
-                "any_instructions": any.instructions, "any_ns": any.ns,
-            })
-        }));
+    let mut tables = Vec::new();
+    for Subject { provider, suites, .. } in SUBJECTS {
+        for suite in suites.iter().filter(|suite| args.wants(provider, suite)) {
+            tables.push(measure(provider, suite, &args)?);
+            tables.last().inspect(|table| table.print());
+        }
     }
+    ensure!(!tables.is_empty(), "no provider has such a suite");
     if let Some(path) = &args.json {
-        fs::write(path, format!("{:#}\n", json!(listed)))
+        let cells: serde_json::Value = tables.iter().flat_map(Table::to_json).collect();
+        fs::write(path, format!("{cells:#}\n"))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
+    if args.record {
+        targets::record(&tables)?;
+    }
+    let mut misses = targets::risen(&tables)?;
+    misses.extend(tables.iter().flat_map(targets::missed));
     ensure!(misses.is_empty(), "{}", misses.join("\n"));
     Ok(())
 }
 
-fn measure(provider: &str, stock: &Path, repeats: u32) -> Result<Vec<Row>> {
+fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<Table> {
     let this = env::current_exe()?;
-    let ours = |how| Worker {
-        program: this.clone(),
-        arguments: ["--worker", provider, how].map(String::from).into(),
-        environment: Vec::new(),
+    let worker = |program, arguments: &[&str], environment| Worker {
+        program,
+        arguments: arguments.iter().map(|&it| it.into()).collect(),
+        environment,
     };
-    let stock = |mode: &str, unlocked: &str| Worker {
-        program: stock.into(),
-        arguments: vec![mode.into()],
-        environment: vec![
+    let ours =
+        |column, suite| worker(this.clone(), &["--worker", provider, column, suite], Vec::new());
+    let stock = |mode| {
+        let mut environment = vec![
             ("VERBS_SIM", format!("sim:{provider}")),
-            ("MLX5_SINGLE_THREADED", unlocked.into()),
+            ("MLX5_SINGLE_THREADED", u8::from(mode == "single").to_string()),
             // Otherwise stock's polls would also copy each message, which ours are not asked to.
             ("MLX5_SCATTER_TO_CQE", "0".into()),
-        ],
+        ];
+        let libraries =
+            args.rdma_core.iter().map(|prefix| prefix.join("lib").display().to_string());
+        environment.extend(libraries.map(|folder| ("LD_LIBRARY_PATH", folder)));
+        ("stock", worker(this.with_file_name("stock-benchmark"), &[mode], environment))
     };
-    let workers = [
-        (NAMED, ours("named")),
-        (ANY, ours("any")),
-        (STOCK, stock("default", "0")),
-        (STOCK, stock("single", "1")),
-    ];
 
-    let mut rows: Vec<Row> = Vec::new();
-    let mut note = |side: usize, found: Vec<(String, f64)>, field: fn(&mut Cost) -> &mut f64| {
-        for (name, value) in found {
-            let at = rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
-                rows.push(Row { name, costs: [Cost { instructions: f64::NAN, ns: f64::NAN }; 3] });
-                rows.len() - 1
-            });
-            let least = field(&mut rows[at].costs[side]);
-            *least = least.min(value);
+    // Those that are both counted and timed, only counted, and only asked.
+    let (mut both, mut counted, mut asked) = (vec![(NAMED, ours(NAMED, suite))], vec![], vec![]);
+    match suite {
+        "baseline" => {
+            both.extend([(ANY, ours(ANY, suite)), stock("default"), stock("single")]);
+            counted.push((
+                "floor",
+                worker(this.with_file_name("floor-benchmark"), &[provider], vec![]),
+            ));
+            asked.push(("named + lfence", ours(NAMED, "lfence")));
         }
-    };
-    for (side, worker) in &workers {
-        note(*side, worker.count()?, |cost| &mut cost.instructions);
+        "levels" => both.push((ANY, ours(ANY, suite))),
+        "memory" => asked.extend(both.drain(..).chain([stock("memory")])),
+        "threads" => asked.append(&mut both),
+        _ => {}
     }
-    for (side, worker) in (0..repeats).flat_map(|_| &workers) {
-        note(*side, worker.time()?, |cost| &mut cost.ns);
+    let mut table = Table::new(provider, suite);
+    for (column, worker) in both.iter().chain(&counted) {
+        table.note(column, INSTRUCTIONS, worker.count()?);
     }
-    Ok(rows)
-}
-
-/// The geometric mean of stock's cost over that of `side`.
-fn advantage(rows: &[Row], side: usize, field: fn(&Cost) -> f64) -> f64 {
-    let logarithms =
-        rows.iter().map(|row| (field(&row.costs[STOCK]) / field(&row.costs[side])).ln());
-    (logarithms.sum::<f64>() / rows.len() as f64).exp()
-}
-
-/// Only instruction counts are judged: they repeat exactly, and times do not.
-fn missed_targets(rows: &[Row]) -> impl Iterator<Item = String> {
-    let ahead = |row: &Row| {
-        row.costs[..STOCK].iter().all(|ours| ours.instructions < row.costs[STOCK].instructions)
-    };
-    let behind = rows
-        .iter()
-        .filter(move |row| !ahead(row))
-        .map(|row| format!("{} is not ahead of stock", row.name));
-    let means = [NAMED, ANY].map(|side| advantage(rows, side, |cost| cost.instructions));
-    behind.chain(
-        means
-            .into_iter()
-            .filter(|&mean| mean < TARGET)
-            .map(|mean| format!("a mean of {mean:.2}x is below {TARGET}x")),
-    )
-}
-
-fn print(provider: &str, rows: &[Row]) {
-    println!(
-        "\n{provider:24}{:>16}{:>16}{:>16}   (instructions / ns per entry)",
-        "provider named", "rdma-verbs", "stock"
-    );
-    for row in rows {
-        let [named, any, stock] =
-            row.costs.map(|cost| format!("{:.0} / {:5.1}", cost.instructions, cost.ns));
-        println!("{:24}{named:>16}{any:>16}{stock:>16}", row.name);
+    let repeats = if suite == "memory" { 1 } else { args.repeats };
+    for (column, worker) in (0..repeats).flat_map(|_| both.iter().chain(&asked)) {
+        table.note(column, OTHER, worker.time()?);
     }
-    let [named, any] = [NAMED, ANY].map(|side| {
-        format!(
-            "{:.2}x / {:.2}x",
-            advantage(rows, side, |cost| cost.instructions),
-            advantage(rows, side, |cost| cost.ns)
-        )
-    });
-    println!("{:24}{named:>16}{any:>16}", "stock over ours, mean");
+    Ok(table)
 }

@@ -32,7 +32,7 @@ impl Worker {
             .args(["-q", "--tool=callgrind", "--zero-before=row_begins", "--dump-before=row_ends"])
             .args([
                 "--toggle-collect=measured_*",
-                "--toggle-collect=verbs_benchmark::ours::measured*",
+                "--toggle-collect=verbs_benchmark::rows::measured*",
             ])
             .arg(format!("--callgrind-out-file={dumps}"))
             .arg(&self.program);
@@ -53,7 +53,7 @@ impl Worker {
         self.run(callgrind, COUNTED_ROUNDS)?.into_iter().enumerate().map(count).collect()
     }
 
-    /// Each row's nanoseconds per entry.
+    /// What each row says of itself: nanoseconds per entry, or bytes.
     pub(crate) fn time(&self) -> Result<Vec<(String, f64)>> {
         let lines = self.run(Command::new(&self.program), TIMED_ROUNDS)?;
         Ok(lines.into_iter().map(|line| (line.row, line.nanoseconds)).collect())

@@ -1,0 +1,181 @@
+//! The safe level beside the raw one. A message is polled, and its buffer posted again at once.
+
+use std::process::abort;
+
+use anyhow::Result;
+use verbs_core::fields::ByteLen;
+use verbs_core::kind::Rc;
+use verbs_core::level::{Level, Raw, Safe};
+use verbs_core::*;
+
+use super::{BATCH, Bench, DEPTH, Handles, MESSAGE};
+
+struct State<P: Provider, L: Level> {
+    send: SendQueue<P, Rc, L>,
+    recv: RecvQueue<P, L>,
+    cq: Cq<P, ByteLen, L>,
+    /// How the raw level finds a buffer by its id.
+    sges: [Sge; DEPTH],
+    pool: safe::Pool,
+    remote: Remote,
+    bytes: usize,
+    peer: Qp<P>,
+    peer_cq: Cq<P>,
+    _region: Mr,
+}
+
+impl<P: Provider, L: Level> State<P, L> {
+    fn new(device: &Device<P>, cq: Cq<P, ByteLen, L>) -> Result<Self> {
+        let (pd, peer_cq) = (device.alloc_pd()?, device.cq(DEPTH as u32).create()?);
+        let region = pd.alloc_mr_with(DEPTH * 64, Access::REMOTE_WRITE)?;
+        let qp =
+            pd.rc_qp(cq.handle()).send_depth(DEPTH as u32).recv_depth(DEPTH as u32).create()?;
+        let peer = pd
+            .rc_qp(peer_cq.handle())
+            .send_depth(DEPTH as u32)
+            .recv_depth(DEPTH as u32)
+            .create()?;
+        let (ours, theirs) = (qp.endpoint()?, peer.endpoint()?);
+        let ((send, recv), peer) = (qp.connect(&theirs)?.split(), peer.connect(&ours)?);
+        let sges = std::array::from_fn(|at| region.sge(at * 64..at * 64 + MESSAGE));
+        let (pool, remote) = (pd.pool(DEPTH + BATCH, MESSAGE)?, region.remote());
+        Ok(Self { send, recv, cq, sges, pool, remote, bytes: 0, peer, peer_cq, _region: region })
+    }
+
+    /// Has the peer send, or receive, a round's worth.
+    fn ready(&mut self, bench: &Bench<P>, peer_sends: bool) -> Result<()> {
+        for sge in &self.sges {
+            // SAFETY: only the device touches the region.
+            unsafe {
+                match peer_sends {
+                    true => self.peer.send_queue().post(Request::send(0, sge))?,
+                    false => self.peer.recv_queue().post(0, &[*sge])?,
+                }
+            }
+        }
+        bench.drain(&mut self.peer_cq).map(drop)
+    }
+}
+
+#[inline(always)]
+fn must<T, E>(result: Result<T, E>) -> T {
+    result.unwrap_or_else(|_| abort())
+}
+
+impl<P: Provider> Bench<P> {
+    pub(super) fn levels(&self) -> Result<()> {
+        self.raw::<1>()?;
+        self.safe::<1>()?;
+        self.raw::<BATCH>()?;
+        self.safe::<BATCH>()?;
+        self.through_the_pool()
+    }
+
+    fn state<L: Level>(
+        &self,
+        level: fn(CqBuilder<P, ByteLen>) -> CqBuilder<P, ByteLen, L>,
+    ) -> Result<State<P, L>> {
+        State::new(&self.device, level(self.device.cq(2 * DEPTH as u32).fields()).create()?)
+    }
+
+    fn echo<L: Level>(
+        &self,
+        name: String,
+        entries: usize,
+        state: State<P, L>,
+        call: impl Fn(&mut State<P, L>) -> bool,
+    ) -> Result<()> {
+        let ready = |state: &mut State<P, L>| state.ready(self, name.starts_with("receive"));
+        self.row(&name, Handles::Completions(entries), state, ready, call)
+    }
+
+    fn raw<const MAX: usize>(&self) -> Result<()> {
+        let (mut sender, mut receiver) = (self.state::<Raw>(|cq| cq)?, self.state(|cq| cq)?);
+        for (id, sge) in (0..).zip(sender.sges) {
+            // SAFETY: only the device touches the regions.
+            unsafe {
+                sender.send.post(Request::send(id, &sge))?;
+                receiver.recv.post(id, &[receiver.sges[id as usize]])?;
+            }
+        }
+        self.echo(format!("send x{MAX}, raw"), MAX, sender, |state| {
+            let polled = state.cq.poll(
+                MAX,
+                #[inline(always)]
+                |entry| {
+                    let id = must(entry).wr_id();
+                    // SAFETY: as above.
+                    must(unsafe {
+                        state.send.post(Request::send(id, &state.sges[id as usize % DEPTH]))
+                    });
+                },
+            );
+            polled == Ok(MAX)
+        })?;
+        self.echo(format!("receive x{MAX}, raw"), MAX, receiver, |state| {
+            let polled = state.cq.poll(
+                MAX,
+                #[inline(always)]
+                |entry| {
+                    let (id, len) = (must(entry).wr_id(), must(entry).byte_len());
+                    state.bytes += len.unwrap_or(0) as usize;
+                    // SAFETY: as above.
+                    must(unsafe { state.recv.post(id, &[state.sges[id as usize % DEPTH]]) });
+                },
+            );
+            polled == Ok(MAX)
+        })
+    }
+
+    fn safe<const MAX: usize>(&self) -> Result<()> {
+        let (mut sender, mut receiver) = (self.state(|cq| cq.safe())?, self.state(|cq| cq.safe())?);
+        for _ in 0..DEPTH {
+            sender.send.post(safe::Request::send(sender.pool.copy(&[0; MESSAGE])?))?;
+            receiver.recv.post(receiver.pool.take()?)?;
+        }
+        self.echo::<Safe>(format!("send x{MAX}, safe"), MAX, sender, |state| {
+            let polled = state.cq.poll(
+                MAX,
+                #[inline(always)]
+                |entry, buffer| {
+                    must(entry);
+                    must(state.send.post(safe::Request::send(buffer)));
+                },
+            );
+            polled == Ok(MAX)
+        })?;
+        self.echo::<Safe>(format!("receive x{MAX}, safe"), MAX, receiver, |state| {
+            let polled = state.cq.poll(
+                MAX,
+                #[inline(always)]
+                |entry, buffer| {
+                    must(entry);
+                    state.bytes += buffer.len();
+                    must(state.recv.post(buffer));
+                },
+            );
+            polled == Ok(MAX)
+        })
+    }
+
+    /// Each buffer is taken from the pool and goes back there, which the raw level has no match for.
+    fn through_the_pool(&self) -> Result<()> {
+        let call = |state: &mut State<P, Safe>| {
+            must(state.cq.poll(1, |entry, _| _ = must(entry)));
+            let mut batch = state.send.batch();
+            let mut write = || {
+                let mut buffer = must(state.pool.take());
+                buffer.set_len(MESSAGE);
+                safe::Request::write(buffer, state.remote)
+            };
+            (1..BATCH).for_each(|_| must(batch.post(write().unsignaled())));
+            batch.post(write()).is_ok()
+        };
+        let ready = |_: &mut _| {
+            self.simulator.step();
+            Ok(())
+        };
+        let (name, state) = ("unsignaled x16, from the pool", self.state(|cq| cq.safe())?);
+        self.row(name, Handles::Requests(BATCH), state, ready, call)
+    }
+}
