@@ -31,6 +31,9 @@ mod sealed {
         /// The fields of a completion that the level itself reads.
         const FIELDS: WcFlags;
 
+        /// Whether a QP may take its receives from an SRQ.
+        const HAS_SRQS: bool;
+
         /// The part for a new CQ that holds `capacity` completions.
         fn cq(capacity: u32) -> Result<Self::Cq>;
 
@@ -49,6 +52,7 @@ impl sealed::Parts for Raw {
     type Cq = ();
     type Queue = ();
     const FIELDS: WcFlags = WcFlags::empty();
+    const HAS_SRQS: bool = true;
 
     fn cq(_: u32) -> Result<()> {
         Ok(())
@@ -63,6 +67,7 @@ impl sealed::Parts for Safe {
     type Cq = Arena;
     type Queue = Slots;
     const FIELDS: WcFlags = WcFlags::BYTE_LEN;
+    const HAS_SRQS: bool = false;
 
     fn cq(capacity: u32) -> Result<Arena> {
         Arena::new(capacity)

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use verbs_core::fields::Selection;
 use verbs_core::provider::*;
-use verbs_core::{DeviceInfo, Failure, PollError, PostError, QpType, Request, Result, Sge};
+use verbs_core::{
+    DeviceInfo, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped,
+};
 
 use crate::choice::{Candidate, choose};
 use crate::dynamic::Dynamic;
@@ -13,7 +15,11 @@ use crate::options::{CqOptions, QpOptions, foreign};
 
 /// Takes the built-in providers, and adds the arm for all others.
 macro_rules! providers {
-    ($d:tt $($feature:literal: $variant:ident = $provider:ty,)*) => {
+    (
+        $d:tt
+        inlined { $($feature:literal: $variant:ident = $provider:ty, $tag:literal;)* }
+        called { $($called_feature:literal: $called:ty;)* }
+    ) => {
         /// Any provider of this program. Match on it, or use [`downcast_ref`](Self::downcast_ref),
         /// for what only one vendor has.
         #[derive(Debug)]
@@ -30,6 +36,13 @@ macro_rules! providers {
                 name: $feature,
                 check: <$provider>::check,
                 open: |info| Ok(Any::$variant(Arc::new(<$provider>::open(info)?))),
+            },
+        )* $(
+            #[cfg(feature = $called_feature)]
+            Candidate {
+                name: $called_feature,
+                check: <$called>::check,
+                open: |info| Ok(Any::Dynamic(Arc::new(Dynamic::new(<$called>::open(info)?)))),
             },
         )*];
 
@@ -49,19 +62,19 @@ macro_rules! providers {
             }
         }
 
-        arms!($d $([#[cfg(feature = $feature)]] $variant $provider,)* [] Dynamic Dynamic,);
+        arms!($d $([#[cfg(feature = $feature)]] $variant $provider, $tag;)* [] Dynamic Dynamic, 255;);
     };
 }
 
 /// Makes the enums over the providers' parts, and `each!`, which runs an expression on the one in use.
 macro_rules! arms {
-    ($d:tt $([$(#[$cfg:meta])?] $variant:ident $provider:ty,)*) => {
-        sum_of!(Cq: $($(#[$cfg])? $variant $provider,)*);
-        sum_of!(CqLink: $($(#[$cfg])? $variant $provider,)*);
-        sum_of!(SendQueue: $($(#[$cfg])? $variant $provider,)*);
-        sum_of!(RecvQueue: $($(#[$cfg])? $variant $provider,)*);
-        sum_of!(Srq: $($(#[$cfg])? $variant $provider,)*);
-        sum_of!(SrqLink: $($(#[$cfg])? $variant $provider,)*);
+    ($d:tt $([$(#[$cfg:meta])?] $variant:ident $provider:ty, $tag:literal;)*) => {
+        sum_of!(Cq: $($(#[$cfg])? $variant $provider, $tag;)*);
+        sum_of!(CqLink: $($(#[$cfg])? $variant $provider, $tag;)*);
+        sum_of!(SendQueue: $($(#[$cfg])? $variant $provider, $tag;)*);
+        sum_of!(RecvQueue: $($(#[$cfg])? $variant $provider, $tag;)*);
+        sum_of!(Srq: $($(#[$cfg])? $variant $provider, $tag;)*);
+        sum_of!(SrqLink: $($(#[$cfg])? $variant $provider, $tag;)*);
 
         macro_rules! each {
             ($d value:expr, $d inner:ident => $d body:expr) => {
@@ -150,21 +163,28 @@ macro_rules! arms {
 }
 
 macro_rules! sum_of {
-    ($part:ident: $($(#[$cfg:meta])? $variant:ident $provider:ty,)*) => {
+    ($part:ident: $($(#[$cfg:meta])? $variant:ident $provider:ty, $tag:literal;)*) => {
         #[derive(Debug)]
         #[repr(u8)] // A plain tag is cheaper to test than one that hides in a niche.
         pub enum $part {
-            $($(#[$cfg])? $variant(<$provider as Provider>::$part),)*
+            $($(#[$cfg])? $variant(<$provider as Provider>::$part) = $tag,)*
         }
     };
 }
 
+// Each inlined provider lengthens every call site, and with more than three small tags the `match`
+// becomes a jump table, which is slower. The software devices can afford a call: they ring with a
+// system call.
 providers! { $
-    "mlx4": Mlx4 = verbs_mlx4::Mlx4,
-    "mlx5": Mlx5 = verbs_mlx5::Mlx5,
-    "efa": Efa = verbs_efa::Efa,
-    "rxe": Rxe = verbs_rxe::Rxe,
-    "siw": Siw = verbs_siw::Siw,
+    inlined {
+        "mlx5": Mlx5 = verbs_mlx5::Mlx5, 1;
+        "mlx4": Mlx4 = verbs_mlx4::Mlx4, 0;
+        "efa": Efa = verbs_efa::Efa, 2;
+    }
+    called {
+        "rxe": verbs_rxe::Rxe;
+        "siw": verbs_siw::Siw;
+    }
 }
 
 impl SendEngine for SendQueue {
@@ -188,6 +208,16 @@ impl SendEngine for SendQueue {
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         each!(self, queue => unsafe { queue.post_and_ring(qp_type, request) })
+    }
+
+    #[inline(always)]
+    unsafe fn post_all_and_ring<'r>(
+        &mut self,
+        qp_type: QpType,
+        next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+    ) -> Result<(), Stopped> {
+        // SAFETY: the caller's promise.
+        each!(self, queue => unsafe { queue.post_all_and_ring(qp_type, next) })
     }
 
     fn restart(&mut self) {

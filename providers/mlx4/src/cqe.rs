@@ -12,8 +12,10 @@ use crate::link::Link;
 const IS_SEND: u8 = MLX4_CQE_IS_SEND_MASK as u8;
 const OPCODE: u8 = MLX4_CQE_OPCODE_MASK as u8;
 
+pub(crate) const RECEIVE_OPCODES: u8 = 4;
+
 /// What comes with a receive, by the entry's opcode.
-const CARRIED: [EntryFlags; 4] = {
+const CARRIED: [EntryFlags; 256] = {
     let mut table = [EntryFlags::empty(); _];
     table[MLX4_RECV_OPCODE_RDMA_WRITE_IMM as usize] = EntryFlags::IMM;
     table[MLX4_RECV_OPCODE_SEND_IMM as usize] = EntryFlags::IMM;
@@ -44,7 +46,7 @@ const SENT: [Option<Opcode>; 256] = {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Format;
 
-// SAFETY: the offset depends on the stride alone.
+// SAFETY: the offset depends on the stride alone, and no request has the last opcode.
 #[allow(unsafe_code)]
 unsafe impl CqeFormat for Format {
     type Cqe = mlx4_cqe;
@@ -68,7 +70,7 @@ unsafe impl CqeFormat for Format {
 
     #[inline(always)]
     fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = kind_of_receive(entry.kind()).filter(|_| qp.srq.is_none())?;
+        let what = kind_of_receive(entry.kind(), qp.usual_receives)?;
         Some(receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields))
     }
 
@@ -92,7 +94,7 @@ unsafe impl CqeFormat for Format {
             let opcode = SENT[usize::from(kind & !CQE_INLINED)].ok_or(unknown)?;
             return Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)));
         }
-        let what = kind_of_receive(kind & OPCODE).ok_or(unknown)?;
+        let what = kind_of_receive(kind & OPCODE, RECEIVE_OPCODES).ok_or(unknown)?;
         if kind & CQE_INLINED != 0 && what.0 == Opcode::Recv {
             // The copy comes first: retiring lets the poster overwrite the WQE.
             let scatter = qp.inline_receive.as_ref().ok_or(unknown)?;
@@ -112,10 +114,10 @@ unsafe impl CqeFormat for Format {
 
 /// The opcode comes from no table, so that the compiler knows it to be a receive's.
 #[inline(always)]
-fn kind_of_receive(code: u8) -> Option<(Opcode, EntryFlags)> {
+fn kind_of_receive(code: u8, limit: u8) -> Option<(Opcode, EntryFlags)> {
     let written = i32::from(code) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM;
     let opcode = if written { Opcode::RecvWriteWithImm } else { Opcode::Recv };
-    Some((opcode, *CARRIED.get(usize::from(code))?))
+    (code < limit).then(|| (opcode, CARRIED[usize::from(code)]))
 }
 
 /// A QP's own receives complete in order, and need no index.
@@ -161,16 +163,16 @@ fn receive(
         entry.word = cqe.immed_rss_invalid.get();
     }
     if fields.has(WcFlags::SRC_QP) {
-        entry.src_qp = source & MLX4_CQE_QPN_MASK as u32;
+        entry.src_qp = source;
     }
     if fields.has(WcFlags::PATH_BITS) {
-        entry.path_bits = ((source & !CQE_GRH) >> 24) as u8;
+        entry.path_bits = (source >> 24) as u8;
     }
     if fields.has(WcFlags::SLID) {
         entry.slid = cqe.rlid().get();
     }
     if fields.has(WcFlags::SL) {
-        entry.sl = cqe.sl_vid().get().to_be_bytes()[0].wrapping_shr(qp.sl_shift.into());
+        entry.sl = u32::from(cqe.sl_vid().get().to_be_bytes()[0]).wrapping_shr(qp.sl_shift) as u8;
     }
     entry
 }

@@ -10,6 +10,7 @@ use verbs_core::provider::*;
 use verbs_core::transport::Mapping;
 use verbs_core::{Error, LinkLayer, QpCaps, QpType, Result};
 
+use crate::cqe::RECEIVE_OPCODES;
 use crate::device::Context;
 use crate::hardware::{CHUNK, MAX_WQE, PREFETCH, UNIT};
 use crate::inline_receive::Scatter;
@@ -157,11 +158,13 @@ pub(crate) fn create(
         sends: Apart(Ledger::new(send.slots)),
         receives: Apart(Ledger::new(recv.slots)),
         srq: links.srq.cloned(),
+        usual_receives: if links.srq.is_some() { 0 } else { RECEIVE_OPCODES },
         qp_num: reply.qpn,
         inline_receive: (inline_receive != 0).then(|| {
             // SAFETY: that is the receive ring, in `memory`.
             unsafe {
                 Scatter::new(memory.clone(), recv_start, recv.slots, recv.stride, caps.max_recv_sge)
+                    .into()
             }
         }),
         checksum_bits: Be32::new(if caps.checksum { checksum_bits } else { 0 }),

@@ -21,14 +21,14 @@ pub struct RecvQueue {
 impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        let link = &self.link;
+        let link = &*self.link;
         // SAFETY: the caller promises that the SGEs fit, and the ledger knows which slots are free.
         unsafe {
             self.ring.post(
                 wr_id,
                 sges,
                 #[inline(always)]
-                |head, slots| room(link, head, slots, sges),
+                move |head, slots, sges| room(link, head, slots, sges),
             )
         }
     }
@@ -47,12 +47,12 @@ impl RecvEngine for RecvQueue {
 
 /// With inline receive every post comes here, so that other QPs need not ask.
 #[inline(always)]
-fn room(link: &Link, head: u32, slots: u32, sges: &[Sge]) -> u32 {
+fn room(link: &Link, head: u32, slots: u32, sges: Option<&[Sge]>) -> u32 {
     match (link.receives.0.room(head, slots), &link.inline_receive) {
-        (1.., Some(scatter)) => {
+        (1.., Some(scatter)) => sges.map_or(0, |sges| {
             scatter.remember(head, sges);
             1
-        }
+        }),
         (room, _) => room,
     }
 }

@@ -4,7 +4,7 @@
 //! So that word, which is a length, is always written after the rest of its chunk.
 #![allow(unsafe_code)] // Writes into a ring.
 
-use std::hint::cold_path;
+use std::hint::{black_box, cold_path};
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
@@ -122,9 +122,10 @@ impl Writer {
                 ((*segment).lkey, (*segment).addr) = (Be32::new(sge.lkey), Be64::new(sge.addr))
             };
             if sge.len == 0 {
-                // A length of 0 means 2 GiB. An empty inline segment means nothing.
+                // A length of 0 means 2 GiB. An empty inline segment means nothing. Hiding the
+                // constant keeps this a branch, which is shorter than a conditional move.
                 cold_path();
-                self.validate(offset, MLX4_INLINE_SEG);
+                self.validate(offset, black_box(MLX4_INLINE_SEG));
             } else {
                 self.validate(offset, sge.len);
             }

@@ -26,11 +26,11 @@ const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IP
 
 /// The four opcodes of a receive start here.
 const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
-/// What comes with each.
-const CARRIED: [EntryFlags; 4] = {
+/// What comes with each, by the entry's whole last byte.
+const CARRIED: [EntryFlags; 256] = {
     let mut table = [EntryFlags::IMM; _];
-    table[(MLX5_CQE_RESP_SEND - FIRST_RECEIVE) as usize] = EntryFlags::empty();
-    table[(MLX5_CQE_RESP_SEND_INV - FIRST_RECEIVE) as usize] = EntryFlags::INVALIDATED;
+    table[(MLX5_CQE_RESP_SEND << 4) as usize] = EntryFlags::empty();
+    table[(MLX5_CQE_RESP_SEND_INV << 4) as usize] = EntryFlags::INVALIDATED;
     table
 };
 
@@ -63,7 +63,7 @@ impl Format {
     }
 }
 
-// SAFETY: the offset depends on the stride alone.
+// SAFETY: the offset depends on the stride alone, and opcode 15 is neither a send nor a receive.
 unsafe impl CqeFormat for Format {
     type Cqe = mlx5_cqe64;
     type Link = Link;
@@ -86,7 +86,7 @@ unsafe impl CqeFormat for Format {
 
     #[inline(always)]
     fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = kind_of_receive(entry.kind()).filter(|_| qp.srq.is_none())?;
+        let what = kind_of_receive(entry.kind(), qp.unusual)?;
         let mut received = receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields);
         describe_source(entry.cqe(), qp, &mut received, fields);
         Some(received)
@@ -125,8 +125,10 @@ unsafe impl CqeFormat for Format {
                 Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)))
             }
             _ => {
-                let (what, len) =
-                    (kind_of_receive(kind & !HAS_DATA).ok_or(unknown)?, cqe.byte_cnt.get());
+                let (what, len) = (
+                    kind_of_receive(kind & !HAS_DATA, unusual_bits(false)).ok_or(unknown)?,
+                    cqe.byte_cnt.get(),
+                );
                 if kind & HAS_DATA != 0
                     && !scatter::to_receive(qp, index, data(entry, len).ok_or(unknown)?)
                 {
@@ -148,15 +150,22 @@ unsafe impl CqeFormat for Format {
     }
 }
 
+/// The bits that [`kind_of_receive`] refuses: other opcodes, data, and with an SRQ every entry.
+pub(crate) const fn unusual_bits(srq: bool) -> u8 {
+    0xc0 | HAS_DATA | if srq { Format::OWNER } else { 0 }
+}
+
 /// What a receive without data in its entry is, by its last byte. One test rules out all else.
 #[inline(always)]
-fn kind_of_receive(kind: u8) -> Option<(Opcode, EntryFlags)> {
-    let nth = kind.wrapping_sub((FIRST_RECEIVE << 4) as u8);
-    if nth & (0xc0 | HAS_DATA) != 0 {
+fn kind_of_receive(kind: u8, unusual: u8) -> Option<(Opcode, EntryFlags)> {
+    // This also sets the owner bit, which every kind lacks.
+    let nth = kind.wrapping_sub((FIRST_RECEIVE << 4) as u8 - Format::OWNER);
+    if nth & unusual != 0 {
         return None;
     }
-    let opcode = if nth >> 4 == 0 { Opcode::RecvWriteWithImm } else { Opcode::Recv };
-    Some((opcode, CARRIED[usize::from(nth >> 4) % CARRIED.len()]))
+    let written = i32::from(kind) == MLX5_CQE_RESP_WR_IMM << 4;
+    let opcode = if written { Opcode::RecvWriteWithImm } else { Opcode::Recv };
+    Some((opcode, CARRIED[usize::from(kind)]))
 }
 
 fn is_send(cqe: &mlx5_cqe64) -> bool {
@@ -242,16 +251,16 @@ fn describe_source(cqe: &mlx5_cqe64, qp: &Link, entry: &mut Entry, fields: impl 
     entry.flags |= EntryFlags::GRH.only_if(source & CQE_GRH != 0)
         | EntryFlags::CHECKSUM_OK.only_if(checks & qp.checksum_bits == CHECKSUMS_OK);
     if fields.has(WcFlags::SRC_QP) {
-        entry.src_qp = source & NUMBER_MASK;
+        entry.src_qp = source;
     }
     if fields.has(WcFlags::SL) {
-        entry.sl = (source >> 24) as u8 & 0xf;
+        entry.sl = (source >> 24) as u8;
     }
     if fields.has(WcFlags::SLID) {
         entry.slid = cqe.slid().get();
     }
     if fields.has(WcFlags::PATH_BITS) {
-        entry.path_bits = cqe.ml_path() & 0x7f;
+        entry.path_bits = *cqe.ml_path();
     }
 }
 

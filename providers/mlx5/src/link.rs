@@ -23,6 +23,8 @@ pub struct Link {
     pub(crate) sends: Apart<Ledger>,
     pub(crate) receives: Apart<Ledger>,
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
+    /// The bits that keep a receive off the fast path.
+    pub(crate) unusual: u8,
     pub(crate) qp_num: u32,
     /// The CQE bits that vouch for checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: u16,

@@ -9,7 +9,7 @@ use verbs_core::provider::*;
 use verbs_core::{Error, QpCaps, QpType, Result};
 
 use crate::QpOptions;
-use crate::cqe::CHECKSUM_BITS;
+use crate::cqe::{CHECKSUM_BITS, unusual_bits};
 use crate::device::Context;
 use crate::hardware::{BLOCK, INLINE_HEADER, MAX_WQE, NUMBER_MASK, UNIT};
 use crate::link::{Link, Memory};
@@ -141,6 +141,7 @@ pub(crate) fn create(
         sends: Apart(sends),
         receives: Apart(receives),
         srq: links.srq.cloned(),
+        unusual: unusual_bits(links.srq.is_some()),
         qp_num: reply.qpn,
         checksum_bits: if caps.checksum { CHECKSUM_BITS } else { 0 },
         scatters: options.scatters(),

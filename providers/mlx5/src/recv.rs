@@ -40,7 +40,9 @@ impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the caller promises that the SGEs fit, and the ledger knows which slots are free.
-        unsafe { self.ring.post(wr_id, sges, |head, slots| self.link.receives.0.room(head, slots)) }
+        unsafe {
+            self.ring.post(wr_id, sges, |head, slots, _| self.link.receives.0.room(head, slots))
+        }
     }
 
     #[inline(always)]

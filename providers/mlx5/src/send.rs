@@ -1,7 +1,6 @@
 //! The send queue: a ring of blocks, of which a WQE takes one or more.
 #![allow(unsafe_code)] // Writes into a ring and to the device's registers.
 
-use std::collections::VecDeque;
 use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::*;
-use verbs_core::{Payload, PostError, QpType, Request};
+use verbs_core::{Payload, PostError, QpType, Request, Sge};
 
 use crate::hardware::{BLOCK, ETHERNET_HEADER, FLAGS_WORD, INLINE_HEADER, UNIT};
 use crate::link::Link;
@@ -36,9 +35,9 @@ pub struct SendQueue {
     counter: NonNull<Be32>,
     uar: Arc<Uar>,
     depth: u32,
-    /// The index of each long WQE that may be in flight, and how many blocks follow its first.
-    long: VecDeque<(u32, u32)>,
-    /// The sum of those blocks.
+    /// The first block of the oldest WQE that was in flight when `prepare` last looked.
+    tail: u32,
+    /// How many blocks from there on are not the first of their WQE.
     extra_blocks: u32,
     /// Whether the last WQE changed a key, which the next must wait for.
     fence_due: bool,
@@ -63,8 +62,7 @@ impl SendQueue {
             counter: link.memory.record.word(MLX5_SND_DBR as usize),
             uar,
             depth,
-            // It also keeps the latest to have completed, and never grows.
-            long: VecDeque::with_capacity(depth as usize + 1),
+            tail: 0,
             extra_blocks: 0,
             fence_due: false,
             headers_inline,
@@ -73,27 +71,25 @@ impl SendQueue {
     }
 
     /// Moves the checkpoint past as many requests as fit. Gives the fence that the next one needs.
-    #[cold]
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self) -> Option<u8> {
-        // A completion names a WQE's first block, so the others count until the next completion.
+        // A completion names a WQE's first block, and the ring still tells how many follow that.
         let (head, in_flight) = (self.head, self.link.sends.0.in_flight(self.head));
-        let is_behind = |(index, _): &mut (u32, u32)| head.wrapping_sub(*index) > in_flight + 1;
-        while let Some((_, extra)) = self.long.pop_front_if(is_behind) {
+        while head.wrapping_sub(self.tail) > in_flight {
+            if self.extra_blocks == 0 {
+                self.tail = head.wrapping_sub(in_flight);
+                break;
+            }
+            let extra = self.size_at(self.tail).div_ceil(BLOCK as u32).saturating_sub(1);
+            let extra = extra.min(self.extra_blocks);
+            self.tail = self.tail.wrapping_add(1 + extra);
             self.extra_blocks -= extra;
         }
-        let room =
-            (self.depth + self.extra_blocks).checked_sub(in_flight).filter(|&room| room > 0)?;
-        self.checkpoint = head.wrapping_add(room.min(self.depth));
+        let requests = head.wrapping_sub(self.tail).wrapping_sub(self.extra_blocks);
+        let room = self.depth.checked_sub(requests).filter(|&room| room > 0)?;
+        self.checkpoint = head.wrapping_add(room);
         let fenced = std::mem::take(&mut self.fence_due);
         Some(if fenced { MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE as u8 } else { 0 })
-    }
-
-    #[inline(always)]
-    fn note_long(&mut self, index: u32, extra: u32) {
-        self.long.push_back((index, extra));
-        self.extra_blocks += extra;
-        self.checkpoint = self.checkpoint.wrapping_add(extra);
     }
 
     /// The start of a frame, if the device needs it in the WQE.
@@ -124,12 +120,18 @@ impl SendQueue {
         unsafe { self.ring.slot(index).cast().read() }
     }
 
+    /// The size of the WQE at `index`.
+    #[inline(always)]
+    fn size_at(&self, index: u32) -> u32 {
+        (self.first_words(index)[1].get() & 0xff) * UNIT as u32
+    }
+
     /// The size of the last of the WQEs that the device has not been told of.
-    #[cold]
+    #[inline(always)]
     fn size_of_last(&self) -> u32 {
         let mut index = self.rung;
         loop {
-            let size = (self.first_words(index)[1].get() & 0xff) * UNIT as u32;
+            let size = self.size_at(index);
             index = index.wrapping_add(size.div_ceil(BLOCK as u32));
             if index == self.head {
                 return size;
@@ -160,25 +162,38 @@ fn opcode_and_immediate(operation: Operation<'_>) -> Result<(i32, u32), PostErro
     })
 }
 
-impl SendEngine for SendQueue {
-    /// The note is the WQE's size.
-    #[inline(always)]
-    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let (opcode, immediate) = opcode_and_immediate(request.operation)?;
-        if let Payload::Gather(sges) = request.payload {
-            check_lengths(sges)?;
-        }
-        let raw = qp_type == QpType::RawPacket;
-        // SAFETY: the caller's promise.
-        let frame_start = if raw { unsafe { self.inline_header(request) }? } else { None };
-        let mut fence = 0;
-        if self.head == self.checkpoint {
-            cold_path();
-            fence = self.prepare().ok_or(PostError::QueueFull)?;
-        }
+#[inline(always)]
+fn sges_of<'r>(request: &Request<'r>) -> &'r [Sge] {
+    if let Payload::Gather(sges) = request.payload { sges } else { &[] }
+}
 
+impl SendQueue {
+    /// Whether there is surely room, no fence is due, and no buffer is empty or too long.
+    #[inline(always)]
+    fn is_usual(&self, request: &Request<'_>) -> bool {
+        if usual_lengths(sges_of(request)) && self.head != self.checkpoint {
+            return true;
+        }
+        cold_path();
+        false
+    }
+
+    /// Writes the WQE of a request that has passed every check.
+    ///
+    /// # Safety
+    ///
+    /// There must be room for a request, and this one be within the QP's caps.
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        raw: bool,
+        request: &Request<'_>,
+        (opcode, immediate): (i32, u32),
+        frame_start: Option<[u8; INLINE_HEADER]>,
+        mut fence: u8,
+    ) -> Posted {
         let (index, qp_word) = (self.head, self.qp_word);
-        let first_block = self.ring.claim(index, request.wr_id);
+        let first_block = self.ring.slot(index);
         // SAFETY: there is room for a request, and any within the QP's caps fits that room.
         let mut wqe = unsafe { Writer::new(&self.ring, index, first_block) };
         let checksum = request.flags.contains(SendFlags::CHECKSUM);
@@ -226,15 +241,57 @@ impl SendEngine for SendQueue {
             (*control).imm = Be32::new(immediate);
         }
 
+        // Last, since this store makes the compiler forget what it knew of the SGEs.
+        self.ring.claim(index, request.wr_id);
         let blocks = size.div_ceil(BLOCK as u32);
         self.head = index.wrapping_add(blocks);
         if blocks > 1 {
-            self.note_long(index, blocks - 1);
+            self.extra_blocks += blocks - 1;
+            self.checkpoint = self.checkpoint.wrapping_add(blocks - 1);
         }
         if opcode == MLX5_OPCODE_UMR {
             (self.fence_due, self.checkpoint) = (true, self.head);
         }
-        Ok(Posted(size))
+        Posted(size)
+    }
+}
+
+impl SendEngine for SendQueue {
+    /// The note is the WQE's size.
+    #[inline(always)]
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        let (control, raw) =
+            (opcode_and_immediate(request.operation)?, matches!(qp_type, QpType::RawPacket));
+        // SAFETY: the caller's promise.
+        let frame_start = if raw { unsafe { self.inline_header(request) }? } else { None };
+        // The usual request has a copy of the writing to itself, in which its size and flags are constants.
+        if self.is_usual(request) {
+            // SAFETY: the checkpoint vouches for the room, and the caller for the rest.
+            return Ok(unsafe { self.write(raw, request, control, frame_start, 0) });
+        }
+        cold_path();
+        check_lengths(sges_of(request))?;
+        let fence = self.prepare().ok_or(PostError::QueueFull)?;
+        // SAFETY: as above.
+        Ok(unsafe { self.write(raw, request, control, frame_start, fence) })
+    }
+
+    /// The usual request has a copy of the doorbell too.
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise, and each note is that of the latest post.
+        unsafe {
+            if self.is_usual(request) {
+                let posted = self.post(qp_type, request)?;
+                return self.ring(Some(posted));
+            }
+            let posted = self.post(qp_type, request)?;
+            self.ring(Some(posted))
+        }
     }
 
     #[inline(always)]
@@ -243,7 +300,10 @@ impl SendEngine for SendQueue {
         let size = match last {
             Some(Posted(size)) => size,
             None if waiting == 0 => return Ok(()),
-            None => self.size_of_last(),
+            None => {
+                cold_path();
+                self.size_of_last()
+            }
         };
         let blocks = size.div_ceil(BLOCK as u32);
         let index = head.wrapping_sub(blocks);
@@ -270,8 +330,7 @@ impl SendEngine for SendQueue {
 
     fn restart(&mut self) {
         (self.head, self.checkpoint, self.rung) = (0, 0, 0);
-        (self.extra_blocks, self.fence_due) = (0, false);
-        self.long.clear();
+        (self.tail, self.extra_blocks, self.fence_due) = (0, 0, false);
         self.link.memory.record.set(MLX5_SND_DBR as usize, 0);
         self.link.sends.0.restart();
     }

@@ -92,13 +92,13 @@ pub struct Entry {
     pub word: u32,
     /// The local QP.
     pub qp_num: u32,
-    /// The sender's QP.
+    /// The sender's QP, in the low 24 bits.
     pub src_qp: u32,
     /// The sender's LID.
     pub slid: u16,
-    /// The service level.
+    /// The service level, in the low 4 bits.
     pub sl: u8,
-    /// The path bits.
+    /// The path bits, in the low 7.
     pub path_bits: u8,
     /// The kind of request.
     pub opcode: Opcode,
@@ -219,13 +219,13 @@ getters! {
         /// The key that the sender of a receive invalidated.
         invalidated_rkey: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::INVALIDATED) => e.word;
         /// The sender's QP, for a receive. It means something for datagrams only.
-        src_qp: u32, SrcQp, SRC_QP, |e| e.opcode.is_recv() => e.src_qp;
+        src_qp: u32, SrcQp, SRC_QP, |e| e.opcode.is_recv() => e.src_qp & 0xff_ffff;
         /// The sender's LID, for a receive.
         slid: u16, Slid, SLID, |e| e.opcode.is_recv() => e.slid;
         /// The service level, for a receive.
-        sl: u8, Sl, SL, |e| e.opcode.is_recv() => e.sl;
+        sl: u8, Sl, SL, |e| e.opcode.is_recv() => e.sl & 0xf;
         /// The path bits of the LID that was addressed, for a receive.
-        path_bits: u8, PathBits, PATH_BITS, |e| e.opcode.is_recv() => e.path_bits;
+        path_bits: u8, PathBits, PATH_BITS, |e| e.opcode.is_recv() => e.path_bits & 0x7f;
     }
 }
 
@@ -233,14 +233,17 @@ getters! {
 #[derive(Clone, Copy)]
 pub struct Slot<F> {
     completion: Completion<F>,
-    failed: Option<Status>,
+    /// It counts if the entry has the flag `FAILED`, which saves a success a store.
+    status: Status,
 }
+
+const FAILED: EntryFlags = EntryFlags::from_bits_retain(1 << 7);
 
 impl<F: Default> Default for Slot<F> {
     fn default() -> Self {
         Self {
             completion: Completion { entry: Entry::default(), fields: F::default() },
-            failed: None,
+            status: Status::General,
         }
     }
 }
@@ -250,9 +253,9 @@ impl<F: Selection> Slot<F> {
     #[inline(always)]
     pub fn get(&self) -> Result<&Completion<F>, Failure> {
         let Entry { wr_id, qp_num, word: vendor_error, .. } = self.completion.entry;
-        match self.failed {
-            None => Ok(&self.completion),
-            Some(status) => Err(Failure::new(wr_id, qp_num, status, vendor_error)),
+        match self.completion.entry.flags.contains(FAILED) {
+            false => Ok(&self.completion),
+            true => Err(Failure::new(wr_id, qp_num, self.status, vendor_error)),
         }
     }
 
@@ -269,7 +272,8 @@ impl<F: Selection> Slot<F> {
             Ok(entry) => entry,
             Err(failure) => {
                 (to.wr_id, to.qp_num) = (failure.wr_id(), failure.qp_num());
-                (to.word, self.failed) = (failure.vendor_error(), Some(failure.status()));
+                (to.word, to.flags, self.status) =
+                    (failure.vendor_error(), FAILED, failure.status());
                 return;
             }
         };
@@ -285,7 +289,7 @@ impl<F: Selection> Slot<F> {
         if from.opcode.is_recv() {
             copy!(IMM: word, SRC_QP: src_qp, SLID: slid, SL: sl, PATH_BITS: path_bits);
         }
-        (self.completion.fields, self.failed) = (fields, None);
+        self.completion.fields = fields;
     }
 }
 

@@ -38,6 +38,7 @@ const BURST: u32 = 32;
 /// `F` says which fields of a completion are decoded: a type from [`fields`], or [`WcFlags`] for a
 /// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
 #[derive(Debug)]
+#[repr(align(64))] // A poller shares no cache line with a poster whose queue lies beside it.
 pub struct Cq<P: Provider, F = fields::Standard, L: Level = Raw> {
     engine: P::Cq,
     fields: F,

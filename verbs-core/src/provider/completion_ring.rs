@@ -29,7 +29,7 @@ struct Memory {
 pub struct CompletionRing<F: CqeFormat> {
     ring: Ring<F>,
     consumed: u32,
-    /// The entry at `consumed`, and its lap.
+    /// The entry at `consumed`, or the end of the ring if that is due to wrap, and its lap.
     next: NonNull<F::Cqe>,
     lap: u8,
     counter: NonNull<Be32>,
@@ -106,38 +106,58 @@ impl<F: CqeFormat> CompletionRing<F> {
         let mut pass = Pass { next: self.next, cq: self, taken: 0 };
         while pass.taken < max {
             let cq = &*pass.cq;
-            // SAFETY: `next` is always an entry of the ring.
+            // SAFETY: `next` is always an entry of the ring, or its end.
             let Some(written) = (unsafe { cq.ring.acquire(pass.next, cq.lap) }) else { break };
             if let Some(qp) = cq.qps.get_quickly(cq.format.key(written.cqe())) {
                 if let Some(entry) = F::received(&written, qp, fields) {
-                    pass.advance();
-                    deliver(Ok(entry));
+                    pass.take(
+                        #[inline(always)]
+                        || deliver(Ok(entry)),
+                    );
                     continue;
                 }
                 if let Some(entry) = F::sent(&written, qp, fields) {
-                    pass.advance();
-                    deliver(Ok(entry));
+                    pass.take(
+                        #[inline(always)]
+                        || deliver(Ok(entry)),
+                    );
                     continue;
                 }
             }
             cold_path();
-            let Written { place, kind, .. } = written;
-            let decoded = pass.cq.decode(place, kind);
-            if decoded.is_err() && pass.taken != 0 {
-                break;
+            pass.cq.next = pass.next;
+            let decoded = pass.cq.decode_next();
+            pass.next = pass.cq.next;
+            let Some(decoded) = decoded else { break };
+            match decoded {
+                Ok(outcome) => pass.take(
+                    #[inline(always)]
+                    || deliver(outcome),
+                ),
+                Err(_) if pass.taken != 0 => break,
+                Err(error) => {
+                    return pass.take(
+                        #[inline(always)]
+                        || Err(error),
+                    );
+                }
             }
-            pass.advance();
-            deliver(decoded?);
         }
         Ok(pass.taken)
     }
 
     #[cold]
     #[inline(never)]
-    fn decode(&mut self, place: NonNull<F::Cqe>, kind: u8) -> Decoded {
-        let written = Written { place, kind, ring: &self.ring };
+    fn decode_next(&mut self) -> Option<Decoded> {
+        if self.next == self.ring.end {
+            (self.next, self.lap) = (self.ring.first, self.lap ^ F::OWNER);
+            self.ring.begin_lap(self.lap);
+        }
+        // SAFETY: `next` is an entry of the ring.
+        let written = unsafe { self.ring.acquire(self.next, self.lap) }?;
         let key = self.format.key(written.cqe());
-        F::decode(&written, self.qps.get(key).ok_or(PollError::UnknownQp(key))?)
+        let qp = self.qps.get(key).ok_or(PollError::UnknownQp(key));
+        Some(qp.and_then(|qp| F::decode(&written, qp)))
     }
 
     /// The QPs that complete here.
@@ -184,6 +204,7 @@ impl<F: CqeFormat> CompletionRing<F> {
 
     fn seek(&mut self, consumed: u32) {
         (self.next, self.lap) = (self.ring.at(consumed), self.ring.lap(consumed));
+        self.ring.begin_lap(self.lap);
         self.release(consumed);
     }
 
@@ -204,18 +225,23 @@ struct Pass<'c, F: CqeFormat> {
 }
 
 impl<F: CqeFormat> Pass<'_, F> {
+    /// Delivers the entry at `next`, and moves past it even on a panic. Moving afterwards leaves
+    /// the decoded fields one more register.
     #[inline(always)]
-    fn advance(&mut self) {
-        let next = self.next.as_ptr().wrapping_byte_add(self.cq.ring.stride);
-        self.taken += 1;
-        self.next = if next.cast_const() == self.cq.ring.end {
-            cold_path();
-            self.cq.lap ^= F::OWNER;
-            self.cq.ring.first
-        } else {
-            // SAFETY: it is an entry of the ring.
-            unsafe { NonNull::new_unchecked(next) }
-        };
+    fn take<T>(&mut self, deliver: impl FnOnce() -> T) -> T {
+        struct Advance<'p, 'c, F: CqeFormat>(&'p mut Pass<'c, F>);
+
+        impl<F: CqeFormat> Drop for Advance<'_, '_, F> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                let Pass { cq, next, taken } = self.0;
+                // SAFETY: an entry that was decoded is not the ring's end.
+                (*next, *taken) = (unsafe { next.byte_add(cq.ring.stride) }, *taken + 1);
+            }
+        }
+
+        let _advance = Advance(self);
+        deliver()
     }
 }
 

@@ -23,7 +23,8 @@ pub type Decoded = Result<Result<Entry, Failure>, PollError>;
 ///
 /// # Safety
 ///
-/// [`offset`](Self::offset) must always give the same answer for the same stride.
+/// [`offset`](Self::offset) must always give the same answer for the same stride. `received` and
+/// `sent` must decline an entry whose bits are all set, but for its owner bit.
 pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     /// An entry. The device writes its last byte last.
     type Cqe: Pod;
@@ -95,8 +96,9 @@ impl<F: CqeFormat> Written<'_, F> {
 #[derive(Debug)]
 pub(super) struct Ring<F: CqeFormat> {
     pub(super) first: NonNull<F::Cqe>,
-    /// Where an entry after the last would be.
-    pub(super) end: *const F::Cqe,
+    /// An entry after the last, unknown to the device. It looks valid and unusual, so a poll that
+    /// reaches it leaves its fast path, which then needs no test for the end of the ring.
+    pub(super) end: NonNull<F::Cqe>,
     pub(super) stride: usize,
     pub(super) entries: u32,
 }
@@ -116,17 +118,27 @@ impl<F: CqeFormat> Ring<F> {
             .filter(|&entries| entries <= 1 << 22)
             .ok_or_else(|| Error::invalid("size a CQ", "a ring has at most 2^22 entries"))?;
         let bytes = entries as usize * stride;
-        let memory = kernel.dma_memory(bytes)?;
+        let memory = kernel.dma_memory(bytes + stride)?;
         // SAFETY: that is within the first slot.
         let first = unsafe { memory.start().add(offset) }.cast::<F::Cqe>();
-        let end = first.as_ptr().wrapping_byte_add(bytes);
+        // SAFETY: that is within the extra slot.
+        let end = unsafe { first.byte_add(bytes) };
+        // SAFETY: as above.
+        unsafe { end.write_bytes(u8::MAX, 1) };
         let ring = Self { first, end, stride, entries };
+        ring.begin_lap(ring.lap(start));
         for index in (0..entries).map(|ahead| start.wrapping_add(ahead)) {
             let unwritten = F::UNWRITTEN | (ring.lap(index) ^ F::OWNER);
             // SAFETY: the device does not have the ring yet.
             unsafe { last_byte(ring.at(index)).write(unwritten) };
         }
         Ok((ring, memory))
+    }
+
+    /// Makes the entry after the last valid on this lap.
+    pub(super) fn begin_lap(&self, lap: u8) {
+        // SAFETY: that entry is ours alone.
+        unsafe { last_byte(self.end).write(!F::OWNER | lap) };
     }
 
     pub(super) fn at(&self, index: u32) -> NonNull<F::Cqe> {
@@ -143,7 +155,7 @@ impl<F: CqeFormat> Ring<F> {
     ///
     /// # Safety
     ///
-    /// `place` must be an entry of this ring.
+    /// `place` must be an entry of this ring, or its end.
     #[inline(always)]
     pub(super) unsafe fn acquire(&self, place: NonNull<F::Cqe>, lap: u8) -> Option<Written<'_, F>> {
         // SAFETY: the caller's promise.

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use super::Entry;
 use crate::fields::Selection;
-use crate::{Error, Failure, PollError, PostError, QpType, Request, Result, Sge};
+use crate::{Error, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped};
 
 /// A provider's note on a request that it has posted, handed back when the batch is rung.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,8 +30,8 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     /// `last` must be what the latest successful `post` returned.
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError>;
 
-    /// Posts one request and rings. Only an engine that forwards to another has reason to override
-    /// this: it then chooses that one once.
+    /// Posts one request and rings. An engine that forwards to another overrides this, to choose
+    /// that one once.
     ///
     /// # Safety
     ///
@@ -46,6 +46,41 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         unsafe {
             let posted = self.post(qp_type, request)?;
             self.ring(Some(posted))
+        }
+    }
+
+    /// Posts what `next` gives, up to the first error, and rings. An engine that forwards to
+    /// another overrides this too.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post), for each request.
+    #[inline(always)]
+    unsafe fn post_all_and_ring<'r>(
+        &mut self,
+        qp_type: QpType,
+        mut next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+    ) -> Result<(), Stopped>
+    where
+        Self: Sized,
+    {
+        let (mut last, mut posted) = (None, 0);
+        let error = loop {
+            let note = match next() {
+                None => break None,
+                // SAFETY: the caller's promise.
+                Some(Ok(request)) => unsafe { self.post(qp_type, &request) },
+                Some(Err(error)) => Err(error),
+            };
+            match note {
+                Ok(note) => (last, posted) = (Some(note), posted + 1),
+                Err(error) => break Some(error),
+            }
+        };
+        // SAFETY: the note is that of the latest post.
+        match unsafe { self.ring(last) }.err().or(error) {
+            None => Ok(()),
+            Some(error) => Err(Stopped { posted, error }),
         }
     }
 

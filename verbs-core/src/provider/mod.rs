@@ -34,7 +34,7 @@ pub use mmio::{BlueFlame, ClockPage, Register64};
 pub use neighbour::Neighbour;
 pub use purge::{Backlog, purge};
 pub use records::{Record, RecordPool};
-pub use recv_ring::{RecvRing, ScatterFormat, check_lengths};
+pub use recv_ring::{RecvRing, ScatterFormat, check_lengths, usual_lengths};
 pub use spec::{
     AddressVector, CqSpec, Keys, MrSource, MrSpec, NewAh, NewCq, NewQp, NewSrq, ObjectKind, PdId,
     QpChange, QpLinks, QpSpec, SrqSpec,

@@ -33,6 +33,16 @@ pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
     Ok(())
 }
 
+/// Whether no buffer is empty or too long. One test for each then rules out both.
+#[inline(always)]
+pub fn usual_lengths(sges: &[Sge]) -> bool {
+    if sges.iter().any(|sge| sge.len.cast_signed() <= 0) {
+        cold_path();
+        return false;
+    }
+    true
+}
+
 /// Writes a scatter list without its empty buffers, and ends it if it is shorter than `room`.
 ///
 /// # Safety
@@ -97,7 +107,8 @@ impl<S: ScatterFormat> RecvRing<S> {
     }
 
     /// Writes one request. Now and then it asks `room` how many may be posted from an index on,
-    /// in a ring of so many slots, before it has to ask again.
+    /// in a ring of so many slots, before it has to ask again. If that is none, it asks again out
+    /// of line, and then shows it the SGEs.
     ///
     /// # Safety
     ///
@@ -107,21 +118,67 @@ impl<S: ScatterFormat> RecvRing<S> {
         &mut self,
         wr_id: u64,
         sges: &[Sge],
-        room: impl FnOnce(u32, u32) -> u32,
+        room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
     ) -> Result<(), PostError> {
-        check_lengths(sges)?;
-        let index = self.head;
-        if index == self.checkpoint {
-            cold_path();
-            self.checkpoint = index.wrapping_add(room(index, self.ring.slots()));
-            if index == self.checkpoint {
-                return Err(PostError::QueueFull);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if usual_lengths(sges) && self.has_room(&room, None) {
+                self.write(wr_id, sges);
+                return Ok(());
+            }
+            match *sges {
+                // A copy, so that a lone SGE need not be in memory on the usual path.
+                [sge] => self.post_unusual(wr_id, &[sge], room),
+                _ => self.post_unusual(wr_id, sges, room),
             }
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_unusual(
+        &mut self,
+        wr_id: u64,
+        sges: &[Sge],
+        room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+    ) -> Result<(), PostError> {
+        check_lengths(sges)?;
+        if !self.has_room(&room, Some(sges)) {
+            return Err(PostError::QueueFull);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.write(wr_id, sges) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn has_room(
+        &mut self,
+        room: &impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+        sges: Option<&[Sge]>,
+    ) -> bool {
+        let head = self.head;
+        if head != self.checkpoint {
+            return true;
+        }
+        cold_path();
+        let room = room(head, self.ring.slots(), sges);
+        self.checkpoint = head.wrapping_add(room);
+        room != 0
+    }
+
+    /// # Safety
+    ///
+    /// The SGEs must fit a slot, and the one at `head` must be free.
+    #[inline(always)]
+    unsafe fn write(&mut self, wr_id: u64, sges: &[Sge]) {
+        let index = self.head;
         self.head = index.wrapping_add(1);
         // SAFETY: the caller's promise.
         unsafe { write_list::<S>(self.ring.claim(index, wr_id).cast(), self.entries, sges) };
-        Ok(())
     }
 
     /// Tells the device of every request posted so far.

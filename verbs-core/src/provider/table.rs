@@ -10,7 +10,11 @@ type Arrivals<L> = Arc<Mutex<Vec<(u32, Arc<L>)>>>;
 /// No `u32` equals it, so one comparison tells both that a slot is used and by whom.
 const VACANT: u64 = u64::MAX;
 
+/// How sparse the table may get in order to give every QP its first place.
+const MOST_SLOTS_PER_QP: usize = 32;
+
 #[derive(Debug)]
+#[repr(C, align(16))]
 struct Slot<L> {
     key: u64,
     link: Option<Arc<L>>,
@@ -18,13 +22,16 @@ struct Slot<L> {
 
 /// A CQ owner's private map from the number in a CQE to what it knows of that QP.
 ///
-/// Devices number their QPs densely, so the low bits of the number are the hash. A new QP waits in
-/// a locked list until its first completion misses the table.
+/// Devices number their QPs densely, so the low bits of the number are the hash, and a table
+/// that is a few times larger has no collisions even if a CQ gets only every eighth. A new QP waits
+/// in a locked list until its first completion misses the table.
 #[derive(Debug)]
 pub struct QpTable<L> {
     /// A power of two long, at most half full, probed linearly.
     slots: Box<[Slot<L>]>,
     mask: u32,
+    /// Twice the mask: x86 scales an index by 8 at no cost, and not by 16.
+    word_mask: u32,
     used: usize,
     arrivals: Arrivals<L>,
 }
@@ -44,7 +51,8 @@ impl<L> QpTable<L> {
     /// An empty table, and the way to fill it.
     pub fn new() -> (Self, QpTableHandle<L>) {
         let arrivals = Arrivals::default();
-        let table = Self { slots: vacant(8), mask: 7, used: 0, arrivals: arrivals.clone() };
+        let table =
+            Self { slots: vacant(8), mask: 7, word_mask: 14, used: 0, arrivals: arrivals.clone() };
         (table, QpTableHandle(arrivals))
     }
 
@@ -52,8 +60,9 @@ impl<L> QpTable<L> {
     /// [`get`](Self::get) has found them.
     #[inline(always)]
     pub fn get_quickly(&self, key: u32) -> Option<&L> {
-        // SAFETY: the mask is one less than the length.
-        let home = unsafe { self.slots.get_unchecked((key & self.mask) as usize) };
+        let word = (key << 1 & self.word_mask) as usize;
+        // SAFETY: a slot has two such words, and the mask keeps to the first of one.
+        let home = unsafe { &*self.slots.as_ptr().cast::<u64>().add(word).cast::<Slot<L>>() };
         // SAFETY: a slot with a key has a link.
         (home.key == key.into()).then(|| unsafe { home.link.as_deref().unwrap_unchecked() })
     }
@@ -121,13 +130,24 @@ impl<L> QpTable<L> {
         let arrivals = mem::take(&mut *lock(&self.arrivals));
         let needed = ((self.used + arrivals.len()) * 2).next_power_of_two();
         if needed > self.slots.len() {
-            let old = mem::replace(&mut self.slots, vacant(needed));
-            (self.mask, self.used) = (needed as u32 - 1, 0);
-            for slot in old {
-                slot.link.into_iter().for_each(|link| self.insert(slot.key as u32, link));
-            }
+            self.grow(needed);
         }
-        arrivals.into_iter().for_each(|(key, link)| self.insert(key, link));
+        for (key, link) in arrivals {
+            while self.probe(key) != (key & self.mask) as usize
+                && self.slots.len() <= self.used * MOST_SLOTS_PER_QP / 2
+            {
+                self.grow(self.slots.len() * 2);
+            }
+            self.insert(key, link);
+        }
+    }
+
+    fn grow(&mut self, len: usize) {
+        let old = mem::replace(&mut self.slots, vacant(len));
+        (self.mask, self.word_mask, self.used) = (len as u32 - 1, (len as u32 - 1) << 1, 0);
+        for slot in old {
+            slot.link.into_iter().for_each(|link| self.insert(slot.key as u32, link));
+        }
     }
 }
 
@@ -140,6 +160,20 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+
+    #[test]
+    fn evenly_spaced_keys_all_get_their_first_place() {
+        for spacing in [1, 2, 3, 8, 16] {
+            let ((mut table, handle), keys) =
+                (QpTable::new(), (0..100).map(|nth| 0x48 + nth * spacing));
+            keys.clone().for_each(|key| handle.attach(key, &Arc::new(key)));
+            table.get(0);
+            assert!(
+                keys.clone().all(|key| table.get_quickly(key) == Some(&key)),
+                "every {spacing}"
+            );
+        }
+    }
 
     #[test]
     fn agrees_with_a_hash_map_when_keys_collide() {

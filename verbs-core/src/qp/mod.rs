@@ -24,7 +24,7 @@ pub use kind::QpType;
 pub(crate) use recv::Receiver;
 pub use recv::{RecvBatch, RecvQueue};
 pub use request::{Destination, Payload, Request};
-pub use send::{SendBatch, SendQueue};
+pub use send::{SendBatch, SendQueue, Stopped};
 pub use state::QpState;
 pub use steering::{Flow, FlowRule, Membership};
 

@@ -1,6 +1,7 @@
 //! Posting receives.
 #![allow(unsafe_code)] // Posting lends memory to the device.
 
+use std::hint::assert_unchecked;
 use std::sync::Arc;
 
 use super::caps::ensure_sges;
@@ -38,6 +39,7 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
         level: L::Queue,
         qp: Arc<Shared<P>>,
     ) -> Self {
+        assert!(L::HAS_SRQS || receiver.is_some(), "the provider made no receive queue");
         Self { receiver, level, qp }
     }
 
@@ -62,6 +64,8 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
     /// As for the raw [`RecvBatch::post`].
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: `new` has checked that.
+        unsafe { assert_unchecked(L::HAS_SRQS || self.receiver.is_some()) };
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
         ensure_sges(sges.len(), &receiver.max_sge)?;
         // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.

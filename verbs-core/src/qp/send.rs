@@ -1,6 +1,7 @@
 //! Posting sends.
 #![allow(unsafe_code)] // Posting lends memory to the device.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -62,7 +63,52 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
         // SAFETY: the caller's promise.
         unsafe { self.post_raw(&request) }
     }
+
+    /// Posts a list of requests up to the first that is refused, and rings the doorbell once.
+    ///
+    /// A [`batch`](Self::batch) does the same, but `rdma-verbs` then finds the vendor anew for each
+    /// request, and here only once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendBatch::post`], for each request.
+    #[inline(always)]
+    pub unsafe fn post_all<'r>(
+        &mut self,
+        requests: impl IntoIterator<Item = Request<'r>>,
+    ) -> Result<(), Stopped> {
+        let (mut requests, caps) = (requests.into_iter(), &self.caps);
+        // SAFETY: each is admitted first, and the rest is the caller's promise.
+        unsafe {
+            self.engine.post_all_and_ring(
+                K::TYPE,
+                #[inline(always)]
+                || {
+                    let request = requests.next()?;
+                    Some(caps.admit(K::TYPE, &request).and(Ok(request)))
+                },
+            )
+        }
+    }
 }
+
+/// A list of requests that was not posted whole, or whose doorbell failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stopped {
+    /// How many of its requests were posted.
+    pub posted: usize,
+    /// Why it stopped.
+    pub error: PostError,
+}
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "after {} requests: {}", self.posted, self.error)
+    }
+}
+
+impl std::error::Error for Stopped {}
 
 /// Requests that are built in place, one after another, and announced with one doorbell.
 ///

@@ -127,6 +127,8 @@ impl Buffer {
     /// All its room, for a receive.
     #[inline(always)]
     pub(super) fn room(&self) -> Sge {
+        // SAFETY: no pool has empty buffers. Knowing that spares the provider its own test.
+        unsafe { assert_unchecked(self.header().capacity.cast_signed() > 0) };
         self.sge(self.header().capacity)
     }
 

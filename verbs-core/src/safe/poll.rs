@@ -1,14 +1,10 @@
 //! Polling for buffers.
 
-use std::hint::cold_path;
-
 use super::Buffer;
-use super::slots::Arena;
-use crate::cq::notice::CqShared;
 use crate::fields::{ByteLen, Fields};
 use crate::level::Safe;
 use crate::provider::Entry;
-use crate::{Completion, Cq, Failure, Opcode, PollError, Provider, Status};
+use crate::{Completion, Cq, CqHandle, Failure, Opcode, PollError, Provider};
 
 impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// Calls `each` on up to `max` completions and their buffers, oldest first, and says how many
@@ -18,63 +14,80 @@ impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// included. An RDMA write with an immediate value leaves it empty. After a failure, the bytes
     /// of a receive, a read or an atomic mean nothing.
     ///
-    /// `each` may post. If it panics, its buffer returns to the pool.
+    /// `each` may post. If it panics, its buffer returns to the pool. A completion that fits no
+    /// request is counted but not delivered, and the next poll reports it.
     #[inline(always)]
     pub fn poll(
         &mut self,
         max: usize,
         mut each: impl FnMut(Result<&Completion<F>, Failure>, Buffer),
     ) -> Result<usize, PollError> {
-        let mut delivered = 0;
         self.poll_entries(
             <(ByteLen, F)>::default(),
             max,
             #[inline(always)]
-            |cq, entry| {
-                let mut deliver = |outcome: Result<&Completion<F>, Failure>, buffer| {
-                    delivered += 1;
-                    each(outcome, buffer);
-                };
-                // SAFETY: we own the CQ, and this is one of its completions.
-                unsafe { hand_over(&cq.level, &cq.shared, entry, &mut deliver) };
-            },
-        )?;
-        Ok(delivered)
+            // SAFETY: we own the CQ, and this is one of its completions.
+            |cq, entry| unsafe { hand_over(cq, entry, &mut each) },
+        )
     }
 }
 
-/// Finds a completion's buffer, and gives both to `deliver`. An id that no request has is reported
-/// by the next poll.
+/// Finds a completion's buffer, and gives both to `each`.
 ///
 /// # Safety
 ///
-/// As for [`Arena::complete`].
+/// The caller must be the CQ's owner, and `entry` one of its completions.
 #[inline(always)]
-unsafe fn hand_over<F: Fields>(
-    arena: &Arena,
-    cq: &CqShared,
+unsafe fn hand_over<P: Provider, F: Fields>(
+    cq: &CqHandle<P, Safe>,
     entry: Result<Entry, Failure>,
-    deliver: &mut impl FnMut(Result<&Completion<F>, Failure>, Buffer),
+    each: &mut impl FnMut(Result<&Completion<F>, Failure>, Buffer),
 ) {
-    let (id, may_be_send) = match &entry {
-        Ok(entry) => (entry.wr_id, !entry.opcode.is_recv()),
-        Err(failure) => (failure.wr_id(), true),
+    let id = match &entry {
+        Ok(entry) => entry.wr_id,
+        Err(failure) => failure.wr_id(),
     };
     // SAFETY: the caller's promise.
-    let Some(mut buffer) = (unsafe { arena.complete(id, may_be_send) }) else {
-        return cq.defer(PollError::UnknownRequest(id));
-    };
-    let (qp_num, status, vendor_error) = match entry {
-        Ok(mut entry) => {
-            let len = if entry.opcode == Opcode::Recv { entry.byte_len } else { 0 };
-            if may_be_send || buffer.receive(len) {
-                entry.wr_id = buffer.wr_id();
-                return deliver(Ok(&Completion::new(entry, F::default())), buffer);
+    let buffer = match (unsafe { cq.level.complete(id) }, entry) {
+        (found, Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
+            let Some(mut buffer) = found else { return nonsense(cq, id, None) };
+            if opcode != Opcode::Recv {
+                buffer.receive(0);
+            } else if !buffer.receive(byte_len) {
+                return nonsense(cq, id, Some(buffer));
             }
-            (entry.qp_num, Status::LocalLength, 0)
+            buffer
         }
-        Err(failure) => (failure.qp_num(), failure.status(), failure.vendor_error()),
+        (Some(buffer), _) => buffer,
+        // SAFETY: as above.
+        (None, _) => match unsafe { after_unsignaled(cq, id) } {
+            Some(buffer) => buffer,
+            None => return,
+        },
     };
-    cold_path();
-    deliver(Err(Failure::new(buffer.wr_id(), qp_num, status, vendor_error)), buffer);
+    let completion = match entry {
+        Ok(entry) => Ok(Completion::new(Entry { wr_id: buffer.wr_id(), ..entry }, F::default())),
+        Err(f) => Err(Failure::new(buffer.wr_id(), f.qp_num(), f.status(), f.vendor_error())),
+    };
+    each(completion.as_ref().map_err(|failure| *failure), buffer);
+}
+
+/// # Safety
+///
+/// As for [`hand_over`].
+#[cold]
+#[inline(never)]
+unsafe fn after_unsignaled<P: Provider>(cq: &CqHandle<P, Safe>, id: u64) -> Option<Buffer> {
+    // SAFETY: the caller's promise.
+    let buffer = unsafe { cq.level.complete_with_earlier(id) };
+    if buffer.is_none() {
+        nonsense(cq, id, None);
+    }
+    buffer
+}
+
+#[cold]
+#[inline(never)]
+fn nonsense<P: Provider>(cq: &CqHandle<P, Safe>, id: u64, _: Option<Buffer>) {
+    cq.shared.defer(PollError::UnknownRequest(id));
 }

@@ -55,14 +55,14 @@ fn refuse(error: PostError, buffer: Option<Buffer>) -> Result<(), Refused> {
 unsafe fn lend<Q>(
     queue: &mut Q,
     slots: impl Fn(&mut Q) -> &mut Slots,
-    buffer: Buffer,
+    (buffer, signaled): (Buffer, bool),
     post: impl FnOnce(&mut Q, u64) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
-    let ticket = match slots(queue).hold(buffer) {
+    let ticket = match slots(queue).hold(buffer, signaled) {
         Ok(ticket) => ticket,
         Err(buffer) => return refuse(PostError::QueueFull, Some(buffer)),
     };
-    match post(queue, ticket.id()) {
+    match post(queue, ticket.id) {
         Ok(()) => Ok(()),
         Err(error @ PostError::Doorbell { .. }) => refuse(error, None),
         // SAFETY: the caller's promise.
@@ -84,11 +84,9 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     post: impl FnOnce(&mut Q, &crate::Request<'_>) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
     let Request { mut buffer, operation, flags, inline, destination } = request;
-    if !flags.contains(SendFlags::SIGNALED) {
-        if !queue(poster).level.in_order() {
-            return refuse(PostError::Unsupported, Some(buffer));
-        }
-        buffer.header_mut().unsignaled = true;
+    let signaled = flags.contains(SendFlags::SIGNALED);
+    if !signaled && !queue(poster).level.in_order() {
+        return refuse(PostError::Unsupported, Some(buffer));
     }
     if let Some(destination) = destination {
         if destination.ah.pd != queue(poster).qp().pd {
@@ -102,7 +100,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
         lend(
             poster,
             |poster| &mut queue(poster).level,
-            buffer,
+            (buffer, signaled),
             #[inline(always)]
             |poster, wr_id| {
                 let payload = if inline { Payload::Inline(&*bytes) } else { (&sge).into() };
@@ -156,7 +154,7 @@ impl<P: Provider> RecvQueue<P, Safe> {
             lend(
                 self,
                 |queue| &mut queue.level,
-                buffer,
+                (buffer, true),
                 #[inline(always)]
                 |queue, wr_id| queue.post_raw(wr_id, slice::from_ref(&sge)),
             )
@@ -174,7 +172,7 @@ impl<E: RecvEngine> RecvBatch<'_, E, Safe> {
             lend(
                 self,
                 |batch| batch.level,
-                buffer,
+                (buffer, true),
                 #[inline(always)]
                 |batch, wr_id| batch.post_raw(wr_id, slice::from_ref(&sge)),
             )

@@ -1,14 +1,15 @@
 //! Where buffers wait while the device has them.
 //!
 //! A CQ has an arena of slots, and each of its queues leases a ring of them. A request's id is the
-//! address of its slot, so a poll checks an id by finding it inside the arena, and occupied.
+//! offset of its slot, so a poll checks an id by finding it inside the arena, and occupied.
 //!
 //! A ring always has an empty slot before its oldest request. So in a queue that completes in
-//! order, the occupied slots just before a completed one are unsignaled requests that succeeded.
+//! order, the occupied slots just before a completed one are earlier requests. The id of
+//! one that follows an unsignaled request says so, and only then does the poll look at them.
 
 use std::hint::cold_path;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fmt, iter};
 
@@ -18,14 +19,18 @@ use crate::sync::lock;
 use crate::transport::Mapping;
 use crate::{Error, Result};
 
+/// In an id: the request before this one was unsignaled.
+const FOLLOWS_UNSIGNALED: u64 = 1;
+
 /// All zeroes is an empty slot that is in no ring.
 #[repr(C, align(32))]
 struct Slot {
     /// The poster fills it when it is null, and the poller empties it when it is not.
     buffer: AtomicPtr<Header>,
     next: AtomicPtr<Slot>,
-    /// The slot before it if the queue completes in order, or else one that is always empty.
     before: AtomicPtr<Slot>,
+    /// The id of its next request. It is written by whoever may fill or empty the slot.
+    id: AtomicU64,
 }
 
 impl Slot {
@@ -52,15 +57,35 @@ impl Slot {
         unsafe { &*self.before.load(Ordering::Relaxed) }
     }
 
+    /// The buffer, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The device must have finished with it, and nobody else may be taking it.
+    #[inline(always)]
+    unsafe fn take(&self) -> Option<Buffer> {
+        let Some(header) = NonNull::new(self.buffer.load(Ordering::Acquire)) else {
+            cold_path();
+            return None;
+        };
+        self.buffer.store(ptr::null_mut(), Ordering::Release);
+        // SAFETY: it has left its slot, and the rest is the caller's promise.
+        Some(unsafe { Buffer::from_raw(header) })
+    }
+
     /// Drops the buffer, if there is one.
     ///
     /// # Safety
     ///
-    /// The device must have finished with it.
+    /// As for [`take`](Self::take).
     unsafe fn release(&self) {
-        let header = NonNull::new(self.buffer.swap(ptr::null_mut(), Ordering::AcqRel));
-        // SAFETY: it has left its slot, and the rest is the caller's promise.
-        drop(header.map(|header| unsafe { Buffer::from_raw(header) }));
+        self.unmark();
+        // SAFETY: the caller's promise.
+        drop(unsafe { self.take() });
+    }
+
+    fn unmark(&self) {
+        self.id.store(self.id.load(Ordering::Relaxed) & !FOLLOWS_UNSIGNALED, Ordering::Relaxed);
     }
 
     fn as_ptr(&self) -> *mut Self {
@@ -79,16 +104,20 @@ struct Stock {
 struct Unleased {
     /// How many more requests the CQ has room for.
     requests: u32,
-    /// The first slot that was never used. Slot 0 never is: it is the one that is always empty.
+    /// The first slot that was never used. Slot 0 never is, since 0 is the likeliest wrong id.
     fresh: u32,
     returned: Vec<u32>,
 }
 
 impl Stock {
-    fn slot(&self, index: u32) -> &Slot {
-        assert!((index as usize) < self.memory.size() / size_of::<Slot>());
+    fn get(&self, index: usize) -> Option<&Slot> {
         // SAFETY: the mapping is that long, aligned to a page, and started as zeroes.
-        unsafe { self.memory.start().cast::<Slot>().add(index as usize).as_ref() }
+        (index < self.memory.size() / size_of::<Slot>())
+            .then(|| unsafe { self.memory.start().cast::<Slot>().add(index).as_ref() })
+    }
+
+    fn slot(&self, index: u32) -> &Slot {
+        self.get(index as usize).expect("an arena has room for all its leases")
     }
 }
 
@@ -141,65 +170,59 @@ impl Arena {
         };
         let indexes = (0..=depth).map(&mut take).collect();
         let lease = Arc::new(Lease { indexes, stock: stock.clone() });
-        for (slot, next) in lease.neighbours() {
+        for (&index, next) in iter::zip(&lease.indexes, lease.slots().cycle().skip(1)) {
+            let slot = stock.slot(index);
+            slot.id.store(u64::from(index) * size_of::<Slot>() as u64, Ordering::Relaxed);
             slot.next.store(next.as_ptr(), Ordering::Relaxed);
-            slot.before.store(self.first.as_ptr(), Ordering::Relaxed);
+            next.before.store(slot.as_ptr(), Ordering::Relaxed);
         }
         let vacant = stock.slot(lease.indexes[0]).into();
         Ok((Slots { vacant, in_order: false, lease: lease.clone() }, lease))
     }
 
-    /// The buffer of the request `id`, if that is under way. `retires_earlier` says whether it may
-    /// be a send, and so stand for unsignaled ones.
+    /// The buffer of the request `id`, if that is under way and its id is not marked.
     ///
     /// # Safety
     ///
     /// The caller must be the CQ's owner, and `id` come from one of its completions.
     #[inline(always)]
-    pub(super) unsafe fn complete(&self, id: u64, retires_earlier: bool) -> Option<Buffer> {
-        if id.wrapping_sub(self.first.addr().get() as u64) & self.foreign_bits != 0 {
+    pub(super) unsafe fn complete(&self, id: u64) -> Option<Buffer> {
+        if id & self.foreign_bits != 0 {
             cold_path();
             return None;
         }
-        // SAFETY: that is the address of one of our slots.
-        let slot = unsafe { &*self.first.as_ptr().with_addr(id as usize) };
-        let Some(header) = NonNull::new(slot.buffer.load(Ordering::Acquire)) else {
-            cold_path();
-            return None;
-        };
-        // SAFETY: an occupied slot is in a ring, and the device has finished with its request.
-        unsafe {
-            if retires_earlier && !slot.before().is_empty() {
-                release_before(slot);
-            }
-            slot.buffer.store(ptr::null_mut(), Ordering::Release);
-            Some(Buffer::from_raw(header))
-        }
+        // SAFETY: without those bits it is the offset of a slot, and the device has finished.
+        unsafe { self.first.byte_add(id as usize).as_ref().take() }
     }
-}
 
-/// Drops the buffers of the unsignaled requests before `completed`.
-///
-/// # Safety
-///
-/// The request in `completed` must have completed.
-#[cold]
-#[inline(never)]
-unsafe fn release_before(completed: &Slot) {
-    // SAFETY: all these slots are in one ring, and their requests were posted earlier.
-    unsafe {
-        let mut slot = completed;
-        while !slot.before().is_empty() {
-            slot = slot.before();
+    /// The buffer of a request with a marked id. It drops those of the unsignaled requests before it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`complete`](Self::complete).
+    pub(super) unsafe fn complete_with_earlier(&self, id: u64) -> Option<Buffer> {
+        let completed = self.stock.get(usize::try_from(id).ok()? / size_of::<Slot>())?;
+        if completed.is_empty() || completed.id.load(Ordering::Relaxed) != id {
+            return None;
         }
-        // Oldest first, so that the poster never finds an empty slot between two requests.
-        while !ptr::eq(slot, completed) {
-            // A signaled one has been overtaken, and is left for its own completion.
-            let header = slot.buffer.load(Ordering::Acquire);
-            if !header.is_null() && (*header).unsignaled {
-                slot.release();
+        // SAFETY: an occupied slot is in a ring. A marked one's completes in order, so the device
+        // has finished with the unsignaled requests before it.
+        unsafe {
+            let mut slot = completed;
+            while !slot.before().is_empty() {
+                slot = slot.before();
             }
-            slot = slot.next();
+            // Oldest first, so that the poster never finds an empty slot between two requests.
+            while !ptr::eq(slot, completed) {
+                // A signaled one has been overtaken, and is left for its own completion.
+                let header = slot.buffer.load(Ordering::Acquire);
+                if !header.is_null() && (*header).unsignaled {
+                    slot.release();
+                }
+                slot = slot.next();
+            }
+            completed.unmark();
+            completed.take()
         }
     }
 }
@@ -213,11 +236,6 @@ struct Lease {
 impl Lease {
     fn slots(&self) -> impl Iterator<Item = &Slot> + Clone {
         self.indexes.iter().map(|&index| self.stock.slot(index))
-    }
-
-    /// Each slot, and the one after it.
-    fn neighbours(&self) -> impl Iterator<Item = (&Slot, &Slot)> {
-        iter::zip(self.slots(), self.slots().cycle().skip(1))
     }
 }
 
@@ -246,23 +264,16 @@ unsafe impl Sync for Slots {}
 
 /// A buffer's place in its ring.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket(NonNull<Slot>);
-
-impl Ticket {
+pub(super) struct Ticket {
+    slot: NonNull<Slot>,
     /// The id to post its request with.
-    #[inline(always)]
-    pub(super) fn id(self) -> u64 {
-        self.0.addr().get() as u64
-    }
+    pub(super) id: u64,
 }
 
 impl Slots {
     /// Lets each completion stand for the requests before it. Nothing has been posted yet.
     pub(crate) fn trust_order(&mut self) {
         self.in_order = true;
-        for (slot, next) in self.lease.neighbours() {
-            next.before.store(slot.as_ptr(), Ordering::Relaxed);
-        }
     }
 
     #[inline(always)]
@@ -277,9 +288,10 @@ impl Slots {
     }
 
     /// Takes a buffer in, or gives it back if the ring is full. This comes before the post, since
-    /// the completion may be polled before the post returns.
+    /// the completion may be polled before the post returns. Only a queue that completes in order
+    /// may be given one that is not `signaled`.
     #[inline(always)]
-    pub(super) fn hold(&mut self, buffer: Buffer) -> Result<Ticket, Buffer> {
+    pub(super) fn hold(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
         // SAFETY: the lease keeps our slots, all of which are in the ring.
         let slot = unsafe { self.vacant.as_ref() };
         // SAFETY: as above.
@@ -291,9 +303,13 @@ impl Slots {
                 None => return Err(buffer),
             }
         }
+        if !signaled {
+            buffer.header_mut().unsignaled = true;
+            next.id.store(next.id.load(Ordering::Relaxed) | FOLLOWS_UNSIGNALED, Ordering::Relaxed);
+        }
         slot.buffer.store(buffer.into_raw().as_ptr(), Ordering::Release);
         self.vacant = next.into();
-        Ok(Ticket(slot.into()))
+        Ok(Ticket { slot: slot.into(), id: slot.id.load(Ordering::Relaxed) })
     }
 
     /// Undoes the latest [`hold`](Self::hold).
@@ -303,12 +319,9 @@ impl Slots {
     /// The ticket must be that call's, and the device must have seen nothing of its request.
     #[inline(always)]
     pub(super) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
-        self.vacant = ticket.0;
+        self.vacant = ticket.slot;
         // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
-        unsafe {
-            let header = ticket.0.as_ref().buffer.swap(ptr::null_mut(), Ordering::AcqRel);
-            NonNull::new(header).map(|header| Buffer::from_raw(header))
-        }
+        unsafe { ticket.slot.as_ref().take() }
     }
 }
 

@@ -125,7 +125,7 @@ impl<P: Provider> Erased for P {
         };
         let NewQp { handle, number, caps, send, recv, memory } =
             options.with(|options| Provider::create_qp(self, spec, links, options))?;
-        let send = SendQueue::new(send, &caps);
+        let send = SendQueue::new(send, spec.qp_type, &caps);
         let recv = recv.map(|recv| RecvQueue::new(recv, caps.max_recv_sge));
         Ok(NewQp { handle, number, caps, send, recv, memory })
     }

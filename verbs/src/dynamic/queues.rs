@@ -35,14 +35,15 @@ impl<T: Copy + Default> Room<T> {
 #[derive(Debug)]
 pub struct SendQueue {
     engine: Box<dyn SendEngine>,
+    qp_type: QpType,
     sges: Room<Sge>,
     inline: Room<u8>,
 }
 
 impl SendQueue {
-    pub(super) fn new(engine: impl SendEngine, caps: &QpCaps) -> Self {
+    pub(super) fn new(engine: impl SendEngine, qp_type: QpType, caps: &QpCaps) -> Self {
         let (sges, inline) = (Room::new(caps.max_send_sge), Room::new(caps.max_inline_data));
-        Self { engine: Box::new(engine), sges, inline }
+        Self { engine: Box::new(engine), qp_type, sges, inline }
     }
 
     #[inline(always)]
@@ -58,8 +59,8 @@ impl SendQueue {
 
 impl SendEngine for SendQueue {
     #[inline(always)]
-    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let (engine, request) = self.stage(request);
+    unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
         // SAFETY: the caller's promise.
         unsafe { engine.post(qp_type, &request) }
     }
@@ -71,12 +72,8 @@ impl SendEngine for SendQueue {
     }
 
     #[inline(always)]
-    unsafe fn post_and_ring(
-        &mut self,
-        qp_type: QpType,
-        request: &Request<'_>,
-    ) -> Result<(), PostError> {
-        let (engine, request) = self.stage(request);
+    unsafe fn post_and_ring(&mut self, _: QpType, request: &Request<'_>) -> Result<(), PostError> {
+        let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
         // SAFETY: the caller's promise.
         unsafe { engine.post_and_ring(qp_type, &request) }
     }

@@ -182,14 +182,9 @@ impl<P: Provider> Bench<P> {
             unsafe { state.send.post(Request::write(*wr_id, sge, *remote)) }.is_ok()
         })?;
         self.typed::<Standard>("post_send chain x16", BATCH, Stage::PostSends, |state| {
-            let mut batch = state.send.batch();
-            for work in &state.work {
-                // SAFETY: only the device touches the region.
-                if unsafe { batch.send(work.wr_id, work.sge) }.is_err() {
-                    return false;
-                }
-            }
-            batch.ring().is_ok()
+            let requests = state.work.iter().map(|work| Request::send(work.wr_id, &work.sge));
+            // SAFETY: only the device touches the region.
+            unsafe { state.send.post_all(requests) }.is_ok()
         })?;
         self.typed::<Standard>("post_recv", 1, Stage::PostRecvs, |state| {
             let Work { wr_id, sge, .. } = state.work[0];

@@ -117,8 +117,10 @@ impl<P: Provider> Bench<P> {
                 MAX,
                 #[inline(always)]
                 |entry| {
-                    let (id, len) = (must(entry).wr_id(), must(entry).byte_len());
-                    state.bytes += len.unwrap_or(0) as usize;
+                    let (id, wc) = (must(entry).wr_id(), must(entry));
+                    if wc.opcode() == Opcode::Recv {
+                        state.bytes += wc.byte_len().unwrap_or(0) as usize;
+                    }
                     // SAFETY: as above.
                     must(unsafe { state.recv.post(id, &[state.sges[id as usize % DEPTH]]) });
                 },
