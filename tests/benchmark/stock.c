@@ -3,7 +3,7 @@
  * Prints for each row its name, the entries handled, and the median nanoseconds per entry.
  *
  * MODE is "default", or "single": a single-threaded CQ and, where there is one, a thread domain.
- * Or it is "memory", which prints the bytes that a QP takes.
+ * Or it is "srq", for the rows of shared.rs, or "memory", which prints the bytes that a QP takes.
  */
 #include <infiniband/verbs.h>
 #include <stdbool.h>
@@ -29,6 +29,7 @@ enum {
 struct state {
 	struct ibv_qp *qp, *peer;
 	struct ibv_qp_ex *qp_ex;
+	struct ibv_srq *srq;
 	struct ibv_cq *cq, *peer_cq;
 	struct ibv_cq_ex *cq_ex;
 	struct ibv_sge sge[BATCH];
@@ -92,6 +93,7 @@ MEASURED(wr_inline, post_by_builder(s, &s->send, 1, false, true))
 MEASURED(wr_write, post_by_builder(s, &s->write, 1, true, false))
 MEASURED(wr_chain, post_by_builder(s, s->chain, BATCH, false, false))
 MEASURED(recv, ibv_post_recv(s->qp, &s->recv, &s->bad_recv))
+MEASURED(srq_recv, ibv_post_srq_recv(s->srq, &s->recv, &s->bad_recv))
 MEASURED(poll0, ibv_poll_cq(s->cq, 1, s->wc))
 MEASURED(poll1, ibv_poll_cq(s->cq, 1, s->wc) - 1)
 MEASURED(poll16, ibv_poll_cq(s->cq, BATCH, s->wc) - BATCH)
@@ -114,7 +116,7 @@ static const struct row {
 	unsigned entries;
 	enum stage stage;
 	int (*call)(struct state *);
-	bool builder, getters;
+	bool builder, getters, srq;
 	unsigned fields;
 } rows[] = {
 	{ "post_send SEND", 1, POST_SENDS, measured_send },
@@ -140,6 +142,8 @@ static const struct row {
 	{ "ex len recv x16", BATCH, POLL_RECVS, measured_len16, .getters = true, .fields = LEN },
 	{ "ex len+qpn+ts recv x1", 1, POLL_RECVS, measured_all1, .getters = true, .fields = LEN_QPN_TS },
 	{ "ex len+qpn+ts recv x16", BATCH, POLL_RECVS, measured_all16, .getters = true, .fields = LEN_QPN_TS },
+	{ "post_srq_recv", 1, POST_RECVS, measured_srq_recv, .srq = true },
+	{ "ex len recv x16", BATCH, POLL_RECVS, measured_len16, .getters = true, .fields = LEN, .srq = true },
 };
 
 static void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
@@ -180,8 +184,9 @@ static struct ibv_context *set_up(struct state *s, const struct row *row, bool s
 	} else {
 		s->cq = MUST(ibv_create_cq(context, DEPTH, NULL, NULL, 0));
 	}
+	s->srq = row->srq ? MUST(ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { DEPTH, 1 } })) : NULL;
 	struct ibv_qp_init_attr_ex attr = {
-		.qp_type = IBV_QPT_RC, .send_cq = s->cq, .recv_cq = s->cq, .pd = domain,
+		.qp_type = IBV_QPT_RC, .srq = s->srq, .send_cq = s->cq, .recv_cq = s->cq, .pd = domain,
 		.cap = { DEPTH, DEPTH, 1, 1, MESSAGE },
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (row->builder ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE };
@@ -214,7 +219,10 @@ static struct ibv_context *set_up(struct state *s, const struct row *row, bool s
 static void post_all(struct state *s, struct ibv_qp *sender, struct ibv_qp *receiver)
 {
 	for (int i = 0; i < DEPTH; i++) {
-		MUST(!receiver || !ibv_post_recv(receiver, &s->recv, &s->bad_recv));
+		if (receiver && receiver->srq)
+			MUST(!ibv_post_srq_recv(receiver->srq, &s->recv, &s->bad_recv));
+		else if (receiver)
+			MUST(!ibv_post_recv(receiver, &s->recv, &s->bad_recv));
 		MUST(!sender || !ibv_post_send(sender, &s->send, &s->bad_send));
 	}
 }
@@ -307,7 +315,8 @@ int main(int argc, char **argv)
 	int rounds = atoi(argv[2]);
 	MUST(rounds > 0 && rounds <= MAX_ROUNDS);
 	for (const struct row *row = rows; row < rows + sizeof(rows) / sizeof(rows[0]); row++) {
-		struct ibv_context *context = set_up(&state, row, !strcmp(argv[1], "single"));
+		bool wanted = row->srq == !strcmp(argv[1], "srq");
+		struct ibv_context *context = wanted ? set_up(&state, row, strcmp(argv[1], "default")) : NULL;
 
 		if (!context)
 			continue;

@@ -177,8 +177,8 @@ macro_rules! sum_of {
 // system call.
 providers! { $
     inlined {
-        "mlx5": Mlx5 = verbs_mlx5::Mlx5, 1;
         "mlx4": Mlx4 = verbs_mlx4::Mlx4, 0;
+        "mlx5": Mlx5 = verbs_mlx5::Mlx5, 1;
         "efa": Efa = verbs_efa::Efa, 2;
     }
     called {

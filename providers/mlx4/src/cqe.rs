@@ -69,9 +69,19 @@ unsafe impl CqeFormat for Format {
     }
 
     #[inline(always)]
-    fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = kind_of_receive(entry.kind(), qp.usual_receives)?;
-        Some(receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields))
+    fn retire_receive(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
+        (entry.kind() < qp.usual_receives).then(|| qp.receives.0.retire_oldest())
+    }
+
+    #[inline(always)]
+    fn retire_shared(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
+        let srq = qp.srq.as_ref().filter(|_| entry.kind() < RECEIVE_OPCODES)?;
+        srq.retire_quickly(entry.cqe().wqe_index.get())
+    }
+
+    #[inline(always)]
+    fn received(entry: &Written<'_, Self>, qp: &Link, wr_id: u64, fields: impl Selection) -> Entry {
+        receive(entry.cqe(), qp, wr_id, entry.kind(), fields)
     }
 
     #[inline(always)]
@@ -80,8 +90,9 @@ unsafe impl CqeFormat for Format {
         Some(common(cqe, qp, qp.sends.0.retire(cqe.wqe_index.get().into()), opcode, fields))
     }
 
-    fn decode(entry: &Written<'_, Self>, qp: &Link) -> Decoded {
-        let (cqe, kind, fields) = (entry.cqe(), entry.kind(), WcFlags::all());
+    #[inline(always)]
+    fn decode(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Decoded {
+        let (cqe, kind) = (entry.cqe(), entry.kind());
         let unknown = PollError::UnknownOpcode(kind.into());
         let fail = |status, vendor_error: u8| {
             Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
@@ -94,15 +105,15 @@ unsafe impl CqeFormat for Format {
             let opcode = SENT[usize::from(kind & !CQE_INLINED)].ok_or(unknown)?;
             return Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)));
         }
-        let what = kind_of_receive(kind & OPCODE, RECEIVE_OPCODES).ok_or(unknown)?;
-        if kind & CQE_INLINED != 0 && what.0 == Opcode::Recv {
+        let code = Some(kind & OPCODE).filter(|&code| code < RECEIVE_OPCODES).ok_or(unknown)?;
+        if kind & CQE_INLINED != 0 && !is_write(code) {
             // The copy comes first: retiring lets the poster overwrite the WQE.
             let scatter = qp.inline_receive.as_ref().ok_or(unknown)?;
             if !scatter.deliver(qp.receives.0.oldest(), cqe.byte_cnt.get()) {
                 return fail(Status::LocalLength, 0);
             }
         }
-        Ok(Ok(receive(cqe, qp, retire(cqe, qp), what, fields)))
+        Ok(Ok(receive(cqe, qp, retire(cqe, qp), code, fields)))
     }
 
     fn discard(cqe: &mlx4_cqe, qp: &Link) {
@@ -112,12 +123,9 @@ unsafe impl CqeFormat for Format {
     }
 }
 
-/// The opcode comes from no table, so that the compiler knows it to be a receive's.
 #[inline(always)]
-fn kind_of_receive(code: u8, limit: u8) -> Option<(Opcode, EntryFlags)> {
-    let written = i32::from(code) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM;
-    let opcode = if written { Opcode::RecvWriteWithImm } else { Opcode::Recv };
-    (code < limit).then(|| (opcode, CARRIED[usize::from(code)]))
+fn is_write(code: u8) -> bool {
+    i32::from(code) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM
 }
 
 /// A QP's own receives complete in order, and need no index.
@@ -145,18 +153,14 @@ fn common(cqe: &mlx4_cqe, qp: &Link, wr_id: u64, opcode: Opcode, fields: impl Se
 }
 
 #[inline(always)]
-fn receive(
-    cqe: &mlx4_cqe,
-    qp: &Link,
-    wr_id: u64,
-    (opcode, flags): (Opcode, EntryFlags),
-    fields: impl Selection,
-) -> Entry {
+fn receive(cqe: &mlx4_cqe, qp: &Link, wr_id: u64, code: u8, fields: impl Selection) -> Entry {
     const CHECKSUMS_OK: Be32 = Be32::new(mlx4_cqe_status::MLX4_CQE_STATUS_IPV4_CSUM_OK.0);
+    // The opcode comes from no table, so that the compiler knows it to be a receive's.
+    let opcode = if is_write(code) { Opcode::RecvWriteWithImm } else { Opcode::Recv };
     let mut entry = common(cqe, qp, wr_id, opcode, fields);
     let source = cqe.g_mlpath_rqpn.get();
     let checksums_ok = cqe.status.raw() & qp.checksum_bits.raw() == CHECKSUMS_OK.raw();
-    entry.flags = flags
+    entry.flags = CARRIED[usize::from(code)]
         | EntryFlags::GRH.only_if(source & CQE_GRH != 0)
         | EntryFlags::CHECKSUM_OK.only_if(checksums_ok);
     if fields.has(WcFlags::IMM) {

@@ -28,9 +28,15 @@ const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IP
 const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
 /// What comes with each, by the entry's whole last byte.
 const CARRIED: [EntryFlags; 256] = {
-    let mut table = [EntryFlags::IMM; _];
-    table[(MLX5_CQE_RESP_SEND << 4) as usize] = EntryFlags::empty();
-    table[(MLX5_CQE_RESP_SEND_INV << 4) as usize] = EntryFlags::INVALIDATED;
+    let (mut table, mut kind) = ([EntryFlags::IMM; _], 0);
+    while kind < table.len() {
+        match kind as i32 >> 4 {
+            MLX5_CQE_RESP_SEND => table[kind] = EntryFlags::empty(),
+            MLX5_CQE_RESP_SEND_INV => table[kind] = EntryFlags::INVALIDATED,
+            _ => {}
+        }
+        kind += 1;
+    }
     table
 };
 
@@ -85,11 +91,21 @@ unsafe impl CqeFormat for Format {
     }
 
     #[inline(always)]
-    fn received(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let what = kind_of_receive(entry.kind(), qp.unusual)?;
-        let mut received = receive(entry.cqe(), qp, qp.receives.0.retire_oldest(), what, fields);
+    fn retire_receive(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
+        is_receive(entry.kind(), qp.unusual).then(|| qp.receives.0.retire_oldest())
+    }
+
+    #[inline(always)]
+    fn retire_shared(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
+        let srq = qp.srq.as_ref().filter(|_| is_receive(entry.kind(), unusual_bits(false)))?;
+        srq.retire_quickly(entry.cqe().wqe_counter.get())
+    }
+
+    #[inline(always)]
+    fn received(entry: &Written<'_, Self>, qp: &Link, wr_id: u64, fields: impl Selection) -> Entry {
+        let mut received = receive(entry, qp, wr_id, fields);
         describe_source(entry.cqe(), qp, &mut received, fields);
-        Some(received)
+        received
     }
 
     #[inline(always)]
@@ -103,8 +119,9 @@ unsafe impl CqeFormat for Format {
     }
 
     /// Data is copied before its request is retired, which lets the poster overwrite the WQE.
-    fn decode(entry: &Written<'_, Self>, qp: &Link) -> Decoded {
-        let (cqe, kind, fields) = (entry.cqe(), entry.kind(), WcFlags::all());
+    #[inline(always)]
+    fn decode(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Decoded {
+        let (cqe, kind) = (entry.cqe(), entry.kind());
         let (index, unknown) = (cqe.wqe_counter.get(), PollError::UnknownOpcode(kind.into()));
         let fail = |status, vendor_error: u8| {
             Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
@@ -124,17 +141,15 @@ unsafe impl CqeFormat for Format {
                 }
                 Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)))
             }
+            _ if !is_receive(kind & !HAS_DATA, unusual_bits(false)) => Err(unknown),
             _ => {
-                let (what, len) = (
-                    kind_of_receive(kind & !HAS_DATA, unusual_bits(false)).ok_or(unknown)?,
-                    cqe.byte_cnt.get(),
-                );
+                let len = cqe.byte_cnt.get();
                 if kind & HAS_DATA != 0
                     && !scatter::to_receive(qp, index, data(entry, len).ok_or(unknown)?)
                 {
                     return fail(Status::LocalLength, 0);
                 }
-                let mut received = receive(cqe, qp, retire(cqe, qp), what, fields);
+                let mut received = receive(entry, qp, retire(cqe, qp), fields);
                 if kind & DATA_INSIDE == 0 {
                     describe_source(cqe, qp, &mut received, fields);
                 }
@@ -150,24 +165,19 @@ unsafe impl CqeFormat for Format {
     }
 }
 
-/// The bits that [`kind_of_receive`] refuses: other opcodes, data, and with an SRQ every entry.
+/// The bits that [`is_receive`] refuses: other opcodes, data, and with an SRQ every entry.
 pub(crate) const fn unusual_bits(srq: bool) -> u8 {
     0xc0 | HAS_DATA | if srq { Format::OWNER } else { 0 }
 }
 
-/// What a receive without data in its entry is, by its last byte. One test rules out all else.
+/// Whether this is the last byte of a receive without data in its entry. One test rules out all else.
 #[inline(always)]
-fn kind_of_receive(kind: u8, unusual: u8) -> Option<(Opcode, EntryFlags)> {
+fn is_receive(kind: u8, unusual: u8) -> bool {
     // This also sets the owner bit, which every kind lacks.
-    let nth = kind.wrapping_sub((FIRST_RECEIVE << 4) as u8 - Format::OWNER);
-    if nth & unusual != 0 {
-        return None;
-    }
-    let written = i32::from(kind) == MLX5_CQE_RESP_WR_IMM << 4;
-    let opcode = if written { Opcode::RecvWriteWithImm } else { Opcode::Recv };
-    Some((opcode, CARRIED[usize::from(kind)]))
+    kind.wrapping_sub((FIRST_RECEIVE << 4) as u8 - Format::OWNER) & unusual == 0
 }
 
+#[inline]
 fn is_send(cqe: &mlx5_cqe64) -> bool {
     matches!(i32::from(cqe.op_own >> 4), MLX5_CQE_REQ | MLX5_CQE_REQ_ERR)
 }
@@ -188,6 +198,7 @@ fn send_opcode(cqe: &mlx5_cqe64, qp: &Link) -> Result<Opcode, PollError> {
 }
 
 /// The `len` bytes of data in the entry's slot, if it can hold them.
+#[inline]
 fn data<'w>(entry: &'w Written<'_, Format>, len: u32) -> Option<&'w [u8]> {
     let (before, inside) = entry.slot().split_last_chunk::<{ size_of::<mlx5_cqe64>() }>()?;
     match entry.kind() & HAS_DATA {
@@ -228,15 +239,13 @@ fn common(
 }
 
 #[inline(always)]
-fn receive(
-    cqe: &mlx5_cqe64,
-    qp: &Link,
-    wr_id: u64,
-    (opcode, flags): (Opcode, EntryFlags),
-    fields: impl Selection,
-) -> Entry {
+fn receive(written: &Written<'_, Format>, qp: &Link, wr_id: u64, fields: impl Selection) -> Entry {
+    let (cqe, kind) = (written.cqe(), written.kind());
+    // The opcode comes from no table, so that the compiler knows it to be a receive's.
+    let is_write = i32::from(kind) < MLX5_CQE_RESP_SEND << 4;
+    let opcode = if is_write { Opcode::RecvWriteWithImm } else { Opcode::Recv };
     let mut entry = common(cqe, qp, wr_id, opcode, fields);
-    entry.flags = flags;
+    entry.flags = CARRIED[usize::from(kind)];
     if fields.has(WcFlags::IMM) {
         entry.word = cqe.imm_inval_pkey.get();
     }

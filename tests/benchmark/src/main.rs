@@ -29,7 +29,7 @@ struct Subject {
     any: Run,
 }
 
-const ALL: &[&str] = &["baseline", "levels", "variants", "scale", "memory", "threads"];
+const ALL: &[&str] = &["baseline", "levels", "srq", "variants", "scale", "memory", "threads"];
 
 const SUBJECTS: &[Subject] = &[
     Subject {
@@ -104,8 +104,13 @@ fn main() -> Result<()> {
     if args.record {
         targets::record(&tables)?;
     }
-    let mut misses = targets::risen(&tables)?;
-    misses.extend(tables.iter().flat_map(targets::missed));
+    let (mut misses, mut aims) = (targets::risen(&tables)?, Vec::new());
+    for (required, miss) in tables.iter().flat_map(targets::missed) {
+        if required { misses.push(miss) } else { aims.push(miss) }
+    }
+    if !aims.is_empty() {
+        println!("\nAims that are missed, and fail nothing:\n{}", aims.join("\n"));
+    }
     ensure!(misses.is_empty(), "{}", misses.join("\n"));
     Ok(())
 }
@@ -122,7 +127,7 @@ fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<T
     let stock = |mode| {
         let mut environment = vec![
             ("VERBS_SIM", format!("sim:{provider}")),
-            ("MLX5_SINGLE_THREADED", u8::from(mode == "single").to_string()),
+            ("MLX5_SINGLE_THREADED", u8::from(mode != "default").to_string()),
             // Otherwise stock's polls would also copy each message, which ours are not asked to.
             ("MLX5_SCATTER_TO_CQE", "0".into()),
         ];
@@ -144,6 +149,7 @@ fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<T
             asked.push(("named + lfence", ours(NAMED, "lfence")));
         }
         "levels" => both.push((ANY, ours(ANY, suite))),
+        "srq" => both.push(stock("srq")),
         "memory" => asked.extend(both.drain(..).chain([stock("memory")])),
         "threads" => asked.append(&mut both),
         _ => {}

@@ -12,6 +12,10 @@ use crate::{ANY, NAMED};
 
 /// The least that the geometric mean of stock's instructions over ours must be.
 const OVER_STOCK: f64 = 2.0;
+/// The most that the geometric mean of our instructions over the floor's should be.
+const OVER_FLOOR: f64 = 1.25;
+/// The most instructions that finding the vendor should add to a call.
+const DISPATCH: f64 = 10.0;
 /// The most instructions that the safe level may add to a message.
 const SAFE_LEVEL: f64 = 15.0;
 /// The most that a completion may grow with the number of QPs.
@@ -19,30 +23,51 @@ const SCALE: f64 = 1.15;
 /// The most that a count may rise over the recorded one.
 const DRIFT: f64 = 1.05;
 
-/// Each target that the table misses.
-pub(crate) fn missed(table: &Table) -> Vec<String> {
+/// Each target that the table misses, and whether that is a failure. Those that are not are decided
+/// by a few registers or bytes, which the recorded counts keep from growing.
+pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
     let mut misses = Vec::new();
-    for column in table.columns.iter().filter(|column| [NAMED, ANY].contains(column)) {
-        let count = |row: &str| table.get(row, column, INSTRUCTIONS);
-        for row in &table.rows {
-            let stock = |field| table.get(row, "stock", field);
-            let twin =
-                |from, to| row.strip_suffix(from).and_then(|name| count(&format!("{name}{to}")));
-            let (ours, limit) = match table.suite {
-                "memory" => (table.get(row, column, OTHER), stock(OTHER)),
-                "levels" => (count(row), twin("safe", "raw").map(|raw| raw + SAFE_LEVEL)),
-                "variants" => (count(row), twin("precompiled", "general").map(|it| it - 1.0)),
-                "scale" => (count(row), count(&table.rows[0]).map(|one| one * SCALE)),
-                _ => (count(row), stock(INSTRUCTIONS).map(|it| it - 1.0)),
-            };
-            if let Some((ours, limit)) = ours.zip(limit).filter(|(ours, limit)| ours > limit) {
-                misses.push(format!("{row}, {column}: {ours:.1} is over its limit of {limit:.1}"));
-            }
+    let mut hold = |required, what: String, ours: Option<f64>, limit: Option<f64>| {
+        if let Some((ours, limit)) = ours.zip(limit).filter(|(ours, limit)| ours > limit) {
+            let Table { provider, suite, .. } = table;
+            misses.push((
+                required,
+                format!("{provider} {suite}, {what}: {ours:.2} is over {limit:.2}"),
+            ));
         }
-        let mean = table.ratio("stock", column, INSTRUCTIONS).filter(|&mean| mean < OVER_STOCK);
-        misses.extend(mean.map(|mean| format!("{column}: {mean:.2}x is below {OVER_STOCK}x")));
+    };
+    for &column in table.columns.iter().filter(|column| [NAMED, ANY].contains(column)) {
+        let count = |row: &str, column| table.get(row, column, INSTRUCTIONS);
+        for row in &table.rows {
+            let (ours, what) = (count(row, column), || format!("{row}, {column}"));
+            let twin = |of, twin| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
+            let batch = if row.contains("x16") { 16.0 } else { 1.0 };
+            let [bytes, stock_bytes] = [column, "stock"].map(|it| table.get(row, it, OTHER));
+            let (required, ours, limit) = match table.suite {
+                "memory" => (false, bytes, stock_bytes),
+                "levels" => (batch > 1.0, ours, twin("safe", "raw").map(|raw| raw + SAFE_LEVEL)),
+                "variants" => (true, ours, twin("precompiled", "general").map(|it| it - 1.0)),
+                "scale" => (true, ours, count(&table.rows[0], column).map(|one| one * SCALE)),
+                _ => (true, ours, count(row, "stock").map(|stock| stock - 1.0)),
+            };
+            hold(required, what(), ours, limit);
+            let limit = match column {
+                NAMED => count(row, "floor").map(|floor| (floor * 1.35).max(floor + 15.0)),
+                _ => count(row, NAMED).map(|named| named + DISPATCH / batch),
+            };
+            hold(false, what(), ours, limit.filter(|_| table.suite == "baseline"));
+        }
+        let over =
+            |other| table.ratio(column, other, INSTRUCTIONS).filter(|_| table.suite == "baseline");
+        hold(true, format!("{column} over stock"), over("stock"), Some(1.0 / OVER_STOCK));
+        hold(
+            false,
+            format!("{column} over the floor"),
+            over("floor"),
+            (column == NAMED).then_some(OVER_FLOOR),
+        );
     }
-    misses.into_iter().map(|miss| format!("{} {}: {miss}", table.provider, table.suite)).collect()
+    misses
 }
 
 /// The file that holds this compiler's counts.
@@ -110,8 +135,16 @@ mod tests {
     #[test]
     fn a_safe_row_is_held_to_its_raw_twin() {
         let mut table = Table::new("mlx4", "levels");
-        let rows = [("a, raw", 50.0), ("a, safe", 65.0), ("b, raw", 50.0), ("b, safe", 66.0)];
+        let rows = [
+            ("a x16, raw", 50.0),
+            ("a x16, safe", 65.0),
+            ("b x16, raw", 50.0),
+            ("b x16, safe", 66.0),
+        ];
         table.note(NAMED, INSTRUCTIONS, rows.map(|(row, count)| (row.into(), count)).into());
-        assert_eq!(missed(&table), ["mlx4 levels: b, safe, named: 66.0 is over its limit of 65.0"]);
+        assert_eq!(
+            missed(&table),
+            [(true, "mlx4 levels, b x16, safe, named: 66.00 is over 65.00".into())]
+        );
     }
 }

@@ -109,14 +109,19 @@ impl<F: CqeFormat> CompletionRing<F> {
             // SAFETY: `next` is always an entry of the ring, or its end.
             let Some(written) = (unsafe { cq.ring.acquire(pass.next, cq.lap) }) else { break };
             if let Some(qp) = cq.qps.get_quickly(cq.format.key(written.cqe())) {
-                if let Some(entry) = F::received(&written, qp, fields) {
-                    pass.take(
-                        #[inline(always)]
-                        || deliver(Ok(entry)),
-                    );
-                    continue;
+                let mut receive = F::retire_receive(&written, qp);
+                if receive.is_none() {
+                    if let Some(entry) = F::sent(&written, qp, fields) {
+                        pass.take(
+                            #[inline(always)]
+                            || deliver(Ok(entry)),
+                        );
+                        continue;
+                    }
+                    receive = F::retire_shared(&written, qp);
                 }
-                if let Some(entry) = F::sent(&written, qp, fields) {
+                if let Some(wr_id) = receive {
+                    let entry = F::received(&written, qp, wr_id, fields);
                     pass.take(
                         #[inline(always)]
                         || deliver(Ok(entry)),
@@ -126,7 +131,7 @@ impl<F: CqeFormat> CompletionRing<F> {
             }
             cold_path();
             pass.cq.next = pass.next;
-            let decoded = pass.cq.decode_next();
+            let decoded = pass.cq.decode_next(fields);
             pass.next = pass.cq.next;
             let Some(decoded) = decoded else { break };
             match decoded {
@@ -146,9 +151,8 @@ impl<F: CqeFormat> CompletionRing<F> {
         Ok(pass.taken)
     }
 
-    #[cold]
     #[inline(never)]
-    fn decode_next(&mut self) -> Option<Decoded> {
+    fn decode_next(&mut self, fields: impl Selection) -> Option<Decoded> {
         if self.next == self.ring.end {
             (self.next, self.lap) = (self.ring.first, self.lap ^ F::OWNER);
             self.ring.begin_lap(self.lap);
@@ -156,8 +160,10 @@ impl<F: CqeFormat> CompletionRing<F> {
         // SAFETY: `next` is an entry of the ring.
         let written = unsafe { self.ring.acquire(self.next, self.lap) }?;
         let key = self.format.key(written.cqe());
-        let qp = self.qps.get(key).ok_or(PollError::UnknownQp(key));
-        Some(qp.and_then(|qp| F::decode(&written, qp)))
+        Some(match self.qps.get(key) {
+            Some(qp) => F::decode(&written, qp, fields),
+            None => Err(PollError::UnknownQp(key)),
+        })
     }
 
     /// The QPs that complete here.

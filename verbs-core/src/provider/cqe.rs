@@ -19,12 +19,12 @@ pub type Decoded = Result<Result<Entry, Failure>, PollError>;
 ///
 /// The usual entries have decoders of their own, which are inlined into the poll and should call
 /// nothing. Whatever they decline goes to [`decode`](Self::decode), out of line. A decoder that
-/// gives an entry has retired its request, and one that does not has retired nothing.
+/// gives an entry or id has retired its request, and one that does not has retired nothing.
 ///
 /// # Safety
 ///
-/// [`offset`](Self::offset) must always give the same answer for the same stride. `received` and
-/// `sent` must decline an entry whose bits are all set, but for its owner bit.
+/// [`offset`](Self::offset) must always give the same answer for the same stride. The methods for
+/// usual entries must decline an entry whose bits are all set, but for its owner bit.
 pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     /// An entry. The device writes its last byte last.
     type Cqe: Pod;
@@ -44,18 +44,25 @@ pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     /// The number under which the entry's QP was attached.
     fn key(self, cqe: &Self::Cqe) -> u32;
 
-    /// Decodes `fields` of a usual receive.
+    /// Retires a usual receive of the QP's own queue, and gives its id.
+    fn retire_receive(entry: &Written<'_, Self>, qp: &Self::Link) -> Option<u64>;
+
+    /// Retires a usual receive of an SRQ, and gives its id.
+    fn retire_shared(entry: &Written<'_, Self>, qp: &Self::Link) -> Option<u64>;
+
+    /// Decodes `fields` of a receive that one of those two has retired.
     fn received(
         entry: &Written<'_, Self>,
         qp: &Self::Link,
+        wr_id: u64,
         fields: impl Selection,
-    ) -> Option<Entry>;
+    ) -> Entry;
 
     /// Decodes `fields` of a usual send.
     fn sent(entry: &Written<'_, Self>, qp: &Self::Link, fields: impl Selection) -> Option<Entry>;
 
-    /// Decodes every field of any entry, unless it makes no sense.
-    fn decode(entry: &Written<'_, Self>, qp: &Self::Link) -> Decoded;
+    /// Decodes `fields` of any entry, unless it makes no sense.
+    fn decode(entry: &Written<'_, Self>, qp: &Self::Link, fields: impl Selection) -> Decoded;
 
     /// Gives back what a purged entry holds of an SRQ.
     fn discard(cqe: &Self::Cqe, qp: &Self::Link);

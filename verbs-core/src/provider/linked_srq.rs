@@ -39,6 +39,17 @@ impl<S: ScatterFormat> SrqSlots<S> {
     #[inline]
     pub fn retire(&self, index: u16) -> u64 {
         let _guard = self.lock.as_ref().map(lock);
+        self.append(index)
+    }
+
+    /// As [`retire`](Self::retire), unless that takes a lock.
+    #[inline(always)]
+    pub fn retire_quickly(&self, index: u16) -> Option<u64> {
+        if self.lock.is_none() { Some(self.append(index)) } else { None }
+    }
+
+    #[inline(always)]
+    fn append(&self, index: u16) -> u64 {
         let wr_id = self.ledger.id(index.into());
         let index = u32::from(index) & (self.ring.slots() - 1);
         // SAFETY: this WQE and the tail are nobody else's until `returned` says that it has a successor.

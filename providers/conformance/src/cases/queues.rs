@@ -131,7 +131,16 @@ pub(super) fn refused_request<P: Provider>(rig: &Rig<'_, P>) -> Check {
     batch.ring()?;
     expect_numbered(&mut b, 0..2)?;
     (0..2).try_for_each(|id| a.expect(id, Opcode::Send).map(drop))?;
-    expect_quiet(&mut a.cq)
+    expect_quiet(&mut a.cq)?;
+
+    // A list stops at such a request, and rings for those before it.
+    b.receive_at(2, 0..8)?;
+    let list = [Request::send(2, &sge), Request::send(9, &too_many[..]), Request::send(9, &sge)];
+    // SAFETY: as for any post of an `End`.
+    let stopped = unsafe { a.qp.send_queue().post_all(list) };
+    check_eq!(stopped.map_err(|it| (it.posted, it.error)), Err((1, PostError::TooManySges)));
+    a.expect(2, Opcode::Send)?;
+    b.expect(2, Opcode::Recv).map(drop)
 }
 
 pub(super) fn forgotten_batch<P: Provider>(rig: &Rig<'_, P>) -> Check {

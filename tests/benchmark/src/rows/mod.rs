@@ -4,6 +4,7 @@
 mod baseline;
 mod levels;
 mod scale;
+mod shared;
 mod threads;
 mod variants;
 
@@ -166,6 +167,7 @@ pub(crate) fn run_named<P: Provider>(model: &str, suite: &str, rounds: usize) ->
     let bench = || bench::<P>(model, suite, rounds);
     match suite {
         "variants" => bench()?.variants(),
+        "srq" => bench()?.shared(),
         "scale" => bench()?.scale(),
         "memory" => bench()?.memory(),
         "threads" => bench()?.threads(),
