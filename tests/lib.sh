@@ -21,3 +21,17 @@ need_packages() {
 target_folder() {
 	realpath -m "${CARGO_TARGET_DIR:-${root:?}/target}"
 }
+
+# Prints where the standard library's source is: in the rust-src component, or else in
+# conda-forge's package of it.
+library_source() {
+	local library=lib/rustlib/src/rust/library prefix version
+	prefix=$(rustc --print sysroot) version=$(rustc --version | cut -d' ' -f2)
+	if [[ ! -d $prefix/$library ]] && command -v micromamba >/dev/null; then
+		prefix=$(target_folder)/rust-src-$version
+		[[ -d $prefix/$library ]] ||
+			micromamba create --quiet --yes --no-deps --prefix "$prefix" --channel conda-forge "rust-src=$version" >&2
+	fi
+	[[ -d $prefix/$library ]] || rustup component add rust-src >&2 || return
+	echo "$prefix/$library"
+}
