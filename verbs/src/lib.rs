@@ -1,7 +1,8 @@
 //! RDMA verbs in pure Rust, on any device that one of its providers drives.
 //!
 //! ```
-//! use rdma_verbs::fields::{ByteLen, Timestamp};
+//! #![forbid(unsafe_code)]
+//! use rdma_verbs::safe::Request;
 //! # let simulator = verbs_sim::Simulator::new("sim:mlx4")?;
 //! # let _running = simulator.spawn();
 //! # let device = rdma_verbs::Device::open(&simulator.device_info())?;
@@ -9,28 +10,28 @@
 //! let device = rdma_verbs::open("mlx4_0")?;
 //! # */
 //! let pd = device.alloc_pd()?;
-//! let mut cq = device.cq(256).fields::<(ByteLen, Timestamp)>().create()?;
-//! let qp = || pd.rc_qp(cq.handle()).max_inline(16).create();
+//! let mut pool = pd.pool(8, 4096)?;
+//! let mut cq = device.cq(256).safe().create()?;
+//! let qp = || pd.rc_qp(cq.handle()).create();
 //! let (mut alice, mut bob) = qp()?.connect_pair(qp()?)?;
 //!
-//! let inbox = pd.alloc_mr(4096)?;
-//! // SAFETY: `inbox` is left alone until the receive has completed.
-//! unsafe { bob.recv_queue().post(1, &[inbox.sge(..)]) }?;
-//! let mut batch = alice.send_queue().batch();
-//! batch.send_inline(2, b"hello")?;
-//! batch.ring()?;
+//! bob.recv_queue().post(pool.take()?)?;
+//! alice.send_queue().post(Request::send(pool.copy(b"hello")?))?;
 //!
 //! let mut received = None;
 //! while received.is_none() {
-//!     cq.poll(16, |entry| match entry {
-//!         Ok(wc) if wc.opcode().is_recv() => received = wc.byte_len(),
+//!     cq.poll(16, |outcome, buffer| match outcome {
+//!         Ok(wc) if wc.opcode().is_recv() => received = Some(buffer),
 //!         Ok(_) => {}
 //!         Err(failure) => panic!("{failure}"),
 //!     })?;
 //! }
-//! assert_eq!(received, Some(5));
+//! assert_eq!(received.as_deref(), Some(&b"hello"[..]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! That is the [`safe`] level. Without `.safe()`, posts are `unsafe` and take any registered memory.
+//! The feature `tokio` lets completions and connections be awaited.
 //!
 //! The types here are those of [`verbs_core`] with the provider [`Any`], which finds the vendor
 //! with a `match`. Each provider is a cargo feature, and the native ones are on by default. The

@@ -58,6 +58,7 @@ impl<P: Provider> Default for Options<P> {
 
 /// How many cases had each outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Summary {
     /// Those that passed.
     pub passed: usize,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use super::{Connected, Connecting, Connection, Incoming, Listener, Params, Resolving, Target};
+use super::{Connecting, Connection, Established, Incoming, Listener, Params, Resolving, Target};
 use crate::kind::Rc;
 use crate::level::Level;
 use crate::state::Init;
@@ -34,9 +34,10 @@ impl Resolving {
 }
 
 impl<P: Provider, L: Level> Connecting<P, L> {
-    async fn finish(mut self, params: &Params) -> Result<Connected<P, L>> {
+    /// As [`wait`](Self::wait), on tokio.
+    pub async fn wait_async(mut self, timeout: Option<Duration>) -> Result<Established<P, L>> {
         let id = self.id.clone();
-        let connected = within(params.timeout, await_for(id.as_fd(), || self.poll())).await;
+        let connected = within(timeout, await_for(id.as_fd(), || self.poll())).await;
         connected.ok_or_else(|| self.too_late())?
     }
 }
@@ -48,8 +49,8 @@ impl Target {
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connected<P, L>> {
-        self.start_connect(qp, params)?.finish(params).await
+    ) -> Result<Established<P, L>> {
+        self.start_connect(qp, params)?.wait_async(params.timeout).await
     }
 }
 
@@ -66,8 +67,8 @@ impl Incoming {
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connected<P, L>> {
-        self.start_accept(qp, params)?.finish(params).await
+    ) -> Result<Established<P, L>> {
+        self.start_accept(qp, params)?.wait_async(params.timeout).await
     }
 }
 

@@ -10,7 +10,7 @@ use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 
 use super::event::{Kind, nobody_listens, timed_out};
 use super::id::{Ends, Id};
-use super::{Connected, Connection, Params};
+use super::{Connection, Established, Params};
 use crate::kind::Rc;
 use crate::level::{Level, Raw};
 use crate::provider::QpChange;
@@ -65,7 +65,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     }
 
     /// Makes what progress it can without waiting, and gives the QP back once it is connected.
-    pub fn poll(&mut self) -> Result<Option<Connected<P, L>>> {
+    pub fn poll(&mut self) -> Result<Option<Established<P, L>>> {
         let qp = self.qp.as_mut().ok_or_else(|| spent(self.verb))?;
         let event = loop {
             let Some(event) = self.id.next_event()? else { return Ok(None) };
@@ -86,7 +86,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     }
 
     /// Waits for the peer.
-    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Connected<P, L>> {
+    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Established<P, L>> {
         let id = self.id.clone();
         wait_for(id.as_fd(), timeout, || self.poll())?.ok_or_else(|| self.too_late())
     }

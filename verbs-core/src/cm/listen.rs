@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::event::{Kind, no_device};
 use super::handshake::check_private_data;
 use super::id::{Ends, Id};
-use super::{Connected, Connecting, Params};
+use super::{Connecting, Established, Params};
 use crate::kind::Rc;
 use crate::level::Level;
 use crate::state::Init;
@@ -108,7 +108,7 @@ impl Incoming {
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connected<P, L>> {
+    ) -> Result<Established<P, L>> {
         self.start_accept(qp, params)?.wait(params.timeout)
     }
 

@@ -35,7 +35,7 @@ use crate::state::Ready;
 use crate::{Qp, Tuning};
 
 /// A QP that is connected, and its connection.
-pub type Connected<P, L = Raw> = (Qp<P, Rc, Ready, L>, Connection);
+pub type Established<P, L = Raw> = (Qp<P, Rc, Ready, L>, Connection);
 
 /// What one end brings to a connection. Start from the default, and change its fields.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::event::{Kind, timed_out};
 use super::handshake::spent;
 use super::id::{Ends, Id};
-use super::{Connected, Connecting, Params};
+use super::{Connecting, Established, Params};
 use crate::kind::Rc;
 use crate::level::Level;
 use crate::state::Init;
@@ -105,7 +105,7 @@ impl Target {
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
-    ) -> Result<Connected<P, L>> {
+    ) -> Result<Established<P, L>> {
         self.start_connect(qp, params)?.wait(params.timeout)
     }
 

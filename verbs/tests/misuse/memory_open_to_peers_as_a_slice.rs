@@ -1,0 +1,5 @@
+fn lend(region: &rdma_verbs::Mr) -> &[u8] {
+    region
+}
+
+fn main() {}
