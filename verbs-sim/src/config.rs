@@ -51,6 +51,7 @@ pub struct Config {
     pub(crate) atomics: bool,
     pub(crate) net_raw: bool,
     pub(crate) poison_replies: bool,
+    pub(crate) guard_pages: bool,
     pub(crate) lockstep: bool,
     struct_lens: BTreeMap<String, usize>,
 }
@@ -86,6 +87,7 @@ impl Config {
             atomics: true,
             net_raw: true,
             poison_replies: false,
+            guard_pages: false,
             lockstep: false,
             struct_lens: BTreeMap::new(),
         }
@@ -156,6 +158,12 @@ impl Config {
     /// a caller that reads past `response_length`.
     pub fn poison_replies(self, poison: bool) -> Self {
         Self { poison_replies: poison, ..self }
+    }
+
+    /// Puts 8 MiB that cannot be accessed on both sides of each ring, region and mapping, so that
+    /// a stray index faults. valgrind sees nothing wrong with one that reaches another mapping.
+    pub fn guard_pages(self, guard: bool) -> Self {
+        Self { guard_pages: guard, ..self }
     }
 
     /// Promises a [`Simulator::step`] after every call that rings a doorbell, on the same thread.

@@ -33,6 +33,7 @@ mod table;
 
 pub use config::{Config, Error};
 pub use efa::Efa;
+pub use faults::Call;
 pub use report::{Trace, Violation};
 pub use simulator::{Running, Simulator};
 

@@ -10,7 +10,7 @@ use std::{io, ptr};
 
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::io::{Errno, Result};
-use rustix::mm::{MsyncFlags, msync};
+use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 use rustix::param::page_size;
 use verbs_core::transport::{Mapping, Protection};
 
@@ -46,6 +46,13 @@ impl Caller {
         let first_page = ptr::with_exposed_provenance_mut(memory.start - skew);
         // SAFETY: an asynchronous `msync` changes nothing; it only fails on a hole in the range.
         unsafe { msync(first_page, skew + len, MsyncFlags::ASYNC) }.map_err(|_| Errno::FAULT)?;
+        // That passes a guard page. Before Linux 5.14 this fails for any page.
+        // SAFETY: the advice only reads.
+        let readable = |page| unsafe { madvise(page, 1, Advice::LinuxPopulateRead) }.is_ok();
+        let last_page = first_page.wrapping_byte_add((skew + len - 1) / page_size() * page_size());
+        if !readable(last_page) && readable(first_page) {
+            return Err(Errno::FAULT);
+        }
         Ok(memory)
     }
 

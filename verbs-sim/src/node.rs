@@ -5,8 +5,11 @@ use std::io;
 
 use verbs_core::transport::{Mapping, Node, Protection, Transport};
 
-use crate::Simulator;
 use crate::memory::Caller;
+use crate::{Call, Simulator};
+
+/// As far as a 16-bit index reaches in a ring of 128-byte slots.
+const GUARD: usize = 8 << 20;
 
 #[derive(Debug)]
 pub(crate) struct SimulatedNode(pub(crate) Simulator);
@@ -18,7 +21,9 @@ impl Node for SimulatedNode {
     }
 
     fn attribute(&self, path: &str) -> io::Result<String> {
-        Ok(self.0.kernel().attribute(path)? + "\n")
+        let mut kernel = self.0.kernel();
+        kernel.faults.admit(Call::Attribute)?;
+        Ok(kernel.attribute(path)? + "\n")
     }
 }
 
@@ -26,6 +31,12 @@ impl Node for SimulatedNode {
 struct OpenNode {
     sim: Simulator,
     file: u32,
+}
+
+impl OpenNode {
+    fn guard(&self, mapping: Mapping) -> io::Result<Mapping> {
+        if self.sim.kernel().config.guard_pages { mapping.guarded(GUARD) } else { Ok(mapping) }
+    }
 }
 
 // SAFETY: memory is reached only through a command's `Caller`, and an object drops what it pinned
@@ -45,7 +56,13 @@ unsafe impl Transport for OpenNode {
     }
 
     fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
-        self.sim.kernel().pages(self.file, offset, protection)?.map(len, protection)
+        let pages = self.sim.kernel().pages(self.file, offset, protection)?;
+        self.guard(pages.map(len, protection)?)
+    }
+
+    fn allocate(&self, size: usize, inherited: bool) -> io::Result<Mapping> {
+        self.sim.kernel().faults.admit(Call::Allocate)?;
+        self.guard(Mapping::private(size, inherited)?)
     }
 }
 

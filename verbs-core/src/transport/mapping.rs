@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 /// What the CPU may do with a [`Mapping`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Protection {
 pub struct Mapping {
     start: NonNull<u8>,
     size: usize,
+    /// How much is reserved on each side.
+    guard: usize,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread, and hands out raw pointers only.
@@ -46,7 +48,7 @@ impl Mapping {
         let start =
             unsafe { mm::mmap(ptr::null_mut(), size, protection, MapFlags::SHARED, file, offset) }?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, size })
+        Ok(Self { start, size, guard: 0 })
     }
 
     /// Maps `size` bytes of zeroes. Unless `inherited`, a child process does not get them, so that
@@ -56,13 +58,35 @@ impl Mapping {
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let start =
             unsafe { mm::mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }?;
-        let mapping =
-            Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, size };
+        let first = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mapping = Self { start: first, size, guard: 0 };
         if !inherited {
             // SAFETY: these whole pages are ours alone, and the advice changes nothing in them.
             unsafe { mm::madvise(start, size, Advice::LinuxDontFork) }?;
         }
         Ok(mapping)
+    }
+
+    /// Moves it between two ranges of at least `bytes` in which any access faults.
+    pub fn guarded(self, bytes: usize) -> io::Result<Self> {
+        let guard = bytes.checked_next_multiple_of(rustix::param::page_size());
+        let whole = guard.and_then(|guard| guard.checked_mul(2)?.checked_add(self.size));
+        let (guard, whole) = guard.zip(whole).ok_or(io::ErrorKind::OutOfMemory)?;
+        if self.guard != 0 {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let reserved = unsafe {
+            mm::mmap_anonymous(ptr::null_mut(), whole, ProtFlags::empty(), MapFlags::PRIVATE)
+        }?;
+        let middle = reserved.wrapping_byte_add(guard);
+        let start = NonNull::new(middle.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let (from, size) = (self.start.as_ptr().cast(), self.size);
+        let moved = Self { start, size, guard };
+        // SAFETY: both ranges are ours, and no pointer into the old one outlives `self`.
+        unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, middle) }?;
+        std::mem::forget(self);
+        Ok(moved)
     }
 
     /// The first byte, which is page-aligned.
@@ -80,7 +104,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        let first = self.start.as_ptr().wrapping_sub(self.guard);
         // SAFETY: the range is exactly what `mmap` returned, and no reference into it was lent.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.size) };
+        let _ = unsafe { mm::munmap(first.cast(), self.size + 2 * self.guard) };
     }
 }

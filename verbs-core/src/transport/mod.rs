@@ -53,4 +53,9 @@ pub unsafe trait Transport: Debug + Send + Sync {
 
     /// Maps `len` bytes of device memory, as a shared `mmap(2)` of the node at `offset` does.
     fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping>;
+
+    /// Memory for the device, which must be what [`Mapping::private`] would give.
+    fn allocate(&self, size: usize, inherited: bool) -> io::Result<Mapping> {
+        Mapping::private(size, inherited)
+    }
 }

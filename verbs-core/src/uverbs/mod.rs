@@ -130,7 +130,7 @@ impl Uverbs {
 
     /// Zeroed pages for the device to read and write, which stay the parent's across a `fork`.
     pub fn dma_memory(&self, size: usize) -> Result<Mapping> {
-        Mapping::private(size, self.node.copies_on_fork())
+        (self.transport.allocate(size, self.node.copies_on_fork()))
             .map_err(|error| Error::os("allocate memory for the device", error))
     }
 

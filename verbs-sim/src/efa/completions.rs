@@ -54,8 +54,8 @@ impl CompletionRing for Completions {
         put(0, completion.index);
         put(4, completion.qp_num as u16);
         let (flags, status) = match completion.outcome {
-            Outcome::Sent { opcode } => (OF_SEND_QUEUE | opcode << 4, 0),
-            Outcome::SendFailed { opcode, failure } => {
+            Outcome::Sent { opcode, .. } => (OF_SEND_QUEUE | opcode << 4, 0),
+            Outcome::SendFailed { opcode, failure, .. } => {
                 (OF_SEND_QUEUE | (opcode & 7) << 4, status(failure))
             }
             Outcome::ReceiveFailed(failure) => (OF_RECEIVE_QUEUE, status(failure)),
@@ -92,8 +92,9 @@ impl CompletionRing for Completions {
 
     fn take_arming(&mut self) -> Option<Arming> {
         let record = (self.record() & ARM != 0).then(|| self.doorbell.clear(ARM))?;
-        let (events_read, consumed) = (record >> 29 & 3, self.widen(record));
-        let arming = Arming { record, events_read, consumed, solicited_only: false };
+        let mut arming = Arming::default();
+        (arming.record, arming.events_read) = (record, record >> 29 & 3);
+        arming.consumed = self.widen(record);
         (self.interrupts && record & ARM != 0).then_some(arming)
     }
 }

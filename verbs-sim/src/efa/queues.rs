@@ -142,11 +142,11 @@ impl SendRing for Sends {
             }
         }
         let mut request = Request::new(operation);
-        request.datagram = Some(Datagram {
-            way: Way::Handle(field(bytes, 12, 2) as u32),
-            qp_num: field(bytes, 4, 2) as u32,
-            qkey: field(bytes, 16, 4) as u32,
-        });
+        request.datagram = Some(Datagram::new(
+            Way::Handle(field(bytes, 12, 2) as u32),
+            field(bytes, 4, 2) as u32,
+            field(bytes, 16, 4) as u32,
+        ));
         Ok(request)
     }
 

@@ -6,10 +6,10 @@ use rustix::io::{Errno, Result};
 
 use super::command::split;
 use super::{Command, Kernel, Method, require};
-use crate::Trace;
 use crate::memory::{Caller, Memory};
 use crate::nic::Timers;
 use crate::uapi::*;
+use crate::{Call, Trace};
 
 const EXTENDED: u32 = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
@@ -42,6 +42,24 @@ struct Definition {
     /// Whether what follows the core's structs in a legacy `write` goes to the driver.
     driver_data: bool,
     handler: fn(&mut Kernel, &Command) -> Result<()>,
+    name: &'static str,
+}
+
+impl Definition {
+    fn call(&self) -> Call {
+        let destroys = ["dealloc", "dereg", "destroy", "detach"].map(|v| self.name.starts_with(v));
+        if destroys.contains(&true) { Call::Destroy } else { Call::Command }
+    }
+
+    /// How much of the reply is, or comes before, a new handle or descriptor.
+    fn handle_len(&self) -> usize {
+        let creates = ["get", "alloc", "reg", "create"].map(|verb| self.name.starts_with(verb));
+        match self.name {
+            "create_flow" => size_of::<ib_uverbs_create_flow_resp>(),
+            _ if creates.contains(&true) => size_of::<u32>(),
+            _ => 0,
+        }
+    }
 }
 
 macro_rules! commands {
@@ -52,6 +70,7 @@ macro_rules! commands {
             reply: layout!($reply),
             driver_data: !stringify!($($driver)?).is_empty(),
             handler: Kernel::$handler,
+            name: stringify!($handler),
         }),*]
     };
 }
@@ -181,7 +200,10 @@ impl Kernel {
         let device = uverbs_default_objects::UVERBS_OBJECT_DEVICE.0;
         if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
             let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
-            return context.driver.method(&mut method);
+            self.faults.admit(Call::Command)?;
+            context.driver.method(&mut method)?;
+            method.outputs().for_each(|output| self.edit(&output));
+            return Ok(());
         }
         method.accept(&[NUMBER, CORE_IN, CORE_OUT, DRIVER_IN, DRIVER_OUT])?;
         let number = u32::try_from(method.constant(NUMBER)?).map_err(|_| Errno::INVAL)?;
@@ -199,6 +221,14 @@ impl Kernel {
         definition.filter(|found| self.known_len(found.request) > 0).ok_or(Errno::OPNOTSUPP)
     }
 
+    fn edit(&mut self, reply: &Memory) {
+        if let Some(edit) = self.faults.edit.as_mut().filter(|_| !reply.is_empty()) {
+            let mut bytes = reply.to_vec();
+            edit(&mut bytes);
+            reply.write(0, &bytes);
+        }
+    }
+
     fn known_len(&self, layout: Layout) -> usize {
         self.config.known_len(layout.name, layout.len)
     }
@@ -211,6 +241,7 @@ impl Kernel {
         Parts(request, driver_request): Parts<Vec<u8>>,
         Parts(reply, driver_reply): Parts<Memory>,
     ) -> Result<()> {
+        self.faults.admit(definition.call())?;
         if request.len() < definition.request.min_len || reply.len() < definition.reply.min_len {
             return Err(Errno::NOSPC);
         }
@@ -224,6 +255,9 @@ impl Kernel {
             Command { number, caller, file, request, reply, driver_request, driver_reply, known };
         self.driver.admit(&command)?;
         (definition.handler)(self, &command)?;
+        let skipped = definition.handle_len();
+        self.edit(&command.reply.part(skipped, command.reply.len() - skipped));
+        self.edit(&command.driver_reply);
         let number = number & !EXTENDED;
         self.nic.note(|| Trace::Command { number, driver_request: command.driver_request });
         self.deliver_events();

@@ -58,6 +58,10 @@ impl Handles {
         Ok(number)
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.0.iter().count()
+    }
+
     /// Children first.
     pub(super) fn into_objects(self) -> impl Iterator<Item = Object> {
         let mut objects = Vec::from_iter(self.0.iter().map(|(_, entry)| entry.object));

@@ -86,6 +86,13 @@ impl<'a> Method<'a> {
         attribute.map(ib_uverbs_attr::data_mut).ok_or(Errno::INVAL)
     }
 
+    /// The buffers that have been [answered](Self::answer) in.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = Memory> {
+        let written = UVERBS_ATTR_F_VALID_OUTPUT as u16;
+        let outputs = self.attributes.iter().filter(move |a| a.flags & written != 0);
+        outputs.flat_map(|output| self.caller.buffer(*output.data(), output.len.into()))
+    }
+
     pub(super) fn mark_written(&mut self, id: u32) {
         if let Some(attribute) = self.attribute(id) {
             attribute.flags |= UVERBS_ATTR_F_VALID_OUTPUT as u16;

@@ -25,6 +25,7 @@ pub use method::Method;
 
 use crate::Config;
 use crate::driver::{Driver, DriverContext, Profile};
+use crate::faults::{Call, Faults};
 use crate::memory::Pages;
 use crate::nic::{MAX_OBJECTS, Nic, Source, Timers};
 use crate::table::Table;
@@ -32,7 +33,8 @@ use events::{Listener, Mailbox};
 use handles::{Handles, Object};
 
 pub(crate) struct Kernel {
-    config: Config,
+    pub(crate) config: Config,
+    pub(crate) faults: Faults,
     driver: Arc<dyn Driver>,
     pub(crate) profile: Profile,
     pub(crate) nic: Nic,
@@ -63,6 +65,7 @@ impl Kernel {
         driver.show_clock(nic.clock.ticks());
         Self {
             config,
+            faults: Faults::default(),
             driver,
             profile,
             nic,
@@ -76,7 +79,14 @@ impl Kernel {
     }
 
     pub(crate) fn open(&mut self) -> Result<u32> {
+        self.faults.admit(Call::Open)?;
         self.files.insert(None)
+    }
+
+    pub(crate) fn objects(&self) -> usize {
+        let of_file = |file: &Option<Context>| file.as_ref().map_or(0, |file| file.handles.count());
+        let named: usize = self.files.iter().map(|(_, file)| 1 + of_file(file)).sum();
+        named + self.nic.steering.memberships.len()
     }
 
     /// Destroys whatever the user left.
@@ -94,6 +104,7 @@ impl Kernel {
         offset: u64,
         protection: Protection,
     ) -> Result<Pages> {
+        self.faults.admit(Call::Map)?;
         let page_size = page_size() as u64;
         if !offset.is_multiple_of(page_size) {
             return Err(Errno::INVAL);
@@ -103,6 +114,9 @@ impl Kernel {
 
     /// Lets the device work, and passes its events on. Returns whether there was work.
     pub(crate) fn step(&mut self, timers: Timers) -> bool {
+        if self.faults.removed {
+            return false;
+        }
         self.nic.clock.advance();
         if self.config.lockstep {
             for context in self.files.iter_mut().filter_map(|(_, file)| file.as_mut()) {

@@ -56,9 +56,13 @@ impl Cq {
     /// Adds an entry, or overruns for good.
     pub(super) fn push(&mut self, completion: &Completion) {
         self.overrun |= !self.ignore_overrun && self.unread() >= self.entries;
-        if self.overrun {
-            return;
+        if !self.overrun {
+            self.overwrite(completion);
         }
+    }
+
+    /// Adds an entry, whether or not there is room.
+    pub(super) fn overwrite(&mut self, completion: &Completion) {
         self.ring.write(self.produced, completion);
         self.produced = self.produced.wrapping_add(1);
         let solicited = match completion.outcome {

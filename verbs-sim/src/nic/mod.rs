@@ -6,6 +6,7 @@
 mod addresses;
 mod clock;
 mod cq;
+mod forgery;
 mod keys;
 mod lockstep;
 mod offload;
@@ -77,6 +78,8 @@ pub(crate) struct Nic {
     pub(crate) capture: Option<Vec<Vec<u8>>>,
     /// Present in lockstep.
     pub(crate) trace: Option<Vec<Trace>>,
+    /// What picks the completions to damage, and their share.
+    pub(crate) damage: Option<(fastrand::Rng, f32)>,
     /// The doorbell records as last traced.
     records: HashMap<(&'static str, u32), u32>,
     // Buffers that are kept so that a step allocates nothing.
@@ -100,6 +103,7 @@ impl Nic {
             violations: Vec::new(),
             capture: None,
             trace: lockstep.then(Vec::new),
+            damage: None,
             records: HashMap::new(),
             wqe: Wqe::default(),
             payload: Vec::new(),
@@ -158,10 +162,14 @@ impl Nic {
     }
 
     fn complete(&mut self, qp_num: u32, index: u16, outcome: Outcome, data: Delivered) {
-        let qp = &self.qps[qp_num];
+        let qp = &mut self.qps[qp_num];
         let (number, tag) = match outcome {
-            Outcome::Sent { .. } | Outcome::SendFailed { .. } => (qp.send_cq, qp.rings.send_tag),
+            Outcome::Sent { opcode } | Outcome::SendFailed { opcode, .. } => {
+                qp.latest[1] = (index, opcode);
+                (qp.send_cq, qp.rings.send_tag)
+            }
             Outcome::Received(_) | Outcome::ReceiveFailed(_) => {
+                qp.latest[0] = (index, 0);
                 (qp.receive_cq, qp.rings.receive_tag)
             }
         };
@@ -170,9 +178,11 @@ impl Nic {
             Delivered::Inline(bytes) => (bytes.len() as u32, Some(bytes)),
         };
         let timestamp = self.clock.stamp();
+        let damage = (self.damage.as_mut())
+            .and_then(|(random, share)| (random.f32() < *share).then(|| random.u64(..)));
         let cq = &mut self.cqs[number];
         let was_sound = !cq.overrun;
-        cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp, damage: None });
+        cq.push(&Completion { qp_num, tag, index, outcome, len, inline, timestamp, damage });
         if cq.overrun {
             if was_sound {
                 self.raise(Source::Cq(number), ibv_event_type::IBV_EVENT_CQ_ERR);

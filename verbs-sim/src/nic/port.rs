@@ -77,6 +77,7 @@ impl Port {
 
 /// The part of a path that a global routing header carries.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct GlobalRoute {
     /// The peer's GID.
     pub destination: [u8; 16],
@@ -92,6 +93,7 @@ pub struct GlobalRoute {
 
 /// The way from a port to a destination.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Path {
     /// The peer's LID.
     pub lid: u16,

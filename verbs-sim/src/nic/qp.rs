@@ -91,6 +91,8 @@ pub(crate) struct Qp {
     pub(super) rung: bool,
     /// How the request that is being retried will fail, and when.
     pub(super) retrying: Option<(Failure, Instant)>,
+    /// The index and opcode of its last completed receive, and send. Forgeries imitate them.
+    pub(super) latest: [(u16, u8); 2],
 }
 
 /// The objects that a queue pair is tied to, by number.
@@ -116,6 +118,7 @@ impl Qp {
             established: false,
             rung: false,
             retrying: None,
+            latest: [(0, 0); 2],
         }
     }
 

@@ -65,8 +65,9 @@ pub trait ReceiveRing: Send {
     fn reset(&mut self);
 }
 
-/// A request for one completion event.
-#[derive(Clone, Copy, Debug)]
+/// A request for one completion event. Start from the default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Arming {
     /// The request as software wrote it, for the trace.
     pub record: u32,
@@ -136,8 +137,9 @@ impl fmt::Debug for QpRings {
     }
 }
 
-/// What was found in a doorbell register.
-#[derive(Debug)]
+/// What was found in a doorbell register. Start from the default.
+#[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Doorbell {
     /// The number of the register's page, where a context has several.
     pub page: u32,

@@ -17,6 +17,7 @@ pub struct Sge {
 
 /// Part of a request's data.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Piece {
     /// Bytes of the WQE itself.
     Inline(Range<usize>),
@@ -68,8 +69,9 @@ pub enum Atomic {
     FetchAdd(u64),
 }
 
-/// The binding of a memory window.
-#[derive(Clone, Copy, Debug)]
+/// The binding of a memory window. Start from the default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Binding {
     /// The window's new key, which also says which window it is.
     pub key: u32,
@@ -131,6 +133,7 @@ pub enum Way {
 
 /// Where a datagram goes.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Datagram {
     /// The port.
     pub way: Way,
@@ -140,8 +143,16 @@ pub struct Datagram {
     pub qkey: u32,
 }
 
+impl Datagram {
+    /// A datagram for that QP, with that key.
+    pub fn new(way: Way, qp_num: u32, qkey: u32) -> Self {
+        Self { way, qp_num, qkey }
+    }
+}
+
 /// A pair of facts about a packet's checksums.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Checksums {
     /// That of the IP header.
     pub ip: bool,
@@ -265,11 +276,13 @@ pub struct Arrival {
 #[derive(Clone, Copy, Debug)]
 pub enum Outcome {
     /// A send WQE was carried out.
+    #[non_exhaustive]
     Sent {
         /// Its [`Wqe::opcode`].
         opcode: u8,
     },
     /// A send WQE failed.
+    #[non_exhaustive]
     SendFailed {
         /// Its [`Wqe::opcode`].
         opcode: u8,
