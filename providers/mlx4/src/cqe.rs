@@ -95,7 +95,7 @@ unsafe impl CqeFormat for Format {
         let (cqe, kind) = (entry.cqe(), entry.kind());
         let unknown = PollError::UnknownOpcode(kind.into());
         let fail = |status, vendor_error: u8| {
-            Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
+            Ok(Err(Failure::new(retire(cqe, qp)?, qp.qp_num, status, vendor_error.into())))
         };
         if i32::from(kind & OPCODE) == MLX4_CQE_OPCODE_ERROR {
             let error: &mlx4_err_cqe = bytemuck::cast_ref(cqe);
@@ -103,7 +103,7 @@ unsafe impl CqeFormat for Format {
         }
         if kind & IS_SEND != 0 {
             let opcode = SENT[usize::from(kind & !CQE_INLINED)].ok_or(unknown)?;
-            return Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)));
+            return Ok(Ok(common(cqe, qp, retire(cqe, qp)?, opcode, fields)));
         }
         let code = Some(kind & OPCODE).filter(|&code| code < RECEIVE_OPCODES).ok_or(unknown)?;
         if kind & CQE_INLINED != 0 && !is_write(code) {
@@ -113,7 +113,7 @@ unsafe impl CqeFormat for Format {
                 return fail(Status::LocalLength, 0);
             }
         }
-        Ok(Ok(receive(cqe, qp, retire(cqe, qp), code, fields)))
+        Ok(Ok(receive(cqe, qp, retire(cqe, qp)?, code, fields)))
     }
 
     fn discard(cqe: &mlx4_cqe, qp: &Link) {
@@ -130,11 +130,12 @@ fn is_write(code: u8) -> bool {
 
 /// A QP's own receives complete in order, and need no index.
 #[inline]
-fn retire(cqe: &mlx4_cqe, qp: &Link) -> u64 {
+fn retire(cqe: &mlx4_cqe, qp: &Link) -> Result<u64, PollError> {
+    let index = cqe.wqe_index.get();
     match &qp.srq {
-        _ if cqe.owner_sr_opcode & IS_SEND != 0 => qp.sends.0.retire(cqe.wqe_index.get().into()),
-        Some(srq) => srq.retire(cqe.wqe_index.get()),
-        None => qp.receives.0.retire_oldest(),
+        _ if cqe.owner_sr_opcode & IS_SEND != 0 => Ok(qp.sends.0.retire(index.into())),
+        Some(srq) => srq.retire(index).ok_or(PollError::UnknownRequest(index.into())),
+        None => Ok(qp.receives.0.retire_oldest()),
     }
 }
 

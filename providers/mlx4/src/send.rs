@@ -8,7 +8,7 @@ use std::sync::Arc;
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::{
-    Operation, Posted, SendEngine, SendFlags, WorkRing, barrier, check_lengths,
+    Ledger, Operation, Posted, SendEngine, SendFlags, WorkRing, barrier, check_lengths,
 };
 use verbs_core::{Payload, PostError, QpType, Request};
 
@@ -306,7 +306,8 @@ impl SendEngine for SendQueue {
                 stamp(self.ring.slot(index));
             }
         }
-        (self.head, self.checkpoint, self.rung, self.stamps_due) = (0, 0, 0, 0);
+        [self.head, self.checkpoint, self.rung] = [Ledger::FIRST; 3];
+        self.stamps_due = 0;
         self.link.sends.0.restart();
     }
 }

@@ -111,7 +111,7 @@ unsafe impl CqeFormat for Format {
     #[inline(always)]
     fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
         let cqe = entry.cqe();
-        if i32::from(entry.kind()) != MLX5_CQE_REQ << 4 {
+        if entry.kind() != qp.usual_send {
             return None;
         }
         let opcode = SENT[usize::from(wqe_opcode(cqe))]?;
@@ -124,7 +124,7 @@ unsafe impl CqeFormat for Format {
         let (cqe, kind) = (entry.cqe(), entry.kind());
         let (index, unknown) = (cqe.wqe_counter.get(), PollError::UnknownOpcode(kind.into()));
         let fail = |status, vendor_error: u8| {
-            Ok(Err(Failure::new(retire(cqe, qp), qp.qp_num, status, vendor_error.into())))
+            Ok(Err(Failure::new(retire(cqe, qp)?, qp.qp_num, status, vendor_error.into())))
         };
         match i32::from(kind >> 4) {
             MLX5_CQE_REQ_ERR | MLX5_CQE_RESP_ERR => {
@@ -139,7 +139,7 @@ unsafe impl CqeFormat for Format {
                 {
                     return fail(Status::LocalLength, 0);
                 }
-                Ok(Ok(common(cqe, qp, retire(cqe, qp), opcode, fields)))
+                Ok(Ok(common(cqe, qp, retire(cqe, qp)?, opcode, fields)))
             }
             _ if !is_receive(kind & !HAS_DATA, unusual_bits(false)) => Err(unknown),
             _ => {
@@ -149,7 +149,7 @@ unsafe impl CqeFormat for Format {
                 {
                     return fail(Status::LocalLength, 0);
                 }
-                let mut received = receive(entry, qp, retire(cqe, qp), fields);
+                let mut received = receive(entry, qp, retire(cqe, qp)?, fields);
                 if kind & DATA_INSIDE == 0 {
                     describe_source(cqe, qp, &mut received, fields);
                 }
@@ -165,9 +165,14 @@ unsafe impl CqeFormat for Format {
     }
 }
 
-/// The bits that [`is_receive`] refuses: other opcodes, data, and with an SRQ every entry.
-pub(crate) const fn unusual_bits(srq: bool) -> u8 {
-    0xc0 | HAS_DATA | if srq { Format::OWNER } else { 0 }
+/// The bits that [`is_receive`] refuses: other opcodes, data, and perhaps every entry.
+pub(crate) const fn unusual_bits(all: bool) -> u8 {
+    0xc0 | HAS_DATA | if all { Format::OWNER } else { 0 }
+}
+
+/// The last byte of a send that takes the fast path, or one that no entry has.
+pub(crate) const fn usual_send(none: bool) -> u8 {
+    (MLX5_CQE_REQ << 4) as u8 | if none { Format::OWNER } else { 0 }
 }
 
 /// Whether this is the last byte of a receive without data in its entry. One test rules out all else.
@@ -210,13 +215,20 @@ fn data<'w>(entry: &'w Written<'_, Format>, len: u32) -> Option<&'w [u8]> {
 }
 
 /// We never let a QP place messages out of order, so its own receives need no index.
+///
+/// Where the poller copies data, it must know exactly which requests are under way. There every
+/// entry comes here, and may retire only such a request.
 #[inline]
-fn retire(cqe: &mlx5_cqe64, qp: &Link) -> u64 {
-    match &qp.srq {
-        _ if is_send(cqe) => qp.sends.0.retire(cqe.wqe_counter.get().into()),
-        Some(srq) => srq.retire(cqe.wqe_counter.get()),
-        None => qp.receives.0.retire_oldest(),
-    }
+fn retire(cqe: &mlx5_cqe64, qp: &Link) -> Result<u64, PollError> {
+    let (index, (receives, responses)) = (cqe.wqe_counter.get(), qp.scatters);
+    let wr_id = match &qp.srq {
+        _ if is_send(cqe) => {
+            (!responses || qp.is_sending(index)).then(|| qp.sends.0.retire(index.into()))
+        }
+        Some(srq) => srq.retire(index),
+        None => (!receives || qp.is_receiving()).then(|| qp.receives.0.retire_oldest()),
+    };
+    wr_id.ok_or(PollError::UnknownRequest(index.into()))
 }
 
 #[inline(always)]

@@ -25,6 +25,8 @@ pub struct Link {
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
     /// The bits that keep a receive off the fast path.
     pub(crate) unusual: u8,
+    /// The kind of entry with which a send takes it.
+    pub(crate) usual_send: u8,
     pub(crate) qp_num: u32,
     /// The CQE bits that vouch for checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: u16,

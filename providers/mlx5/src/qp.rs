@@ -9,7 +9,7 @@ use verbs_core::provider::*;
 use verbs_core::{Error, QpCaps, QpType, Result};
 
 use crate::QpOptions;
-use crate::cqe::{CHECKSUM_BITS, unusual_bits};
+use crate::cqe::{CHECKSUM_BITS, unusual_bits, usual_send};
 use crate::device::Context;
 use crate::hardware::{BLOCK, INLINE_HEADER, MAX_WQE, NUMBER_MASK, UNIT};
 use crate::link::{Link, Memory};
@@ -133,6 +133,7 @@ pub(crate) fn create(
     })?;
 
     let (sends, receives) = (Ledger::new(send_blocks), Ledger::new(caps.max_recv_wr));
+    let scatters = if raw { (false, false) } else { options.scatters() };
     let link = Arc::new(Link {
         // SAFETY: the ring has the ledger's slots, and the link holds `memory`.
         send_ring: unsafe { WorkRing::new(send_start, BLOCK as u32, &sends) },
@@ -141,10 +142,11 @@ pub(crate) fn create(
         sends: Apart(sends),
         receives: Apart(receives),
         srq: links.srq.cloned(),
-        unusual: unusual_bits(links.srq.is_some()),
+        unusual: unusual_bits(links.srq.is_some() || scatters.0),
+        usual_send: usual_send(scatters.1),
         qp_num: reply.qpn,
         checksum_bits: if caps.checksum { CHECKSUM_BITS } else { 0 },
-        scatters: options.scatters(),
+        scatters,
         memory: memory.clone(),
         _user_index: user_index,
     });

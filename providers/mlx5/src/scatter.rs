@@ -67,11 +67,8 @@ pub(crate) fn to_receive(qp: &Link, srq_index: u16, message: &[u8]) -> bool {
     let (list, room) = match &qp.srq {
         Some(srq) => srq.list(srq_index.into()),
         None => {
-            let (index, posted) =
-                (qp.receives.0.oldest(), qp.memory.record.get(MLX5_RCV_DBR as usize));
-            let room =
-                if index as u16 == posted as u16 { 0 } else { qp.recv_ring.stride() / UNIT as u32 };
-            (qp.recv_ring.slot(index).cast(), room)
+            let room = if qp.is_receiving() { qp.recv_ring.stride() / UNIT as u32 } else { 0 };
+            (qp.recv_ring.slot(qp.receives.0.oldest()).cast(), room)
         }
     };
     // SAFETY: the list has that many entries. They are a posted receive's, or the list is empty,
@@ -82,9 +79,7 @@ pub(crate) fn to_receive(qp: &Link, srq_index: u16, message: &[u8]) -> bool {
 /// Copies a response to the read or atomic at `index`, if that is under way and has room for it.
 #[inline(never)]
 pub(crate) fn to_request(qp: &Link, index: u16, response: &[u8]) -> bool {
-    let (oldest, posted) =
-        (qp.sends.0.oldest() as u16, qp.memory.record.get(MLX5_SND_DBR as usize) as u16);
-    if !qp.scatters.1 || index.wrapping_sub(oldest) >= posted.wrapping_sub(oldest) {
+    if !qp.scatters.1 || !qp.is_sending(index) {
         return false;
     }
     let control = qp.control_segment(index);
@@ -125,6 +120,17 @@ unsafe fn copy(mut bytes: &[u8], list: impl Iterator<Item = NonNull<mlx5_wqe_dat
 }
 
 impl Link {
+    /// Whether the device has been told of a receive that has not completed.
+    pub(crate) fn is_receiving(&self) -> bool {
+        self.receives.0.in_flight(self.memory.record.get(MLX5_RCV_DBR as usize)) != 0
+    }
+
+    /// The same for the block of the send ring at `index`.
+    pub(crate) fn is_sending(&self, index: u16) -> bool {
+        let in_flight = self.sends.0.in_flight(self.memory.record.get(MLX5_SND_DBR as usize));
+        u32::from(index.wrapping_sub(self.sends.0.oldest() as u16)) < in_flight
+    }
+
     /// The first 16 bytes of a block of the send ring. Any index will do.
     pub(crate) fn control_segment(&self, index: u16) -> mlx5_wqe_ctrl_seg {
         // SAFETY: the slot is within the ring, and the poster leaves it alone while it is in flight.

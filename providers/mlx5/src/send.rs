@@ -55,14 +55,14 @@ impl SendQueue {
     pub(crate) fn new(link: Arc<Link>, uar: Arc<Uar>, depth: u32, headers_inline: bool) -> Self {
         Self {
             ring: link.send_ring.clone(),
-            head: 0,
-            checkpoint: 0,
-            rung: 0,
+            head: Ledger::FIRST,
+            checkpoint: Ledger::FIRST,
+            rung: Ledger::FIRST,
             qp_word: Be32::new(link.qp_num << 8),
             counter: link.memory.record.word(MLX5_SND_DBR as usize),
             uar,
             depth,
-            tail: 0,
+            tail: Ledger::FIRST,
             extra_blocks: 0,
             fence_due: false,
             headers_inline,
@@ -132,8 +132,9 @@ impl SendQueue {
         let mut index = self.rung;
         loop {
             let size = self.size_at(index);
-            index = index.wrapping_add(size.div_ceil(BLOCK as u32));
-            if index == self.head {
+            // A corrupt completion may have let later WQEs overwrite these.
+            index = index.wrapping_add(size.div_ceil(BLOCK as u32).max(1));
+            if self.head.wrapping_sub(index).cast_signed() <= 0 {
                 return size;
             }
         }
@@ -329,8 +330,8 @@ impl SendEngine for SendQueue {
     }
 
     fn restart(&mut self) {
-        (self.head, self.checkpoint, self.rung) = (0, 0, 0);
-        (self.tail, self.extra_blocks, self.fence_due) = (0, 0, false);
+        [self.head, self.checkpoint, self.rung, self.tail] = [Ledger::FIRST; 4];
+        (self.extra_blocks, self.fence_due) = (0, false);
         self.link.memory.record.set(MLX5_SND_DBR as usize, 0);
         self.link.sends.0.restart();
     }

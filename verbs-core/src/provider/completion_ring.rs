@@ -58,7 +58,9 @@ impl<F: CqeFormat> CompletionRing<F> {
         let (next, counter) = (ring.first, record.word(0));
         let memory = Arc::new(Memory { ring: Mutex::new(buffer), record });
         let (qps, attach) = QpTable::new();
-        Ok((Self { ring, consumed: 0, next, lap: 0, counter, qps, format, memory }, attach))
+        // The device takes this for 0, and a long run sees it wrap.
+        let consumed = !INDEX_MASK;
+        Ok((Self { ring, consumed, next, lap: 0, counter, qps, format, memory }, attach))
     }
 
     /// The ring's address and its size in bytes.

@@ -27,6 +27,9 @@ impl Ledger {
     /// The most slots for which 16-bit indexes can tell a full ring from an empty one.
     pub const MAX_SLOTS: u32 = 1 << 15;
 
+    /// A queue's first index. A device takes it for 0, and any run of some length sees it wrap.
+    pub const FIRST: u32 = 0xffff_0000;
+
     /// The slots of a ring that holds `requests`.
     pub fn slots_for(requests: u32) -> Result<u32> {
         let slots = requests.checked_next_power_of_two().filter(|&slots| slots <= Self::MAX_SLOTS);
@@ -38,7 +41,7 @@ impl Ledger {
     pub fn new(slots: u32) -> Self {
         let slots = slots.next_power_of_two();
         let ids = (0..slots).map(|_| AtomicU64::new(0)).collect();
-        Self { ids, mask: slots - 1, retired: AtomicU32::new(0) }
+        Self { ids, mask: slots - 1, retired: AtomicU32::new(Self::FIRST) }
     }
 
     /// The id at `index`, which may be anything that a device wrote.
@@ -81,9 +84,9 @@ impl Ledger {
         (head.wrapping_sub(self.retired.load(Ordering::Acquire)) as u16).into()
     }
 
-    /// Goes back to index 0.
+    /// Goes back to the first index.
     pub fn restart(&self) {
-        self.retired.store(0, Ordering::Release);
+        self.retired.store(Self::FIRST, Ordering::Release);
     }
 }
 

@@ -3,9 +3,10 @@
 //!
 //! A WQE's first entry holds the index of the next in its bytes 2 and 3. The others list buffers.
 
+use std::hint::cold_path;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use verbs_abi::Be16;
@@ -21,6 +22,8 @@ use crate::{PostError, Sge};
 pub struct SrqSlots<S> {
     ring: WorkRing,
     ledger: Ledger,
+    /// Which WQEs are posted. To take back any other would tangle the list for good.
+    in_use: Box<[AtomicBool]>,
     /// How many buffers a WQE can list.
     room: u32,
     /// The last WQE of the list. It is never posted, so that there is always one to link from.
@@ -35,9 +38,9 @@ pub struct SrqSlots<S> {
 }
 
 impl<S: ScatterFormat> SrqSlots<S> {
-    /// Takes back the WQE that a CQE names, and gives the id that it held.
+    /// Takes back the WQE that a CQE names, and gives the id that it held, if it is posted.
     #[inline]
-    pub fn retire(&self, index: u16) -> u64 {
+    pub fn retire(&self, index: u16) -> Option<u64> {
         let _guard = self.lock.as_ref().map(lock);
         self.append(index)
     }
@@ -45,29 +48,41 @@ impl<S: ScatterFormat> SrqSlots<S> {
     /// As [`retire`](Self::retire), unless that takes a lock.
     #[inline(always)]
     pub fn retire_quickly(&self, index: u16) -> Option<u64> {
-        if self.lock.is_none() { Some(self.append(index)) } else { None }
+        if self.lock.is_none() { self.append(index) } else { None }
     }
 
     #[inline(always)]
-    fn append(&self, index: u16) -> u64 {
-        let wr_id = self.ledger.id(index.into());
+    fn append(&self, index: u16) -> Option<u64> {
         let index = u32::from(index) & (self.ring.slots() - 1);
-        // SAFETY: this WQE and the tail are nobody else's until `returned` says that it has a successor.
+        let in_use = self.in_use(index);
+        if !in_use.load(Ordering::Relaxed) {
+            cold_path();
+            return None;
+        }
+        in_use.store(false, Ordering::Relaxed);
+        let wr_id = self.ledger.id(index);
+        // SAFETY: the tail is nobody else's until `returned` says that it has a successor.
         unsafe {
-            self.list(index).0.write(S::END);
             self.next_of(self.tail.load(Ordering::Relaxed)).write_volatile(Be16::new(index as u16));
         }
         self.tail.store(index, Ordering::Relaxed);
         self.returned
             .store(self.returned.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
-        wr_id
+        Some(wr_id)
     }
 
-    /// A WQE's scatter list and the room that it has. The list of one that is not posted is empty.
+    /// A WQE's scatter list and the room that it has, which is none unless it is posted.
     #[inline(always)]
     pub fn list(&self, index: u32) -> (NonNull<S::Entry>, u32) {
+        let room = if self.in_use(index).load(Ordering::Acquire) { self.room } else { 0 };
         // SAFETY: a slot holds at least two entries.
-        (unsafe { self.ring.slot(index).cast().add(1) }, self.room)
+        (unsafe { self.ring.slot(index).cast().add(1) }, room)
+    }
+
+    #[inline(always)]
+    fn in_use(&self, index: u32) -> &AtomicBool {
+        // SAFETY: there is one for each slot, and those are a power of two.
+        unsafe { self.in_use.get_unchecked((index & (self.ring.slots() - 1)) as usize) }
     }
 
     #[inline(always)]
@@ -111,20 +126,21 @@ impl<S: ScatterFormat> LinkedSrq<S> {
             // SAFETY: the buffer holds `count` slots, and stays with the ring.
             ring: unsafe { WorkRing::new(buffer.start(), stride, &ledger) },
             ledger,
+            in_use: (0..count).map(|_| AtomicBool::new(false)).collect(),
             room: entries - 1,
             tail: AtomicU32::new(count - 1),
-            returned: AtomicU32::new(0),
+            returned: AtomicU32::new(Ledger::FIRST),
             lock: spec.feeds_many_cqs.then(Mutex::default),
             record: records.take(kernel)?,
             _buffer: buffer,
             format: PhantomData,
         });
         for index in 0..count {
-            let (list, room) = slots.list(index);
+            let (list, _) = slots.list(index);
             // SAFETY: nobody else has the ring yet.
             unsafe {
                 slots.next_of(index).write(Be16::new(((index + 1) % count) as u16));
-                (0..room as usize).for_each(|at| list.add(at).write(S::END));
+                (0..slots.room as usize).for_each(|at| list.add(at).write(S::END));
             }
         }
         let handle = command(slots.ring.slot(0).as_ptr() as u64, slots.record.address());
@@ -132,7 +148,12 @@ impl<S: ScatterFormat> LinkedSrq<S> {
             handle: handle.map_err(|error| error.while_pinning(size))?,
             max_wr: count - 1,
             max_sge: spec.max_sge,
-            engine: Self { slots: slots.clone(), head: 0, posted: 0, checkpoint: 0 },
+            engine: Self {
+                slots: slots.clone(),
+                head: 0,
+                posted: Ledger::FIRST,
+                checkpoint: Ledger::FIRST,
+            },
             link: slots.clone(),
             memory: Some(slots),
         })
@@ -151,12 +172,14 @@ impl<S: ScatterFormat> RecvEngine for LinkedSrq<S> {
                 return Err(PostError::QueueFull);
             }
         }
+        let in_use = slots.in_use(self.head);
         let list = slots.ring.claim(self.head, wr_id).cast::<S::Entry>();
         // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit.
         unsafe {
             self.head = slots.next_of(self.head).read_volatile().get().into();
             write_list::<S>(list.add(1), slots.room, sges);
         }
+        in_use.store(true, Ordering::Release);
         self.posted = self.posted.wrapping_add(1);
         Ok(())
     }

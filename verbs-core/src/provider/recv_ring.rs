@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::Pod;
 use verbs_abi::Be32;
 
-use super::{WorkRing, barrier};
+use super::{Ledger, WorkRing, barrier};
 use crate::{PostError, Sge};
 
 /// How a device lists buffers. Its entries can say neither 0 bytes nor 2 GiB or more.
@@ -94,7 +94,8 @@ impl<S: ScatterFormat> RecvRing<S> {
     /// The ring's slots must be aligned for entries, and the counter stay valid for writes.
     pub unsafe fn new(ring: WorkRing, counter: NonNull<Be32>) -> Self {
         let entries = ring.stride() / size_of::<S::Entry>() as u32;
-        Self { ring, head: 0, checkpoint: 0, entries, counter, format: PhantomData }
+        let (head, checkpoint) = (Ledger::FIRST, Ledger::FIRST);
+        Self { ring, head, checkpoint, entries, counter, format: PhantomData }
     }
 
     /// Announces its requests in another counter from now on.
@@ -190,9 +191,9 @@ impl<S: ScatterFormat> RecvRing<S> {
         unsafe { counter.cast::<AtomicU32>().as_ref() }.store(posted.raw(), Ordering::Relaxed);
     }
 
-    /// Goes back to index 0, and says so in the counter.
+    /// Goes back to the first index, and says so in the counter.
     pub fn restart(&mut self) {
-        (self.head, self.checkpoint) = (0, 0);
+        (self.head, self.checkpoint) = (Ledger::FIRST, Ledger::FIRST);
         self.ring();
     }
 }
