@@ -11,6 +11,9 @@ use crate::target::Target;
 type Check = Result<(), String>;
 
 pub(super) fn validate(model: &Model) -> crate::Result<()> {
+    if model.targets.first().is_none() {
+        return Err(Error::new("it names no target".to_owned()));
+    }
     let mut extents = HashMap::new();
     for item in &model.items {
         check_item(model, item, &mut extents).map_err(|fault| {
@@ -22,6 +25,9 @@ pub(super) fn validate(model: &Model) -> crate::Result<()> {
 
 fn check_item(model: &Model, item: &Item, extents: &mut Extents) -> Check {
     check_name(&item.name)?;
+    if item.targets.first().is_none() || item.targets & model.targets != item.targets {
+        return Err(format!("is not for some of {}", model.targets));
+    }
     let mut missing = None;
     item.for_each_tag(&mut |name| {
         let defined = model.definitions(name).fold(Default::default(), |set, it| it.targets | set);
