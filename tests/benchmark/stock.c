@@ -56,6 +56,9 @@ INLINE int post_by_builder(struct state *s, const struct ibv_send_wr *wr, unsign
 			ibv_wr_set_inline_data(qp, (void *)s->sge[i].addr, MESSAGE);
 		else
 			ibv_wr_set_sge(qp, s->sge[i].lkey, s->sge[i].addr, s->sge[i].length);
+#ifdef EFA
+		ibv_wr_set_ud_addr(qp, wr[i].wr.ud.ah, wr[i].wr.ud.remote_qpn, wr[i].wr.ud.remote_qkey);
+#endif
 	}
 	return ibv_wr_complete(qp);
 }
@@ -146,6 +149,9 @@ static const struct row {
 	{ "ex len recv x16", BATCH, POLL_RECVS, measured_len16, .getters = true, .fields = LEN, .srq = true },
 };
 
+#ifdef EFA
+#include "stock-efa.h"
+#else
 static void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
 {
 	struct ibv_port_attr port;
@@ -215,6 +221,7 @@ static struct ibv_context *set_up(struct state *s, const struct row *row, bool s
 	s->recv = (struct ibv_recv_wr){ .sg_list = s->sge, .num_sge = 1 };
 	return context;
 }
+#endif
 
 static void post_all(struct state *s, struct ibv_qp *sender, struct ibv_qp *receiver)
 {

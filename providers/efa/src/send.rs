@@ -235,7 +235,8 @@ impl SendEngine for SendQueue {
             to.qkey.into(),
             0,
         ];
-        for (at, word) in header.map(u64::to_le).into_iter().chain(body.words).enumerate() {
+        // One array, since the compiler does not unroll a chain of two.
+        for (at, &word) in [header.map(u64::to_le), body.words].as_flattened().iter().enumerate() {
             // SAFETY: a slot has eight words. With an id free, the device has read this one.
             unsafe { slot.cast::<u64>().add(at).write_volatile(word) };
         }

@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use rdma_verbs::{Any, mlx4, mlx5};
+use rdma_verbs::{Any, efa, mlx4, mlx5};
 
 use crate::table::{INSTRUCTIONS, OTHER, Table};
 use crate::worker::Worker;
@@ -42,6 +42,12 @@ const SUBJECTS: &[Subject] = &[
         provider: "mlx5",
         suites: ALL,
         named: rows::run_named::<mlx5::Mlx5>,
+        any: rows::run::<Any>,
+    },
+    Subject {
+        provider: "efa",
+        suites: &["srd"],
+        named: rows::run::<efa::Efa>,
         any: rows::run::<Any>,
     },
 ];
@@ -134,7 +140,8 @@ fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<T
         let libraries =
             args.rdma_core.iter().map(|prefix| prefix.join("lib").display().to_string());
         environment.extend(libraries.map(|folder| ("LD_LIBRARY_PATH", folder)));
-        ("stock", worker(this.with_file_name("stock-benchmark"), &[mode], environment))
+        let program = if provider == "efa" { "stock-efa-benchmark" } else { "stock-benchmark" };
+        ("stock", worker(this.with_file_name(program), &[mode], environment))
     };
 
     // Those that are both counted and timed, only counted, and only asked.
@@ -149,6 +156,7 @@ fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<T
             asked.push(("named + lfence", ours(NAMED, "lfence")));
         }
         "levels" => both.push((ANY, ours(ANY, suite))),
+        "srd" => both.extend([(ANY, ours(ANY, suite)), stock("default")]),
         "srq" => both.push(stock("srq")),
         "memory" => asked.extend(both.drain(..).chain([stock("memory")])),
         "threads" => asked.append(&mut both),

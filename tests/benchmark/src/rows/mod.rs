@@ -5,6 +5,7 @@ mod baseline;
 mod levels;
 mod scale;
 mod shared;
+mod srd;
 mod threads;
 mod variants;
 
@@ -158,6 +159,7 @@ pub(crate) fn run<P: Provider>(model: &str, suite: &str, rounds: usize) -> Resul
     match suite {
         "baseline" | "lfence" => bench.baseline(),
         "levels" => bench.levels(),
+        "srd" => bench.srd(),
         _ => bail!("there is no suite {suite}"),
     }
 }
