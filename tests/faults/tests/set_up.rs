@@ -1,0 +1,124 @@
+//! Every call of the tour fails in turn. This is the only test of its process, whose mappings and
+//! descriptors it counts.
+#![allow(unsafe_code)] // An allocator that counts.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use rustix::io::Errno;
+use verbs_core::{Device, Error, ErrorKind};
+use verbs_faults::{Hardware, Outcome, simulate, tour};
+use verbs_sim::{Call, Config};
+
+thread_local!(static HEAP: Cell<isize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it passes each call on.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP.set(HEAP.get() + layout.size().cast_signed());
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        HEAP.set(HEAP.get() - layout.size().cast_signed());
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[derive(Debug, PartialEq)]
+struct Usage {
+    heap: isize,
+    descriptors: usize,
+    pages: u64,
+}
+
+fn usage() -> Usage {
+    let heap = HEAP.get();
+    // The arena from which a thread allocates is reserved whole, and so does not change this.
+    let statm = fs::read_to_string("/proc/self/statm").unwrap();
+    let pages = statm.split(' ').next().unwrap().parse().unwrap();
+    Usage { heap, descriptors: fs::read_dir("/proc/self/fd").unwrap().count(), pages }
+}
+
+/// Takes the tour with call `nth` failing, and gives the calls that it made.
+fn attempt<P: Hardware>(config: &Config, nth: usize, errno: Errno) -> (Vec<Call>, Outcome) {
+    let (sim, calls) = (simulate(config), Arc::new(Mutex::new(Vec::new())));
+    let seen = calls.clone();
+    sim.fail_calls(move |call| {
+        let mut seen = seen.lock().unwrap();
+        seen.push(call);
+        if seen.len() - 1 == nth { Err(errno.into()) } else { Ok(()) }
+    });
+    let destroys_fail = || {
+        let failed = calls.lock().unwrap().get(nth).copied();
+        failed == Some(Call::Destroy) || failed.is_some() && errno == Errno::IO
+    };
+    let outcome = Device::<P>::open(&sim.device_info()).map_err(Into::into).and_then(|device| {
+        let outcome = tour(&sim, &device);
+        // Closing the node would hide what is left.
+        assert!(sim.objects() == 1 || destroys_fail(), "call {nth} left objects: {outcome:?}");
+        outcome
+    });
+    // Whatever could not be destroyed must still have its memory.
+    sim.step();
+    assert_eq!(sim.violations(), [], "call {nth}");
+    (calls.lock().unwrap().clone(), outcome)
+}
+
+/// Gives how many attempts ended in an error, and how many went on in another way.
+fn sweep<P: Hardware>(config: &Config, errno: Errno) -> [usize; 2] {
+    let (calls, outcome) = attempt::<P>(config, usize::MAX, errno);
+    outcome.unwrap();
+    let mut ends = [0; 2];
+    for (nth, call) in calls.into_iter().enumerate() {
+        // The device may still use what it would not destroy, so that is kept on purpose.
+        let leaks = call == Call::Destroy && errno != Errno::IO;
+        if leaks && errno != Errno::NOMEM {
+            continue;
+        }
+        let before = usage();
+        let (_, outcome) = attempt::<P>(config, nth, errno);
+        let what = || format!("{call:?} {nth} failing with {errno:?}");
+        ends[usize::from(outcome.is_ok())] += 1;
+        match outcome.map_err(|error| error.downcast::<Error>()) {
+            Ok(()) => {}
+            Err(Ok(error)) => {
+                let removed = error.kind() == ErrorKind::DeviceRemoved;
+                assert!(!removed || errno == Errno::IO, "{}: {error}", what());
+            }
+            // A device that is removed does no more work, and says so only to the next command.
+            Err(Err(error)) => assert!(errno == Errno::IO, "{}: {error}", what()),
+        }
+        let after = usage();
+        assert!(after == before || leaks, "{}: {before:?} became {after:?}", what());
+    }
+    ends
+}
+
+fn sweep_all<P: Hardware>() {
+    let (mut errors, mut fallbacks) = (0, 0);
+    for config in P::configs() {
+        for errno in [Errno::NOMEM, Errno::INVAL, Errno::OPNOTSUPP, Errno::IO] {
+            let ends = sweep::<P>(&config, errno);
+            assert!(ends[0] > 50, "only {} calls mattered", ends[0]);
+            (errors, fallbacks) = (errors + ends[0], fallbacks + ends[1]);
+        }
+    }
+    println!("{}: {errors} errors, {fallbacks} went on", std::any::type_name::<P>());
+}
+
+#[test]
+fn each_failing_call_gives_an_error_or_a_fallback_and_leaks_nothing() {
+    sweep_all::<verbs_mlx4::Mlx4>();
+    sweep_all::<verbs_mlx5::Mlx5>();
+    sweep_all::<verbs_efa::Efa>();
+}
