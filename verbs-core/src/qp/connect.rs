@@ -1,5 +1,7 @@
 //! Taking a QP through its states.
 
+use std::sync::Arc;
+
 use super::kind::{Connected, Kind, Unconnected};
 use super::state::{Init, Ready, Receiving};
 use super::{Qp, QpState, QpType};
@@ -97,6 +99,7 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
     /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
     /// from `cqs` at once, so that none of them can be mistaken for one of its next life.
     pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
+        self.check_halves("reset a QP")?;
         let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
         if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
             return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
@@ -115,11 +118,21 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
 
     /// Applies a change, and lets the receive queue know when it may go ahead.
     pub(crate) fn advance(&mut self, change: &QpChange) -> Result<()> {
+        self.check_halves("change a QP's state")?;
         self.change(change)?;
         if change.state == QpState::Receiving {
             self.recv.engine().into_iter().for_each(RecvEngine::start);
         }
         Ok(())
+    }
+
+    /// Its queues are lent by `&mut`, so one may have been swapped for that of another QP, which
+    /// goes on running and must not be restarted.
+    fn check_halves(&self, verb: &'static str) -> Result<()> {
+        if Arc::ptr_eq(&self.send.qp, &self.recv.qp) {
+            return Ok(());
+        }
+        Err(Error::invalid(verb, "its two queues belong to different QPs"))
     }
 
     /// What the peer may ask, as far as the QP's type and device have it.

@@ -178,3 +178,16 @@ fn a_poster_and_a_poller_on_two_threads_lose_nothing() {
         assert_eq!(rig.pool.available(), BUFFERS);
     }
 }
+
+/// The reset would stop one QP, and take back the buffers that the other still has posted.
+#[test]
+fn a_qp_that_holds_the_queue_of_another_is_not_reset() {
+    for mut rig in Rig::on_each_model() {
+        let mut cq = rig.cq();
+        let (mut ours, mut theirs) = rig.pair([cq.handle(), cq.handle()]);
+        theirs.recv_queue().post(rig.pool.take().unwrap()).unwrap();
+        mem::swap(ours.recv_queue(), theirs.recv_queue());
+        assert_eq!(ours.reset(&mut cq).unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(rig.pool.available(), BUFFERS - 1);
+    }
+}
