@@ -172,7 +172,15 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             pd: self.pd.name,
             number: new.number,
             qp_type: K::TYPE,
-            caps: QpCaps { atomics: device.attr().atomics != AtomicCap::None, ..new.caps },
+            caps: QpCaps {
+                atomics: device.attr().atomics != AtomicCap::None,
+                max_read_sge: match device.attr().max_sge_rd {
+                    0 => new.caps.max_send_sge,
+                    most => most.min(new.caps.max_send_sge),
+                },
+                late_reads: device.is_iwarp(),
+                ..new.caps
+            },
             port,
             cqs,
         };

@@ -26,8 +26,13 @@ pub struct QpCaps {
     /// Its TCP segmentation offload, if it was created with that.
     pub tso: Option<TsoLimits>,
     /// Whether sends complete in the order of their posting, so that a completion also vouches for
-    /// the unsignaled requests before it.
+    /// the unsignaled requests before it. On iWARP, only a later read vouches for a read.
     pub in_order: bool,
+    /// Whether later requests may complete before a read does. siw completes a send or a write as
+    /// soon as it has left.
+    pub(crate) late_reads: bool,
+    /// The most SGEs in a read, which may be fewer than in a send.
+    pub(super) max_read_sge: u32,
     /// Whether its device has atomic operations.
     pub(super) atomics: bool,
 }
@@ -48,7 +53,7 @@ pub struct TsoLimits {
 pub enum PostError {
     /// The queue is full until more of its completions are polled.
     QueueFull,
-    /// The request has more SGEs than the queue was created for.
+    /// The request has more SGEs than the queue was created for, or than the device has for a read.
     TooManySges,
     /// The request has more inline bytes than the queue was created for.
     InlineTooLong,
@@ -166,6 +171,9 @@ impl QpCaps {
         ensure(possible, PostError::Unsupported)?;
         ensure(destination.is_some() == qp_type.is_datagram(), PostError::WrongDestination)?;
         match payload {
+            Payload::Gather(sges) if matches!(operation, Read(_)) => {
+                ensure_sges(sges.len(), &self.max_read_sge)?;
+            }
             Payload::Gather(sges) => ensure_sges(sges.len(), &self.max_send_sge)?,
             Payload::Inline(bytes) => {
                 ensure(bytes.len() <= self.max_inline_data as usize, PostError::InlineTooLong)?;

@@ -125,8 +125,8 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K, Raw> {
     ///
     /// # Safety
     ///
-    /// Until this request has completed, or a later one on a QP that completes
-    /// [in order](QpCaps::in_order), or the QP is reset or dropped:
+    /// Until this request has completed, or a later one that [vouches](QpCaps::in_order) for it,
+    /// or the QP is reset or dropped:
     /// - the memory of its SGEs must not be written, nor touched at all if the device writes it;
     /// - its address handle, which must be of this QP's PD, must live.
     ///

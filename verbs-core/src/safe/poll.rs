@@ -48,7 +48,7 @@ unsafe fn hand_over<P: Provider, F: Fields>(
         Err(failure) => failure.wr_id(),
     };
     // SAFETY: the caller's promise.
-    let buffer = match (unsafe { cq.level.complete(id) }, entry) {
+    let mut buffer = match (unsafe { cq.level.complete(id) }, entry) {
         (found, Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
             let Some(mut buffer) = found else { return nonsense(cq, id, None) };
             if opcode != Opcode::Recv {
@@ -67,7 +67,11 @@ unsafe fn hand_over<P: Provider, F: Fields>(
     };
     let completion = match entry {
         Ok(entry) => Ok(Completion::new(Entry { wr_id: buffer.wr_id(), ..entry }, F::default())),
-        Err(f) => Err(Failure::new(buffer.wr_id(), f.qp_num(), f.status(), f.vendor_error())),
+        Err(f) => {
+            // Only a failure brings an unsignaled request's buffer here, to be posted again.
+            buffer.header_mut().unsignaled = false;
+            Err(Failure::new(buffer.wr_id(), f.qp_num(), f.status(), f.vendor_error()))
+        }
     };
     each(completion.as_ref().map_err(|failure| *failure), buffer);
 }

@@ -7,7 +7,7 @@ use super::slots::Slots;
 use super::{Buffer, Request};
 use crate::kind::Kind;
 use crate::level::Safe;
-use crate::provider::{RecvEngine, SendFlags};
+use crate::provider::{Operation, RecvEngine, SendFlags};
 use crate::{Payload, PostError, Provider, RecvBatch, RecvQueue, SendBatch, SendQueue};
 
 /// A post that failed, with its buffer.
@@ -70,6 +70,16 @@ unsafe fn lend<Q>(
     }
 }
 
+/// Whether any later completion shows that the device has finished with such a request.
+#[inline(always)]
+fn is_vouched_for<P: Provider, K: Kind>(
+    queue: &SendQueue<P, K, Safe>,
+    operation: Operation<'_>,
+) -> bool {
+    let late = matches!(operation, Operation::Read(_)) && queue.qp().caps().late_reads;
+    queue.level.in_order() && !late
+}
+
 /// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
 /// the buffer until it completes, and the buffer keeps the address handle.
 ///
@@ -85,7 +95,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
 ) -> Result<(), Refused> {
     let Request { mut buffer, operation, flags, inline, destination } = request;
     let signaled = flags.contains(SendFlags::SIGNALED);
-    if !signaled && !queue(poster).level.in_order() {
+    if !signaled && !is_vouched_for(queue(poster), operation) {
         return refuse(PostError::Unsupported, Some(buffer));
     }
     if let Some(destination) = destination {

@@ -87,7 +87,8 @@ impl<'a> Request<'a> {
     /// Gives no completion if it succeeds. Its buffer returns to the pool when a later request's
     /// completion is polled, so signal one at least once for each queue's or pool's worth.
     ///
-    /// It is refused where requests complete [out of order](crate::QpCaps::in_order).
+    /// It is refused where requests complete [out of order](crate::QpCaps::in_order), as a read
+    /// may on iWARP.
     #[inline(always)]
     pub fn unsignaled(self) -> Self {
         Self { flags: self.flags - SendFlags::SIGNALED, ..self }

@@ -321,7 +321,9 @@ impl Slots {
     pub(super) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
         self.vacant = ticket.slot;
         // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
-        unsafe { ticket.slot.as_ref().take() }
+        let mut buffer = unsafe { ticket.slot.as_ref().take() }?;
+        buffer.header_mut().unsignaled = false;
+        Some(buffer)
     }
 }
 

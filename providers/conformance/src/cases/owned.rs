@@ -174,6 +174,34 @@ pub(super) fn unsignaled<P: Provider>(rig: &Rig<'_, P>) -> Check {
     Ok(())
 }
 
+/// On iWARP, later requests may complete first. They must leave a read its buffer.
+pub(super) fn overtaken_read<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let ([mut a, _b], mut theirs) = (pair(rig)?, rig.region()?);
+    theirs.write(0, &pattern(1, CAPACITY));
+    let read = |buffer| Request::read(buffer, CAPACITY, theirs.remote());
+    // A buffer that was once offered unsignaled is like any other.
+    let too_long = Request::send(a.message(1, CAPACITY)?).inline().unsignaled();
+    let refused = a.qp.send_queue().post(too_long).err().and_then(|no| no.into_buffer());
+    let buffer = refused.map_or_else(|| a.message(1, 0), Ok)?;
+    let other = rig.region()?;
+    let mut batch = a.qp.send_queue().batch();
+    batch.post(read(buffer))?;
+    batch.post(Request::write(a.pool.take()?, other.remote()).unsignaled())?;
+    batch.post(Request::write(a.pool.take()?.with_wr_id(2), other.remote()))?;
+    batch.ring()?;
+    let mut buffers = [a.next()?.1, a.next()?.1];
+    buffers.sort_by_key(Buffer::wr_id);
+    check_eq!(buffers.each_ref().map(Buffer::wr_id), [1, 2]);
+    check!(*buffers[0] == pattern(1, CAPACITY), "the read brought other bytes");
+
+    let posted = a.qp.send_queue().post(read(a.pool.take()?).unsignaled());
+    check_eq!(
+        posted.err().map(|no| no.error()),
+        rig.device.is_iwarp().then_some(PostError::Unsupported)
+    );
+    Ok(())
+}
+
 pub(super) fn flushed<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let [mut a, _b] = pair(rig)?;
     a.receive(0..DEPTH as u64)?;
