@@ -151,7 +151,8 @@ impl<P: Provider> Pd<P> {
     }
 
     fn check_size(&self, size: usize) -> Result<()> {
-        let limit = self.device().attr().max_mr_size;
+        // No object is larger than that, though a 32-bit process could map more.
+        let limit = self.device().attr().max_mr_size.min(isize::MAX as u64);
         if (1..=limit).contains(&(size as u64)) {
             return Ok(());
         }

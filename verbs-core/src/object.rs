@@ -77,7 +77,9 @@ impl Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
-        let destroyed = self.control.destroy(self.kind, self.handle);
+        // SAFETY: the handle is ours, and whatever uses the object keeps us alive.
+        #[allow(unsafe_code)]
+        let destroyed = unsafe { self.control.destroy(self.kind, self.handle) };
         if destroyed.is_err_and(|error| error.kind() != ErrorKind::DeviceRemoved) {
             // The device may still write to the memory. A leak is the only safe answer.
             mem::forget(mem::take(&mut self.holds));

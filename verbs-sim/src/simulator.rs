@@ -51,10 +51,12 @@ impl Simulator {
     }
 
     /// What a provider needs to open the device. It keeps the device alive.
+    #[allow(unsafe_code)]
     pub fn device_info(&self) -> DeviceInfo {
         let profile = self.kernel().profile.clone();
         let node = Arc::new(SimulatedNode(self.clone()));
-        DeviceInfo::new(self.name, Some(profile.driver_id), profile.abi_version, node)
+        // SAFETY: the profile is that of the driver behind the node.
+        unsafe { DeviceInfo::new(self.name, Some(profile.driver_id), profile.abi_version, node) }
     }
 
     /// Runs the device on this thread until it is idle.

@@ -255,8 +255,9 @@ fn a_dmabuf_is_addressed_by_its_offsets() {
     let (real, seen) =
         (Simulator::new("sim:mlx5").unwrap().device_info(), Arc::new(Mutex::new(Vec::new())));
     let node = Arc::new(TakesDmaBufs(real.node().clone(), seen.clone()));
-    let device =
-        Device::open(&DeviceInfo::new("gpu", real.driver_id(), real.abi_version(), node)).unwrap();
+    // SAFETY: it is the same device.
+    let info = unsafe { DeviceInfo::new("gpu", real.driver_id(), real.abi_version(), node) };
+    let device = Device::open(&info).unwrap();
     let file = File::open("/dev/null").unwrap();
     let region = device
         .alloc_pd()
@@ -283,4 +284,39 @@ fn a_dmabuf_is_addressed_by_its_offsets() {
         3_u32.to_ne_bytes(),
         "local write comes with it"
     );
+}
+
+#[test]
+fn what_the_kernel_would_refuse_obscurely_is_explained() {
+    let (_simulator, device) = simulated("sim:mlx5");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let qp = pd.raw_packet_qp(cq.handle()).create().unwrap();
+    let mut rule = FlowRule::to_mac([2; 6]);
+    rule.priority = 15;
+    drop(qp.add_flow(&rule).unwrap());
+    rule.priority = 16;
+    refused(qp.add_flow(&rule), ErrorKind::InvalidInput, "priorities below 16");
+
+    let config = Config::new("sim:mlx4").unwrap().net_raw(false);
+    let device = Device::open(&Simulator::with_config(config).unwrap().device_info()).unwrap();
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    refused(pd.ud_qp(cq.handle(), 1 << 31).create(), ErrorKind::PermissionDenied, "top bit");
+}
+
+/// Room for inline bytes makes room for more SGEs than these devices take in a read.
+#[test]
+fn a_read_has_its_own_limit_of_sges() {
+    for name in ["sim:mlx4", "sim:mlx5"] {
+        let (_simulator, device) = simulated(name);
+        let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+        let region = pd.alloc_mr(8).unwrap();
+        let qp = || pd.rc_qp(cq.handle()).max_inline(490).create().unwrap();
+        let (mut qp, _peer) = qp().connect_pair(qp()).unwrap();
+        let sges = vec![region.sge(..); device.attr().max_sge_rd as usize + 1];
+        assert!(sges.len() <= qp.caps().max_send_sge as usize);
+        // SAFETY: the region outlives the QP, and nothing else touches it.
+        let mut read =
+            |sges| unsafe { qp.send_queue().post(Request::read(1, sges, region.remote())) };
+        assert_eq!([read(&sges), read(&sges[1..])], [Err(PostError::TooManySges), Ok(())]);
+    }
 }

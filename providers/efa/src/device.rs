@@ -60,7 +60,7 @@ impl Control for Efa {
         "efa"
     }
 
-    fn uverbs(&self) -> Result<&Uverbs> {
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.kernel)
     }
 

@@ -182,7 +182,7 @@ impl Control for Context {
         self.modify(qp, attr::change(change))
     }
 
-    fn stop_qp(&self, qp: u32) -> Result<()> {
+    unsafe fn stop_qp(&self, qp: u32) -> Result<()> {
         if !self.is_iwarp() && self.modify(qp, attr::state(QpState::Reset)).is_ok() {
             return Ok(());
         }
@@ -251,11 +251,11 @@ impl Control for Context {
         Ok(self.keep(Object::Flow(flow.map_err(blame_net_raw)?)))
     }
 
-    fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {
+    unsafe fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {
         const VERB: &str = "destroy an object";
         let (library, object) = (self.library, self.object(handle)?);
         let destroy_flow = extended_op!(self, ibv_destroy_flow);
-        // SAFETY: verbs-core destroys an object once, after its last use. A region or window leaves
+        // SAFETY: the caller promises that this is the object's last use. A region or window leaves
         // its table first, so that no bind request is using it or can find it.
         let status = unsafe {
             match &object {
@@ -299,7 +299,7 @@ impl Control for Context {
         Ok(fd)
     }
 
-    fn next_cq_event(&self, channel: BorrowedFd<'_>) -> Result<Option<ObjectId>> {
+    unsafe fn next_cq_event(&self, channel: BorrowedFd<'_>) -> Result<Option<ObjectId>> {
         let mut channel =
             ibv_comp_channel { context: self.raw.get(), fd: channel.as_raw_fd(), refcnt: 0 };
         let (mut cq, mut id) = (ptr::null_mut(), ptr::null_mut());

@@ -100,7 +100,7 @@ impl Control for Mlx4 {
         "mlx4"
     }
 
-    fn uverbs(&self) -> Result<&Uverbs> {
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.context.kernel)
     }
 

@@ -9,7 +9,9 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
-use verbs_core::{DeviceAttr, DeviceInfo, Error, ErrorKind, Provider, Result, Route, TsoCaps};
+use verbs_core::{
+    DeviceAttr, DeviceInfo, Error, ErrorKind, FlowRule, Provider, Result, Route, TsoCaps,
+};
 
 use crate::clock::WallClock;
 use crate::hardware::MMAP_INDEX_BITS;
@@ -114,7 +116,7 @@ impl Control for Mlx5 {
         "mlx5"
     }
 
-    fn uverbs(&self) -> Result<&Uverbs> {
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.context.kernel)
     }
 
@@ -129,6 +131,16 @@ impl Control for Mlx5 {
 
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         address::create(&self.context, pd, route)
+    }
+
+    /// The driver would answer a priority that it lacks with "out of memory".
+    fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {
+        const PRIORITIES: u16 = 16;
+        if rule.priority >= PRIORITIES {
+            let cause = format!("mlx5 has priorities below {PRIORITIES}, not {}", rule.priority);
+            return Err(Error::invalid("add a flow rule", cause));
+        }
+        self.context.kernel.create_flow(qp, port, rule)
     }
 
     fn read_clock(&self) -> Result<u64> {

@@ -21,7 +21,7 @@ impl Control for Rxe {
         "rxe"
     }
 
-    fn uverbs(&self) -> Result<&Uverbs> {
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0)
     }
 

@@ -19,7 +19,7 @@ impl Control for Siw {
         "siw"
     }
 
-    fn uverbs(&self) -> Result<&Uverbs> {
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0)
     }
 
@@ -38,7 +38,7 @@ impl Control for Siw {
         self.0.modify_qp(qp, change)
     }
 
-    fn stop_qp(&self, qp: u32) -> Result<()> {
+    unsafe fn stop_qp(&self, qp: u32) -> Result<()> {
         self.0.fail_qp(qp)
     }
 }

@@ -8,7 +8,10 @@ use verbs_sim::Simulator;
 fn open(model: &str) -> (Simulator, Device<Libibverbs>) {
     let sim = Simulator::new(model).unwrap();
     let (info, name) = (sim.device_info(), verbs_preload::install(sim.clone()));
-    let info = DeviceInfo::new(name, info.driver_id(), info.abi_version(), info.node().clone());
+    // SAFETY: only the name differs.
+    #[allow(unsafe_code)]
+    let info =
+        unsafe { DeviceInfo::new(name, info.driver_id(), info.abi_version(), info.node().clone()) };
     (sim, Device::open(&info).unwrap())
 }
 

@@ -99,7 +99,12 @@ impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
     pub async fn next(&mut self) -> Result<(Completion<F>, Buffer)> {
         let next = self.until(|cq| {
             let mut found = None;
-            cq.poll(1, |entry, buffer| found = Some(entry.map(|wc| (*wc, buffer)))).map(|_| found)
+            // An entry that fits no request is counted, and only the next poll reports it.
+            while found.is_none()
+                && cq.poll(1, |entry, buffer| found = Some(entry.map(|wc| (*wc, buffer))))? != 0
+            {
+            }
+            Ok(found)
         });
         Ok(next.await??)
     }

@@ -72,8 +72,10 @@ impl Channel {
     }
 
     /// Passes over the events of CQs that are gone.
+    #[allow(unsafe_code)]
     fn next(&self) -> Result<Option<ObjectId>> {
-        while let Some(id) = self.control.next_cq_event(self.fd.as_fd())? {
+        // SAFETY: this device made the descriptor.
+        while let Some(id) = unsafe { self.control.next_cq_event(self.fd.as_fd()) }? {
             let cq = lock(&self.cqs).get(&id).and_then(Weak::upgrade);
             if let Some(cq) = cq {
                 cq.events_read.fetch_add(1, Ordering::Relaxed);

@@ -43,7 +43,23 @@ enum File {
 
 impl DeviceInfo {
     /// Describes the device behind `node`.
-    pub fn new(
+    ///
+    /// # Safety
+    ///
+    /// A provider lays out the memory that the device writes by what it is told here. So the
+    /// driver, its ABI version and the node's attributes must be true, or such that no provider
+    /// opens the device.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(
+        name: impl Into<String>,
+        driver_id: Option<u32>,
+        abi_version: u32,
+        node: Arc<dyn Node>,
+    ) -> Self {
+        Self::of_node(name, driver_id, abi_version, node)
+    }
+
+    fn of_node(
         name: impl Into<String>,
         driver_id: Option<u32>,
         abi_version: u32,
@@ -68,7 +84,7 @@ impl DeviceInfo {
         let node = SystemNode::new(sysfs.join("class/infiniband").join(&name), path.clone());
         let abi_version = uverbs.map_or(0, |(_, abi_version)| abi_version);
         let file = path.map_or(File::NotOffered, File::At);
-        Self { file, ..Self::new(name, None, abi_version, Arc::new(node)) }
+        Self { file, ..Self::of_node(name, None, abi_version, Arc::new(node)) }
     }
 
     /// The kernel's name for the device, such as `mlx4_0`.

@@ -21,55 +21,60 @@ pub trait Control: Debug + Send + Sync + 'static {
     fn name(&self) -> &'static str;
 
     /// The command channel.
-    fn uverbs(&self) -> Result<&Uverbs> {
+    ///
+    /// # Safety
+    ///
+    /// Its commands take any handle and any reply buffer. The caller may change or destroy only
+    /// objects that it made itself, and must give the driver room for its whole reply.
+    unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Err(Error::unsupported("use the device", format!("{} lacks this verb", self.name())))
     }
 
     /// The device's limits. Asked once, when it is opened.
     fn query_device(&self) -> Result<DeviceAttr> {
-        self.uverbs()?.query_device(&mut ())
+        kernel(self)?.query_device(&mut ())
     }
 
     /// How many interrupt vectors CQs can be spread over.
     fn completion_vectors(&self) -> u32 {
-        self.uverbs().map_or(1, Uverbs::completion_vectors)
+        kernel(self).map_or(1, Uverbs::completion_vectors)
     }
 
     /// A port's state and limits.
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        self.uverbs()?.query_port(port)
+        kernel(self)?.query_port(port)
     }
 
     /// The used entries of a port's GID table.
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        self.uverbs()?.gids(port)
+        kernel(self)?.gids(port)
     }
 
     /// An entry of a port's P_Key table.
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {
-        self.uverbs()?.pkey(port, index)
+        kernel(self)?.pkey(port, index)
     }
 
     /// Zeroed pages that are fit to be registered.
     fn dma_memory(&self, size: usize) -> Result<Mapping> {
-        self.uverbs()?.dma_memory(size)
+        kernel(self)?.dma_memory(size)
     }
 
     /// Allocates a protection domain.
     fn alloc_pd(&self) -> Result<PdId> {
-        Ok(PdId::new(self.uverbs()?.alloc_pd(&mut ())?, 0))
+        Ok(PdId::new(kernel(self)?.alloc_pd(&mut ())?, 0))
     }
 
     /// Registers memory.
     fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
         // SAFETY: there is no vendor part.
-        unsafe { self.uverbs()?.register(spec, Vendor::default()) }
+        unsafe { kernel(self)?.register(spec, Vendor::default()) }
     }
 
     /// Allocates a memory window of type 2.
     fn alloc_mw(&self, pd: PdId) -> Result<Keys> {
         // SAFETY: there is no vendor part.
-        unsafe { self.uverbs()?.alloc_mw(pd.handle, Vendor::default()) }
+        unsafe { kernel(self)?.alloc_mw(pd.handle, Vendor::default()) }
     }
 
     /// Turns a route into what a datagram's WQE needs.
@@ -85,64 +90,77 @@ pub trait Control: Debug + Send + Sync + 'static {
 
     /// Changes a QP's state and attributes.
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
-        self.uverbs()?.modify_qp(qp, change)
+        kernel(self)?.modify_qp(qp, change)
     }
 
     /// Stops a QP for good. Afterwards it touches no buffer and adds no completion, not even when
     /// it is destroyed.
-    fn stop_qp(&self, qp: u32) -> Result<()> {
+    ///
+    /// # Safety
+    ///
+    /// The QP must be the caller's, who does nothing more with it but destroy it. Started again,
+    /// it would repeat old requests.
+    unsafe fn stop_qp(&self, qp: u32) -> Result<()> {
         self.modify_qp(qp, &QpChange::to(QpState::Reset))
     }
 
     /// A QP's state, as the device has it.
     fn qp_state(&self, qp: u32) -> Result<QpState> {
-        self.uverbs()?.qp_state(qp)
+        kernel(self)?.qp_state(qp)
     }
 
     /// Asks for an event when an SRQ holds fewer than `limit` requests.
     fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
         // SAFETY: there is no vendor part.
-        unsafe { self.uverbs()?.arm_srq(srq, limit, Vendor::default()) }
+        unsafe { kernel(self)?.arm_srq(srq, limit, Vendor::default()) }
     }
 
     /// Adds a QP to a multicast group.
     fn join_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
-        self.uverbs()?.join_multicast(qp, gid, lid)
+        kernel(self)?.join_multicast(qp, gid, lid)
     }
 
     /// Takes a QP out of a multicast group.
     fn leave_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
-        self.uverbs()?.leave_multicast(qp, gid, lid)
+        kernel(self)?.leave_multicast(qp, gid, lid)
     }
 
     /// Steers the frames of `port` that match `rule` to a QP, and gives the rule's handle.
     fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {
-        self.uverbs()?.create_flow(qp, port, rule)
+        kernel(self)?.create_flow(qp, port, rule)
     }
 
     /// Destroys an object that has no children left.
-    fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
-        self.uverbs()?.destroy(kind, handle)
+    ///
+    /// # Safety
+    ///
+    /// The object must be the caller's, and nobody may use it, or its handle, from now on.
+    unsafe fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
+        kernel(self)?.destroy(kind, handle)
     }
 
     /// Makes a completion channel: a non-blocking descriptor.
     fn create_channel(&self) -> Result<OwnedFd> {
-        self.uverbs()?.create_channel()
+        kernel(self)?.create_channel()
     }
 
     /// The CQ of a channel's next event, if one is waiting.
-    fn next_cq_event(&self, channel: BorrowedFd<'_>) -> Result<Option<ObjectId>> {
+    ///
+    /// # Safety
+    ///
+    /// `channel` must come from this device's [`create_channel`](Self::create_channel).
+    unsafe fn next_cq_event(&self, channel: BorrowedFd<'_>) -> Result<Option<ObjectId>> {
         Uverbs::next_cq_event(channel)
     }
 
     /// A descriptor that is readable while an asynchronous event is waiting.
     fn async_fd(&self) -> Result<BorrowedFd<'_>> {
-        self.uverbs()?.async_fd()
+        kernel(self)?.async_fd()
     }
 
     /// The next asynchronous event, if one is waiting.
     fn next_async_event(&self) -> Result<Option<AsyncEvent>> {
-        self.uverbs()?.next_async_event()
+        kernel(self)?.next_async_event()
     }
 
     /// The clock behind completion timestamps, read without a system call.
@@ -156,4 +174,10 @@ pub trait Control: Debug + Send + Sync + 'static {
         let cause = format!("the clock of {} is not tied to the time of day", self.name());
         Err(Error::unsupported("convert a timestamp", cause))
     }
+}
+
+fn kernel(control: &(impl Control + ?Sized)) -> Result<&Uverbs> {
+    // SAFETY: the defaults ask for no driver's reply. Those that could harm an object are `unsafe`
+    // themselves, or take what only verbs-core can make.
+    unsafe { control.uverbs() }
 }

@@ -57,6 +57,10 @@ use crate::{DeviceInfo, Error, Result};
 /// A queue must accept every request within the limits that were returned with it, without
 /// touching memory outside its ring. The device must touch no memory of a queue but that which is
 /// returned as its `memory`.
+///
+/// The implementation also answers for its [`Control`] and its engines, on whose word the
+/// [`safe`](crate::safe) level hands out buffers. They must do as their documentation says. Above
+/// all, a request completes once, with its own id, and only when the device has finished with it.
 pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     /// The polling end of a CQ.
     type Cq: CqEngine;

@@ -117,6 +117,10 @@ impl QpHandle {
                     "choose a GID in the peer's network and address family, and check that `ping` reaches it",
                 )
             }
+            (ErrorKind::PermissionDenied, _) if change.qkey.is_some_and(|qkey| qkey >> 31 != 0) => {
+                let cause = "a Q_Key with its top bit set needs CAP_NET_RAW";
+                error.explained(ErrorKind::PermissionDenied, cause).with_cure("choose another")
+            }
             (ErrorKind::InvalidInput | ErrorKind::PermissionDenied | ErrorKind::Os, _) => {
                 let from = self.state().ok();
                 let cause = format!(
@@ -162,7 +166,9 @@ fn attributes(change: &QpChange) -> String {
 impl Drop for QpHandle {
     fn drop(&mut self) {
         // If this fails the device is gone, and does nothing more either.
-        let _ = self.object.control().stop_qp(self.object.handle());
+        // SAFETY: the QP is ours, and both its queues are gone.
+        #[allow(unsafe_code)]
+        let _ = unsafe { self.object.control().stop_qp(self.object.handle()) };
         let distinct = if Arc::ptr_eq(&self.cqs[0], &self.cqs[1]) { 1 } else { 2 };
         for cq in &self.cqs[..distinct] {
             cq.retire(Retired { qp_num: self.number, _object: self.object.clone() });

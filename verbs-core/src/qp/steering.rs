@@ -45,7 +45,7 @@ pub struct FlowRule {
     pub destination: [u8; 6],
     /// The EtherType, or `None` for any.
     pub ether_type: Option<u16>,
-    /// Among rules that match, the lowest number wins.
+    /// Among rules that match, the lowest number wins. mlx4 has 4,096, and mlx5 has 16.
     pub priority: u16,
 }
 

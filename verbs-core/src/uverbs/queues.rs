@@ -200,7 +200,8 @@ impl Uverbs {
         self.ask(ib_uverbs_detach_mcast { gid: gid.0, qp_handle, mlid, ..Default::default() })
     }
 
-    pub(crate) fn create_flow(&self, qp_handle: u32, port: u8, rule: &FlowRule) -> Result<u32> {
+    /// Steers the frames of `port` that match `rule` to a QP, and gives the rule's handle.
+    pub fn create_flow(&self, qp_handle: u32, port: u8, rule: &FlowRule) -> Result<u32> {
         let size = size_of::<ib_uverbs_flow_spec_eth>() as u16;
         let mut spec = ib_uverbs_flow_spec_eth::default();
         *spec.r#type_mut() = ibv_flow_spec_type::IBV_FLOW_SPEC_ETH.0;

@@ -32,6 +32,11 @@ impl Dynamic {
         Self(Arc::new(provider))
     }
 
+    /// Takes the place of the trait's method, which anyone who matches on `Any` could call.
+    pub(crate) fn control(self: &Arc<Self>) -> Arc<dyn Control> {
+        self.0.clone().control()
+    }
+
     pub(crate) fn inner(&self) -> &dyn Any {
         &*self.0
     }
@@ -58,8 +63,9 @@ unsafe impl Provider for Dynamic {
         Err(Error::new(ErrorKind::NoProvider, "open the device", "no provider was named"))
     }
 
+    /// A library's handles stand for pointers, which a stranger could use as their owner frees them.
     fn control(self: &Arc<Self>) -> Arc<dyn Control> {
-        self.0.clone().control()
+        panic!("the control path of an open device is verbs-core's alone")
     }
 
     fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, Link>> {

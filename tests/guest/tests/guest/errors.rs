@@ -99,7 +99,9 @@ fn a_refused_change_of_state() {
 #[test]
 fn a_driver_abi_that_we_do_not_know() {
     let real = find_device("rxe0").unwrap();
-    let future = DeviceInfo::new("rxe0", real.driver_id(), 7, real.node().clone());
+    // SAFETY: no provider takes that version.
+    #[allow(unsafe_code)]
+    let future = unsafe { DeviceInfo::new("rxe0", real.driver_id(), 7, real.node().clone()) };
     assert_fails(
         Device::open(&future),
         ErrorKind::AbiVersion,

@@ -88,7 +88,9 @@ unsafe impl Transport for Tap<Box<dyn Transport>> {
 fn tapped(name: &str, has_ioctl: bool) -> (Device, impl Fn() -> [usize; 2]) {
     let (real, calls) = (find_device(name).unwrap(), Arc::<[AtomicUsize; 2]>::default());
     let tap = Tap { inner: real.node().clone(), has_ioctl, calls: calls.clone() };
-    let info = DeviceInfo::new(name, real.driver_id(), real.abi_version(), Arc::new(tap));
+    // SAFETY: it is the same device.
+    let info =
+        unsafe { DeviceInfo::new(name, real.driver_id(), real.abi_version(), Arc::new(tap)) };
     (Device::open(&info).unwrap(), move || {
         calls.each_ref().map(|count| count.swap(0, Ordering::Relaxed))
     })

@@ -54,7 +54,7 @@ impl Control for Echo {
         Ok(self.card.lock().qp(qp).state)
     }
 
-    fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {
+    unsafe fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {
         self.card.lock().destroy(handle);
         Ok(())
     }

@@ -109,5 +109,6 @@ pub fn device_info() -> DeviceInfo {
         }
     }
 
-    DeviceInfo::new("echo0", Some(DRIVER_ID), 1, Arc::new(NoKernel))
+    // SAFETY: that is the card's driver and version.
+unsafe { DeviceInfo::new("echo0", Some(DRIVER_ID), 1, Arc::new(NoKernel)) }
 }
