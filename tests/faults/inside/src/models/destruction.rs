@@ -51,7 +51,7 @@ impl Control for Card {
         Ok(())
     }
 
-    fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
+    unsafe fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
         match kind {
             ObjectKind::Qp => assert!(lock(&self.0).qps.remove(&handle)),
             ObjectKind::Cq => {
@@ -167,7 +167,9 @@ unsafe impl Provider for Card {
 }
 
 fn open() -> (Pd<Card>, Cq<Card>) {
-    let device = Device::<Card>::open(&DeviceInfo::new("card", None, 0, Arc::new(Null))).unwrap();
+    // SAFETY: the card goes by none of it.
+    let info = unsafe { DeviceInfo::new("card", None, 0, Arc::new(Null)) };
+    let device = Device::<Card>::open(&info).unwrap();
     (device.alloc_pd().unwrap(), device.cq(2).create().unwrap())
 }
 

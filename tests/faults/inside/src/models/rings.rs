@@ -124,7 +124,8 @@ impl ScatterFormat for Lengths {
 /// Posts to an SRQ of `max_wr`, while each poller retires its list of requests. The device follows
 /// the list in the real ring.
 fn share_srq(max_wr: u32, pollers: &'static [&'static [u64]], posts: u64) {
-    let info = DeviceInfo::new("null", None, 0, Arc::new(Null));
+    // SAFETY: no device is behind it.
+    let info = unsafe { DeviceInfo::new("null", None, 0, Arc::new(Null)) };
     let driver = rdma_driver_id::RDMA_DRIVER_UNKNOWN;
     // SAFETY: there is no vendor part.
     let kernel = unsafe { Uverbs::open(&info, driver, 0..=0, Vendor::default()) }.unwrap();
