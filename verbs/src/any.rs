@@ -11,7 +11,7 @@ use verbs_core::{
 
 use crate::choice::{Candidate, choose};
 use crate::dynamic::Dynamic;
-use crate::options::{CqOptions, QpOptions, foreign};
+use crate::options::{CqOptions, QpOptions, foreign_queue};
 
 /// Takes the built-in providers, and adds the arm for all others.
 macro_rules! providers {
@@ -115,9 +115,8 @@ macro_rules! arms {
                 match self {$(
                     $(#[$cfg])?
                     Self::$variant(provider) => {
-                        let NewCq { handle, entries, engine, link, memory } =
-                            options.with(|options| provider.create_cq(spec, options))?;
-                        Ok(NewCq { handle, entries, engine: Cq::$variant(engine), link: CqLink::$variant(link), memory })
+                        let new = options.with(|options| provider.create_cq(spec, options))?;
+                        Ok(new.map(Cq::$variant, CqLink::$variant))
                     }
                 )*}
             }
@@ -129,33 +128,24 @@ macro_rules! arms {
                 links: QpLinks<'_, CqLink, SrqLink>,
                 options: &QpOptions,
             ) -> Result<NewQp<SendQueue, RecvQueue>> {
-                let foreign = |what| foreign("create a QP", what);
-                match (self, links.send_cq, links.recv_cq) {
-                    $($(#[$cfg])?
-                    (Self::$variant(provider), CqLink::$variant(send_cq), CqLink::$variant(recv_cq)) => {
-                        let srq = match links.srq {
-                            None => None,
-                            Some(SrqLink::$variant(srq)) => Some(srq),
-                            Some(_) => return Err(foreign("SRQ is")),
-                        };
-                        let links = QpLinks { send_cq, recv_cq, srq };
-                        let NewQp { handle, number, caps, send, recv, memory } =
-                            options.with(|options| provider.create_qp(spec, links, options))?;
-                        let (send, recv) = (SendQueue::$variant(send), recv.map(RecvQueue::$variant));
-                        Ok(NewQp { handle, number, caps, send, recv, memory })
-                    })*
-                    _ => Err(foreign("CQ is")),
-                }
+                match self {$(
+                    $(#[$cfg])?
+                    Self::$variant(provider) => {
+                        let links = links.unwrapped(
+                            |cq| match cq { CqLink::$variant(link) => Some(link), _ => None },
+                            |srq| match srq { SrqLink::$variant(link) => Some(link), _ => None },
+                        );
+                        let links = links.ok_or_else(foreign_queue)?;
+                        let new = options.with(|options| provider.create_qp(spec, links, options))?;
+                        Ok(new.map(SendQueue::$variant, RecvQueue::$variant))
+                    }
+                )*}
             }
 
             fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Srq, SrqLink>> {
                 match self {$(
                     $(#[$cfg])?
-                    Self::$variant(provider) => {
-                        let NewSrq { handle, max_wr, max_sge, engine, link, memory } = provider.create_srq(spec)?;
-                        let (engine, link) = (Srq::$variant(engine), SrqLink::$variant(link));
-                        Ok(NewSrq { handle, max_wr, max_sge, engine, link, memory })
-                    }
+                    Self::$variant(provider) => Ok(provider.create_srq(spec)?.map(Srq::$variant, SrqLink::$variant)),
                 )*}
             }
         }

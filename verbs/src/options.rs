@@ -7,7 +7,11 @@ use verbs_core::{Error, Result};
 
 use crate::dynamic::{Opaque, downcast};
 
-pub(crate) fn foreign(verb: &'static str, what: &str) -> Error {
+pub(crate) fn foreign_queue() -> Error {
+    foreign("create a QP", "CQ or SRQ is")
+}
+
+fn foreign(verb: &'static str, what: &str) -> Error {
     Error::unsupported(verb, format!("its {what} for another vendor's device"))
 }
 

@@ -91,7 +91,7 @@ pub(crate) fn create(device: &Efa, spec: &CqSpec<'_>) -> Result<NewCq<Cq, QpTabl
             rings,
             _memory: memory,
         };
-        Ok(NewCq { handle: reply.cq_handle, entries, engine, link, memory: None })
+        Ok(NewCq::new(reply.cq_handle, entries, engine, link))
     })
 }
 

@@ -91,7 +91,7 @@ impl Control for Efa {
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         let mut reply = efa_ibv_create_ah_resp::default();
         let handle = Some(self.kernel.create_ah(pd.handle, route, &mut reply)?);
-        Ok(NewAh { handle, vector: AddressVector::new(&reply.efa_address_handle) })
+        Ok(NewAh::new(handle, AddressVector::new(&reply.efa_address_handle)))
     }
 
     fn has_qp_type(&self, qp_type: QpType) -> bool {

@@ -130,13 +130,8 @@ pub(crate) fn create(
         let link = Arc::new(Link { sends, _apart: Apart(()), receives });
         cqs.iter().for_each(|cq| cq.attach(reply.qpn, &link));
         let limits = limits(device, depth);
-        Ok(NewQp {
-            handle: reply.qp_handle,
-            number: reply.qpn,
-            caps,
-            send: SendQueue::new(send_ring, depth, send_doorbell, limits, send_ids, link.clone()),
-            recv: Some(RecvQueue::new(recv_ring, descriptors, recv_doorbell, recv_ids, link)),
-            memory: None,
-        })
+        let send = SendQueue::new(send_ring, depth, send_doorbell, limits, send_ids, link.clone());
+        let recv = RecvQueue::new(recv_ring, descriptors, recv_doorbell, recv_ids, link);
+        Ok(NewQp::new(reply.qp_handle, reply.qpn, caps, send, Some(recv)))
     })
 }

@@ -170,7 +170,7 @@ impl Control for Context {
             unsafe { (self.library.ibv_create_ah)(self.pd(pd.handle)?, &mut attr::route(route)) };
         let ah = made("create an address handle", ah)?;
         let vector = AddressVector::new(&ah.get().expose_provenance());
-        Ok(NewAh { handle: Some(self.keep(Object::Ah(ah))), vector })
+        Ok(NewAh::new(Some(self.keep(Object::Ah(ah))), vector))
     }
 
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {

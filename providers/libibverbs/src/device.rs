@@ -72,7 +72,7 @@ unsafe impl Provider for Libibverbs {
         let link = Arc::new(SharedCq::create(&self.context, spec)?);
         let handle = self.context.keep(Object::Cq(link.clone()));
         let engine = Cq::new(self.context.clone(), link.clone());
-        Ok(NewCq { handle, entries: link.capacity(), engine, link, memory: None })
+        Ok(NewCq::new(handle, link.capacity(), engine, link))
     }
 
     fn create_qp(
@@ -124,21 +124,14 @@ unsafe impl Provider for Libibverbs {
         }
         // Datagrams have checksums only as IP over InfiniBand.
         caps.checksum &= spec.qp_type != QpType::Ud || spec.link_layer == LinkLayer::InfiniBand;
-        Ok(NewQp {
-            handle: context.keep(Object::Qp(qp, cqs)),
+        Ok(NewQp::new(
+            context.keep(Object::Qp(qp, cqs)),
             // SAFETY: it was made just now.
-            number: unsafe { (*qp.get()).qp_num },
+            unsafe { (*qp.get()).qp_num },
             caps,
-            send: SendQueue::new(
-                context.clone(),
-                qp,
-                post_send,
-                caps.max_send_wr,
-                self.max_read_sges,
-            ),
-            recv: spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv)),
-            memory: None,
-        })
+            SendQueue::new(context.clone(), qp, post_send, caps.max_send_wr, self.max_read_sges),
+            spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv)),
+        ))
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue<ibv_srq>, ()>> {
@@ -155,6 +148,6 @@ unsafe impl Provider for Libibverbs {
             unsafe { (context.library.ibv_create_srq)(context.pd(spec.pd.handle)?, &mut init) };
         let (srq, ibv_srq_attr { max_wr, max_sge, .. }) = (made(VERB, srq)?, init.attr);
         let (handle, engine) = (context.keep(Object::Srq(srq)), RecvQueue::new(srq, post));
-        Ok(NewSrq { handle, max_wr, max_sge, engine, link: (), memory: None })
+        Ok(NewSrq::new(handle, max_wr, max_sge, engine, ()))
     }
 }

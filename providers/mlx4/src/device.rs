@@ -116,7 +116,7 @@ impl Control for Mlx4 {
 
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         let segment = address::datagram_segment(&self.context.kernel, pd, route)?;
-        Ok(NewAh { handle: None, vector: AddressVector::new(&segment) })
+        Ok(NewAh::new(None, AddressVector::new(&segment)))
     }
 
     fn read_clock(&self) -> Result<u64> {

@@ -182,14 +182,8 @@ pub(crate) fn create(
         };
         RecvQueue { ring, link: link.clone(), _memory: memory.clone() }
     });
-    Ok(NewQp {
-        handle: reply.qp_handle,
-        number: reply.qpn,
-        caps,
-        send: SendQueue::new(context, send_ring, link, memory.clone()),
-        recv,
-        memory: Some(memory),
-    })
+    let send = SendQueue::new(context, send_ring, link, memory.clone());
+    Ok(NewQp::new(reply.qp_handle, reply.qpn, caps, send, recv).holding(memory))
 }
 
 #[cfg(test)]

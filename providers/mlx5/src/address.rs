@@ -55,7 +55,7 @@ pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh
             (av.fl_mlid, av.rlid) = (route.path_bits & 0x7f, Be16::new(route.lid));
         }
     }
-    Ok(NewAh { handle, vector: AddressVector::new(&av) })
+    Ok(NewAh::new(handle, AddressVector::new(&av)))
 }
 
 /// The flow label folded into the ports that RoCE v2 sends from, as the kernel does it.

@@ -68,7 +68,7 @@ pub(crate) fn create(
     let handle = reply.map_err(|error| error.while_pinning(size))?.cq_handle;
 
     let engine = Cq { ring, handle, number: vendor.cqn, context: context.clone() };
-    Ok(NewCq { handle, entries, engine, link, memory: Some(memory) })
+    Ok(NewCq::new(handle, entries, engine, link).holding(memory))
 }
 
 impl CqEngine for Cq {

@@ -156,14 +156,9 @@ pub(crate) fn create(
     // A driver that does not say is older than devices that can do without.
     let headers_inline =
         u32::from(limits.eth_min_inline) != mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_NONE.0;
-    Ok(NewQp {
-        handle: reply.qp_handle,
-        number: reply.qpn,
-        caps,
-        recv: (recv_stride != 0).then(|| RecvQueue::new(link.clone(), raw)),
-        send: SendQueue::new(link, uar, caps.max_send_wr, headers_inline),
-        memory: Some(memory),
-    })
+    let recv = (recv_stride != 0).then(|| RecvQueue::new(link.clone(), raw));
+    let send = SendQueue::new(link, uar, caps.max_send_wr, headers_inline);
+    Ok(NewQp::new(reply.qp_handle, reply.qpn, caps, send, recv).holding(memory))
 }
 
 #[cfg(test)]

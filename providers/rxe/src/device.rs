@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
-use verbs_core::{DeviceInfo, Error, Provider, QpType, Result, Route};
+use verbs_core::{DeviceInfo, Provider, QpType, Result, Route};
 
 use crate::address;
 use crate::cq::Cq;
@@ -21,6 +21,10 @@ impl Control for Rxe {
         "rxe"
     }
 
+    fn has_qp_type(&self, qp_type: QpType) -> bool {
+        matches!(qp_type, QpType::Rc | QpType::Uc | QpType::Ud)
+    }
+
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0)
     }
@@ -33,7 +37,7 @@ impl Control for Rxe {
             datagram.av =
                 self.0.or_destroy(ObjectKind::Ah, handle, || address::vector(&self.0, route))?;
         }
-        Ok(NewAh { handle: Some(handle), vector: AddressVector::new(&datagram) })
+        Ok(NewAh::new(Some(handle), AddressVector::new(&datagram)))
     }
 
     fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
@@ -85,7 +89,7 @@ unsafe impl Provider for Rxe {
             unsafe { self.0.create_cq(spec, spec.entries, Vendor::reply(&mut rings)) }?.cq_handle;
         let engine =
             self.0.or_destroy(ObjectKind::Cq, handle, || Cq::map(&self.0, handle, rings.mi))?;
-        Ok(NewCq { handle, entries: engine.capacity(), engine, link: (), memory: None })
+        Ok(NewCq::new(handle, engine.capacity(), engine, ()))
     }
 
     fn create_qp(
@@ -94,20 +98,10 @@ unsafe impl Provider for Rxe {
         _: QpLinks<'_, (), ()>,
         _: &(),
     ) -> Result<NewQp<SendQueue, RecvQueue>> {
-        const VERB: &str = "create a QP";
         // The kernel sizes each slot for whatever is asked, without a limit of its own.
         const MAX_INLINE: u32 = 512;
         let mut caps = spec.caps;
-        if spec.qp_type == QpType::RawPacket {
-            return Err(Error::unsupported(VERB, "rxe has no raw packet QPs"));
-        }
-        if caps.max_inline_data > MAX_INLINE {
-            let cause = format!(
-                "{} inline bytes asked for, but rxe allows {MAX_INLINE}",
-                caps.max_inline_data
-            );
-            return Err(Error::invalid(VERB, cause));
-        }
+        caps.check_inline(MAX_INLINE)?;
         let mut rings = rxe_create_qp_resp::default();
         // SAFETY: there is no vendor input.
         let reply = unsafe { self.0.create_qp(spec, Vendor::reply(&mut rings)) }?;
@@ -121,7 +115,7 @@ unsafe impl Provider for Rxe {
                 .transpose()?;
             caps.max_send_wr = send.capacity();
             caps.max_recv_wr = recv.as_ref().map_or(0, RecvQueue::capacity);
-            Ok(NewQp { handle, number: reply.qpn, caps, send, recv, memory: None })
+            Ok(NewQp::new(handle, reply.qpn, caps, send, recv))
         })
     }
 
@@ -132,13 +126,6 @@ unsafe impl Provider for Rxe {
         let engine = self.0.or_destroy(ObjectKind::Srq, handle, || {
             RecvQueue::map(&self.0, rings.mi, spec.max_sge)
         })?;
-        Ok(NewSrq {
-            handle,
-            max_wr: engine.capacity(),
-            max_sge: spec.max_sge,
-            engine,
-            link: (),
-            memory: None,
-        })
+        Ok(NewSrq::new(handle, engine.capacity(), spec.max_sge, engine, ()))
     }
 }

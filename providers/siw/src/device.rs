@@ -19,6 +19,10 @@ impl Control for Siw {
         "siw"
     }
 
+    fn has_qp_type(&self, qp_type: QpType) -> bool {
+        qp_type == QpType::Rc
+    }
+
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0)
     }
@@ -86,7 +90,7 @@ unsafe impl Provider for Siw {
         let engine = self
             .0
             .or_destroy(ObjectKind::Cq, handle, || Cq::map(&self.0, ring.cq_key, ring.num_cqe))?;
-        Ok(NewCq { handle, entries: ring.num_cqe, engine, link: (), memory: None })
+        Ok(NewCq::new(handle, ring.num_cqe, engine, ()))
     }
 
     fn create_qp(
@@ -95,18 +99,8 @@ unsafe impl Provider for Siw {
         _: QpLinks<'_, (), ()>,
         _: &(),
     ) -> Result<NewQp<SendQueue, RecvQueue>> {
-        const VERB: &str = "create a QP";
         let (mut caps, max_inline) = (spec.caps, SIW_MAX_INLINE as u32);
-        if spec.qp_type != QpType::Rc {
-            return Err(Error::unsupported(VERB, format!("iWARP has no {} QPs", spec.qp_type)));
-        }
-        if caps.max_inline_data > max_inline {
-            let cause = format!(
-                "{} inline bytes asked for, but siw allows {max_inline}",
-                caps.max_inline_data
-            );
-            return Err(Error::invalid(VERB, cause));
-        }
+        caps.check_inline(max_inline)?;
         let mut rings = siw_uresp_create_qp::default();
         // SAFETY: there is no vendor input.
         let reply = unsafe { self.0.create_qp(spec, Vendor::reply(&mut rings)) }?;
@@ -120,7 +114,7 @@ unsafe impl Provider for Siw {
                 .transpose()?;
             (caps.max_send_wr, caps.max_inline_data) = (rings.num_sqe, max_inline);
             caps.max_recv_wr = if recv.is_some() { rings.num_rqe } else { 0 };
-            Ok(NewQp { handle, number: reply.qpn, caps, send, recv, memory: None })
+            Ok(NewQp::new(handle, reply.qpn, caps, send, recv))
         })
     }
 
@@ -131,13 +125,6 @@ unsafe impl Provider for Siw {
         let engine = self.0.or_destroy(ObjectKind::Srq, handle, || {
             RecvQueue::map(&self.0, ring.srq_key, ring.num_rqe)
         })?;
-        Ok(NewSrq {
-            handle,
-            max_wr: ring.num_rqe,
-            max_sge: spec.max_sge,
-            engine,
-            link: (),
-            memory: None,
-        })
+        Ok(NewSrq::new(handle, ring.num_rqe, spec.max_sge, engine, ()))
     }
 }

@@ -48,7 +48,10 @@ pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     fn retire_receive(entry: &Written<'_, Self>, qp: &Self::Link) -> Option<u64>;
 
     /// Retires a usual receive of an SRQ, and gives its id.
-    fn retire_shared(entry: &Written<'_, Self>, qp: &Self::Link) -> Option<u64>;
+    fn retire_shared(entry: &Written<'_, Self>, qp: &Self::Link) -> Option<u64> {
+        let _ = (entry, qp);
+        None
+    }
 
     /// Decodes `fields` of a receive that one of those two has retired.
     fn received(
@@ -65,7 +68,9 @@ pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     fn decode(entry: &Written<'_, Self>, qp: &Self::Link, fields: impl Selection) -> Decoded;
 
     /// Gives back what a purged entry holds of an SRQ.
-    fn discard(cqe: &Self::Cqe, qp: &Self::Link);
+    fn discard(cqe: &Self::Cqe, qp: &Self::Link) {
+        let _ = (cqe, qp);
+    }
 }
 
 /// An entry that the device has handed over.

@@ -144,19 +144,14 @@ impl<S: ScatterFormat> LinkedSrq<S> {
             }
         }
         let handle = command(slots.ring.slot(0).as_ptr() as u64, slots.record.address());
-        Ok(NewSrq {
-            handle: handle.map_err(|error| error.while_pinning(size))?,
-            max_wr: count - 1,
-            max_sge: spec.max_sge,
-            engine: Self {
-                slots: slots.clone(),
-                head: 0,
-                posted: Ledger::FIRST,
-                checkpoint: Ledger::FIRST,
-            },
-            link: slots.clone(),
-            memory: Some(slots),
-        })
+        let handle = handle.map_err(|error| error.while_pinning(size))?;
+        let engine = Self {
+            slots: slots.clone(),
+            head: 0,
+            posted: Ledger::FIRST,
+            checkpoint: Ledger::FIRST,
+        };
+        Ok(NewSrq::new(handle, count - 1, spec.max_sge, engine, slots.clone()).holding(slots))
     }
 }
 

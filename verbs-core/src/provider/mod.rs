@@ -13,6 +13,7 @@ mod cqe;
 mod engine;
 mod ledger;
 mod linked_srq;
+mod made;
 mod mmio;
 mod neighbour;
 mod purge;
@@ -30,14 +31,15 @@ pub use cqe::{CqeFormat, Decoded, Written};
 pub use engine::{CqEngine, Posted, RecvEngine, SendEngine};
 pub use ledger::{Apart, Ledger, WorkRing};
 pub use linked_srq::{LinkedSrq, SrqSlots};
+pub use made::{NewAh, NewCq, NewQp, NewSrq};
 pub use mmio::{BlueFlame, ClockPage, Register64};
 pub use neighbour::Neighbour;
 pub use purge::{Backlog, purge};
 pub use records::{Record, RecordPool};
 pub use recv_ring::{RecvRing, ScatterFormat, check_lengths, usual_lengths};
 pub use spec::{
-    AddressVector, CqSpec, Keys, MrSource, MrSpec, NewAh, NewCq, NewQp, NewSrq, ObjectKind, PdId,
-    QpChange, QpLinks, QpSpec, SrqSpec,
+    AddressVector, CqSpec, Keys, MrSource, MrSpec, ObjectKind, PdId, QpChange, QpLinks, QpSpec,
+    SrqSpec,
 };
 pub use table::{QpTable, QpTableHandle};
 
@@ -56,7 +58,7 @@ use crate::{DeviceInfo, Error, Result};
 ///
 /// A queue must accept every request within the limits that were returned with it, without
 /// touching memory outside its ring. The device must touch no memory of a queue but that which is
-/// returned as its `memory`.
+/// given to its `holding`.
 ///
 /// The implementation also answers for its [`Control`] and its engines, on whose word the
 /// [`safe`](crate::safe) level hands out buffers. They must do as their documentation says. Above

@@ -1,4 +1,4 @@
-//! What verbs-core asks a provider to make, and what it gets back.
+//! What verbs-core asks a provider to make.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicU32;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::Hold;
 use crate::{Access, LinkLayer, Mtu, ObjectId, QpCaps, QpState, QpType, Route, WcFlags};
 
 /// The kinds of object that a provider destroys.
@@ -136,15 +135,6 @@ impl AddressVector {
     }
 }
 
-/// A new address handle.
-#[derive(Debug)]
-pub struct NewAh {
-    /// Its handle, if there is anything to destroy.
-    pub handle: Option<u32>,
-    /// What the send queue will be given.
-    pub vector: AddressVector,
-}
-
 /// A CQ to create.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -161,21 +151,6 @@ pub struct CqSpec<'a> {
     pub vector: u32,
     /// Counts those of its events that have been read, for a device that is told so at each poll.
     pub events_read: Arc<AtomicU32>,
-}
-
-/// A new CQ.
-#[derive(Debug)]
-pub struct NewCq<Engine, Link> {
-    /// Its handle.
-    pub handle: u32,
-    /// How many entries it holds.
-    pub entries: u32,
-    /// Its polling end.
-    pub engine: Engine,
-    /// What QPs attach to.
-    pub link: Link,
-    /// Whatever the device touches until the CQ is destroyed.
-    pub memory: Option<Hold>,
 }
 
 /// A QP to create. A provider may clone it and round the sizes up.
@@ -204,6 +179,7 @@ pub struct QpSpec {
 
 /// The queues that a new QP attaches to.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct QpLinks<'a, Cq, Srq> {
     /// The CQ for sends.
     pub send_cq: &'a Cq,
@@ -213,21 +189,19 @@ pub struct QpLinks<'a, Cq, Srq> {
     pub srq: Option<&'a Srq>,
 }
 
-/// A new QP.
-#[derive(Debug)]
-pub struct NewQp<Send, Recv> {
-    /// Its handle.
-    pub handle: u32,
-    /// Its number.
-    pub number: u32,
-    /// What it really offers.
-    pub caps: QpCaps,
-    /// Its send queue.
-    pub send: Send,
-    /// Its receive queue, unless it has an SRQ.
-    pub recv: Option<Recv>,
-    /// Whatever the device touches until the QP is destroyed.
-    pub memory: Option<Hold>,
+impl<'a, Cq, Srq> QpLinks<'a, Cq, Srq> {
+    /// The links inside these, for a provider that forwards to another, if each has one.
+    pub fn unwrapped<C, S>(
+        self,
+        cq: impl Fn(&'a Cq) -> Option<&'a C>,
+        srq: impl FnOnce(&'a Srq) -> Option<&'a S>,
+    ) -> Option<QpLinks<'a, C, S>> {
+        let srq = match self.srq {
+            Some(link) => Some(srq(link)?),
+            None => None,
+        };
+        Some(QpLinks { send_cq: cq(self.send_cq)?, recv_cq: cq(self.recv_cq)?, srq })
+    }
 }
 
 /// An SRQ to create. A provider may clone it and round the sizes up.
@@ -244,23 +218,6 @@ pub struct SrqSpec {
     pub max_sge: u32,
     /// Whether several CQs, and so several threads, may return its slots.
     pub feeds_many_cqs: bool,
-}
-
-/// A new SRQ.
-#[derive(Debug)]
-pub struct NewSrq<Engine, Link> {
-    /// Its handle.
-    pub handle: u32,
-    /// How many requests it holds.
-    pub max_wr: u32,
-    /// How many SGEs a request holds: at least 1.
-    pub max_sge: u32,
-    /// Its posting end.
-    pub engine: Engine,
-    /// What QPs attach to.
-    pub link: Link,
-    /// Whatever the device touches until the SRQ is destroyed.
-    pub memory: Option<Hold>,
 }
 
 /// A QP's next state, and the attributes that change with it.

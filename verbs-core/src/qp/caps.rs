@@ -149,6 +149,11 @@ impl QpCaps {
         Error::invalid("create a QP", cause)
     }
 
+    /// For providers: refuses these caps if they want more than `limit` inline bytes.
+    pub fn check_inline(&self, limit: u32) -> crate::Result<()> {
+        crate::error::at_most("create a QP", "inline bytes", self.max_inline_data, limit)
+    }
+
     /// Nearly all of this is decided at compile time.
     #[inline(always)]
     pub(super) fn admit(&self, qp_type: QpType, request: &Request<'_>) -> Result<(), PostError> {

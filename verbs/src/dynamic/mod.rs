@@ -10,7 +10,7 @@ use verbs_core::provider::*;
 use verbs_core::{DeviceInfo, Error, ErrorKind, Result, WcFlags};
 
 use self::queues::{Cq, RecvQueue, SendQueue};
-use crate::options::{CqOptions, QpOptions, foreign};
+use crate::options::{CqOptions, QpOptions, foreign_queue};
 
 type Link = Box<dyn Opaque>;
 
@@ -18,6 +18,10 @@ type Link = Box<dyn Opaque>;
 pub trait Opaque: Any + Debug + Send + Sync {}
 
 impl<T: Any + Debug + Send + Sync> Opaque for T {}
+
+fn boxed(link: impl Opaque) -> Link {
+    Box::new(link)
+}
 
 pub(crate) fn downcast<T: Any>(value: &dyn Opaque) -> Option<&T> {
     (value as &dyn Any).downcast_ref()
@@ -110,9 +114,8 @@ impl<P: Provider> Erased for P {
     fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, Link>> {
         let mut spec = spec.clone();
         spec.fields |= WcFlags::QP_NUM;
-        let NewCq { handle, entries, engine, link, memory } =
-            options.with(|options| Provider::create_cq(self, &spec, options))?;
-        Ok(NewCq { handle, entries, engine: Cq::new(engine), link: Box::new(link), memory })
+        let new = options.with(|options| Provider::create_cq(self, &spec, options))?;
+        Ok(new.map(Cq::new, boxed))
     }
 
     fn create_qp(
@@ -121,25 +124,20 @@ impl<P: Provider> Erased for P {
         links: QpLinks<'_, Link, Link>,
         options: &QpOptions,
     ) -> Result<NewQp<SendQueue, RecvQueue>> {
-        fn own<'a, T: Any>(link: &'a Link, what: &str) -> Result<&'a T> {
-            downcast(&**link).ok_or_else(|| foreign("create a QP", what))
-        }
-        let links = QpLinks {
-            send_cq: own(links.send_cq, "CQ is")?,
-            recv_cq: own(links.recv_cq, "CQ is")?,
-            srq: links.srq.map(|srq| own(srq, "SRQ is")).transpose()?,
-        };
-        let NewQp { handle, number, caps, send, recv, memory } =
-            options.with(|options| Provider::create_qp(self, spec, links, options))?;
-        let send = SendQueue::new(send, spec.qp_type, &caps);
-        let recv = recv.map(|recv| RecvQueue::new(recv, caps.max_recv_sge));
-        Ok(NewQp { handle, number, caps, send, recv, memory })
+        let links = links
+            .unwrapped(|cq| downcast(&**cq), |srq| downcast(&**srq))
+            .ok_or_else(foreign_queue)?;
+        let new = options.with(|options| Provider::create_qp(self, spec, links, options))?;
+        let caps = new.caps;
+        Ok(new.map(
+            |send| SendQueue::new(send, spec.qp_type, &caps),
+            |recv| RecvQueue::new(recv, caps.max_recv_sge),
+        ))
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, Link>> {
-        let NewSrq { handle, max_wr, max_sge, engine, link, memory } =
-            Provider::create_srq(self, spec)?;
-        let engine = RecvQueue::new(engine, max_sge);
-        Ok(NewSrq { handle, max_wr, max_sge, engine, link: Box::new(link), memory })
+        let new = Provider::create_srq(self, spec)?;
+        let max_sge = new.max_sge;
+        Ok(new.map(|engine| RecvQueue::new(engine, max_sge), boxed))
     }
 }

@@ -68,7 +68,7 @@ unsafe impl Provider for Echo {
     fn create_cq(&self, spec: &CqSpec<'_>, (): &()) -> Result<NewCq<Cq, ()>> {
         let handle = self.card.lock().create_cq();
         let engine = Cq { card: self.card.clone(), handle };
-        Ok(NewCq { handle, entries: spec.entries, engine, link: (), memory: None })
+        Ok(NewCq::new(handle, spec.entries, engine, ()))
     }
 
     fn create_qp(
@@ -90,7 +90,7 @@ unsafe impl Provider for Echo {
         let signal_all = options.signal_all;
         let queue = |depth| WorkQueue { card: self.card.clone(), number, depth, signal_all };
         let (send, recv) = (queue(caps.max_send_wr), Some(queue(caps.max_recv_wr)));
-        Ok(NewQp { handle: number, number, caps, send, recv, memory: None })
+        Ok(NewQp::new(number, number, caps, send, recv))
     }
 }
 
@@ -110,5 +110,5 @@ pub fn device_info() -> DeviceInfo {
     }
 
     // SAFETY: that is the card's driver and version.
-unsafe { DeviceInfo::new("echo0", Some(DRIVER_ID), 1, Arc::new(NoKernel)) }
+    unsafe { DeviceInfo::new("echo0", Some(DRIVER_ID), 1, Arc::new(NoKernel)) }
 }
