@@ -38,8 +38,12 @@ impl Ledger {
     }
 
     /// A ledger for `slots` requests, rounded up to a power of two.
+    ///
+    /// # Panics
+    ///
+    /// If that is more than 2^31.
     pub fn new(slots: u32) -> Self {
-        let slots = slots.next_power_of_two();
+        let slots = slots.checked_next_power_of_two().expect("a ledger has at most 2^31 slots");
         let ids = (0..slots).map(|_| AtomicU64::new(0)).collect();
         Self { ids, mask: slots - 1, retired: AtomicU32::new(Self::FIRST) }
     }

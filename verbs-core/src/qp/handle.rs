@@ -1,5 +1,6 @@
 //! What the two halves of a QP have in common.
 
+use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{QpCaps, QpState, QpType};
@@ -163,12 +164,24 @@ fn attributes(change: &QpChange) -> String {
     if listed.is_empty() { String::new() } else { format!(" with {}", listed.join(", ")) }
 }
 
+impl QpHandle {
+    /// Says whether the device has finished with it. Both its queues must be gone.
+    #[allow(unsafe_code)]
+    fn stop(&mut self) -> bool {
+        // SAFETY: the QP is ours, and is only destroyed after this.
+        let stopped = unsafe { self.object.control().stop_qp(self.object.handle()) };
+        stopped.err().is_none_or(|error| error.kind() == ErrorKind::DeviceRemoved)
+    }
+}
+
 impl Drop for QpHandle {
     fn drop(&mut self) {
-        // If this fails the device is gone, and does nothing more either.
-        // SAFETY: the QP is ours, and both its queues are gone.
-        #[allow(unsafe_code)]
-        let _ = unsafe { self.object.control().stop_qp(self.object.handle()) };
+        // Some iWARP drivers refuse to fail a QP that has failed.
+        if !(self.stop() || self.stop() || self.state().is_ok_and(|state| state == QpState::Error))
+        {
+            // What it completed after its purge would be taken for its successor's. So it stays.
+            return mem::forget(self.object.clone());
+        }
         let distinct = if Arc::ptr_eq(&self.cqs[0], &self.cqs[1]) { 1 } else { 2 };
         for cq in &self.cqs[..distinct] {
             cq.retire(Retired { qp_num: self.number, _object: self.object.clone() });

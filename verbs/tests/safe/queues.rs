@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{mem, thread};
+use std::{io, mem, thread};
 
 use rdma_verbs::safe::Request;
 use rdma_verbs::{ErrorKind, PostError, Remote, Status};
@@ -189,5 +189,21 @@ fn a_qp_that_holds_the_queue_of_another_is_not_reset() {
         mem::swap(ours.recv_queue(), theirs.recv_queue());
         assert_eq!(ours.reset(&mut cq).unwrap_err().kind(), ErrorKind::InvalidInput);
         assert_eq!(rig.pool.available(), BUFFERS - 1);
+    }
+}
+
+#[test]
+fn a_qp_that_cannot_be_stopped_keeps_its_buffers_until_they_complete() {
+    for mut rig in Rig::on_each_model() {
+        let mut cq = rig.cq();
+        let (mut sender, mut receiver) = rig.pair([cq.handle(), cq.handle()]);
+        receiver.recv_queue().post(rig.pool.take().unwrap()).unwrap();
+        rig.sim.fail_calls(|_| Err(io::Error::from_raw_os_error(12)));
+        drop(receiver);
+        rig.sim.fail_calls(|_| Ok(()));
+        assert_eq!((cq.poll(8, |_, _| ()), rig.pool.available()), (Ok(0), BUFFERS - 1));
+        sender.send_queue().post(Request::send(rig.pool.copy(b"late").unwrap())).unwrap();
+        rig.sim.step();
+        assert_eq!(cq.poll(8, |_, buffer| assert_eq!(&*buffer, b"late")), Ok(2));
     }
 }
