@@ -47,6 +47,7 @@ pub struct Config {
     pub(crate) high_uars: bool,
     pub(crate) inline_headers: bool,
     pub(crate) ioctl: bool,
+    pub(crate) context_method: bool,
     pub(crate) blueflame: bool,
     pub(crate) atomics: bool,
     pub(crate) net_raw: bool,
@@ -83,6 +84,7 @@ impl Config {
             high_uars: false,
             inline_headers: true,
             ioctl: true,
+            context_method: true,
             blueflame: true,
             atomics: true,
             net_raw: true,
@@ -129,6 +131,12 @@ impl Config {
         Self { ioctl: present, ..self }
     }
 
+    /// Whether that interface has a method for opening a context, as it does by default. The
+    /// older command then fails inside an ioctl, as on Linux 7.3.
+    pub fn context_method(self, present: bool) -> Self {
+        Self { context_method: present, ..self }
+    }
+
     /// Whether the device has BlueFlame registers.
     pub fn blueflame(self, present: bool) -> Self {
         Self { blueflame: present, ..self }
@@ -148,7 +156,8 @@ impl Config {
     ///
     /// It writes no more of such a reply and refuses a request with anything set beyond.
     /// With a length of 0 it lacks the struct, and any command that takes it. Names that the
-    /// simulator does not use are ignored, so all the structs of a release can be passed.
+    /// simulator does not use, and replies that hold a handle, are ignored, so all the structs of a
+    /// release can be passed.
     pub fn struct_len(mut self, name: &str, len: usize) -> Self {
         self.struct_lens.insert(name.to_owned(), len);
         self

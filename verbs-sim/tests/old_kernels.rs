@@ -80,6 +80,7 @@ fn both_providers_work_on_every_kernel_snapshot() {
         }
         let old = |model| {
             let config = config(model).ioctl(lens.contains_key("ib_uverbs_ioctl_hdr"));
+            let config = config.context_method(lens.contains_key("ib_uverbs_gid_entry"));
             lens.iter().fold(config, |config, (name, &len)| config.struct_len(name, len))
         };
         let (mlx4, mlx5) = (open::<Mlx4>(old("sim:mlx4")), open::<Mlx5>(old("sim:mlx5")));
@@ -141,4 +142,20 @@ fn mlx4_works_with_each_driver_abi() {
         let device = open::<Mlx4>(config("sim:mlx4").abi_version(version).ioctl(version == 4));
         assert_eq!(device.info().abi_version(), version);
     }
+}
+
+#[test]
+fn a_context_is_opened_by_method_by_wrapped_command_or_by_write() {
+    for (ioctl, method) in [(true, true), (true, false), (false, false)] {
+        let device = open::<Mlx5>(config("sim:mlx5").ioctl(ioctl).context_method(method));
+        assert_eq!(device.completion_vectors(), 2);
+        assert_eq!(device.events().unwrap().try_next().unwrap(), None);
+    }
+}
+
+/// Zeroes in its place would name a descriptor or an object of someone else's.
+#[test]
+fn a_reply_that_holds_a_handle_is_never_cut() {
+    let cut = config("sim:mlx4").ioctl(false).struct_len("ib_uverbs_get_context_resp", 0);
+    assert_eq!(open::<Mlx4>(cut).completion_vectors(), 2);
 }

@@ -90,7 +90,8 @@ impl Uverbs {
             .output(UVERBS_ATTR_UHW_OUT as u32, vendor.output);
         // SAFETY: the caller's promise.
         match unsafe { method.call(self, OPEN) } {
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
+            // Any other refusal is the driver's own, and the older command would only obscure it.
+            Err(error) if !self.has_ioctl || error.is(Errno::PROTONOSUPPORT) => {
                 // SAFETY: the caller's promise.
                 return unsafe { self.execute(ib_uverbs_get_context::default(), vendor) };
             }

@@ -42,6 +42,11 @@ impl Command {
         extensible(&self.request, self.known.0)
     }
 
+    /// The start of a request that has more after it.
+    pub(crate) fn request_head<T: Pod>(&self) -> Result<T> {
+        split(&self.request).map(|(head, _)| head)
+    }
+
     /// What an extended reply gives as its `response_length`.
     pub(super) fn reply_len(&self) -> u32 {
         self.known.1.min(self.reply.len()) as u32

@@ -60,17 +60,29 @@ pub(crate) fn common_attributes(
 impl Kernel {
     pub(super) fn get_context(&mut self, command: &Command) -> Result<()> {
         command.request::<ib_uverbs_get_context>()?;
+        self.open_context(command)?;
+        command.reply(ib_uverbs_get_context_resp {
+            async_fd: self.claim_events(command.file)?,
+            num_comp_vectors: COMPLETION_VECTORS,
+            ..Default::default()
+        })
+    }
+
+    pub(super) fn open_context(&mut self, command: &Command) -> Result<()> {
         require(self.files[command.file].is_none())?;
         let driver = self.driver.open_context(command)?;
         let (mut mailbox, theirs) = Mailbox::new()?;
         mailbox.hold(rustix::io::fcntl_dupfd_cloexec(&theirs, 0)?);
-        let async_events = self.mailboxes.insert(mailbox)?;
-        self.files[command.file] = Some(Context { driver, handles: Handles::new(), async_events });
-        command.reply(ib_uverbs_get_context_resp {
-            async_fd: theirs.into_raw_fd() as u32,
-            num_comp_vectors: COMPLETION_VECTORS,
-            ..Default::default()
-        })
+        let (async_events, unclaimed_events) = (self.mailboxes.insert(mailbox)?, Some(theirs));
+        self.files[command.file] =
+            Some(Context { driver, handles: Handles::new(), async_events, unclaimed_events });
+        Ok(())
+    }
+
+    /// Gives the user the descriptor for asynchronous events. A context has only one.
+    pub(super) fn claim_events(&mut self, file: u32) -> Result<u32> {
+        let context = self.files[file].as_mut().ok_or(Errno::INVAL)?;
+        Ok(context.unclaimed_events.take().ok_or(Errno::OPNOTSUPP)?.into_raw_fd() as u32)
     }
 
     pub(super) fn query_device(&mut self, command: &Command) -> Result<()> {

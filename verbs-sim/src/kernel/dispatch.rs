@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use rustix::io::{Errno, Result};
 
 use super::command::split;
+use super::device::COMPLETION_VECTORS;
 use super::{Command, Kernel, Method, require};
 use crate::memory::{Caller, Memory};
 use crate::nic::Timers;
@@ -12,6 +13,8 @@ use crate::uapi::*;
 use crate::{Call, Trace};
 
 const EXTENDED: u32 = IB_USER_VERBS_CMD_FLAG_EXTENDED;
+const DRIVER_IN: u32 = UVERBS_ATTR_UHW_IN as u32;
+const DRIVER_OUT: u32 = UVERBS_ATTR_UHW_OUT as u32;
 
 /// A struct of the uAPI.
 #[derive(Clone, Copy)]
@@ -151,6 +154,11 @@ const COMMANDS: &[Definition] = commands! {
         => destroy_flow(ib_uverbs_destroy_flow) -> ();
 };
 
+/// The context's own method, as a command that has only the driver's part.
+const CONTEXT_METHOD: &[Definition] = commands! {
+    legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT) => open_context(()) -> () + driver;
+};
+
 /// The core's part and the driver's.
 struct Parts<T>(T, T);
 
@@ -189,8 +197,6 @@ impl Kernel {
         const NUMBER: u32 = Attribute::UVERBS_ATTR_WRITE_CMD.0;
         const CORE_IN: u32 = Attribute::UVERBS_ATTR_CORE_IN.0;
         const CORE_OUT: u32 = Attribute::UVERBS_ATTR_CORE_OUT.0;
-        const DRIVER_IN: u32 = UVERBS_ATTR_UHW_IN as u32;
-        const DRIVER_OUT: u32 = UVERBS_ATTR_UHW_OUT as u32;
 
         if !self.config.ioctl {
             return Err(Errno::NOTTY);
@@ -198,6 +204,15 @@ impl Kernel {
         let mut method = Method::parse(caller, request)?;
         require(method.header.driver_id == self.profile.driver_id)?;
         let device = uverbs_default_objects::UVERBS_OBJECT_DEVICE.0;
+        if self.config.context_method {
+            if method.is(device, uverbs_methods_device::UVERBS_METHOD_GET_CONTEXT.0) {
+                return self.context_method(file, caller, &mut method);
+            }
+            let events = uverbs_default_objects::UVERBS_OBJECT_ASYNC_EVENT.0;
+            if method.is(events, uverbs_method_async_event::UVERBS_METHOD_ASYNC_EVENT_ALLOC.0) {
+                return self.events_method(file, &mut method);
+            }
+        }
         if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
             let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
             self.faults.admit(Call::Command)?;
@@ -207,11 +222,43 @@ impl Kernel {
         }
         method.accept(&[NUMBER, CORE_IN, CORE_OUT, DRIVER_IN, DRIVER_OUT])?;
         let number = u32::try_from(method.constant(NUMBER)?).map_err(|_| Errno::INVAL)?;
+        // The attribute that holds the number has the id of that method's list of capability
+        // descriptors, and Linux 7.3 reads it as one.
+        if self.config.context_method && number == legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT) {
+            return Err(Errno::BADF);
+        }
         let request = Parts(method.input(CORE_IN)?, method.input(DRIVER_IN)?);
         let reply = Parts(method.output(CORE_OUT)?, method.output(DRIVER_OUT)?);
         self.run(self.definition(number)?, file, caller, request, reply)?;
         method.mark_written(CORE_OUT);
         method.mark_written(DRIVER_OUT);
+        Ok(())
+    }
+
+    fn context_method(&mut self, file: u32, caller: Caller, method: &mut Method) -> Result<()> {
+        type Attribute = uverbs_attrs_get_context_attr_ids;
+        const VECTORS: u32 = Attribute::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS.0;
+        const SUPPORT: u32 = Attribute::UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT.0;
+
+        method.accept(&[VECTORS, SUPPORT, DRIVER_IN, DRIVER_OUT])?;
+        for (id, value) in [(VECTORS, &COMPLETION_VECTORS.to_ne_bytes()[..]), (SUPPORT, &[0; 8])] {
+            if !method.output(id)?.is_empty() {
+                method.answer(id, value)?;
+            }
+        }
+        let request = Parts(Vec::new(), method.input(DRIVER_IN)?);
+        let reply = Parts(Memory::default(), method.output(DRIVER_OUT)?);
+        self.run(&CONTEXT_METHOD[0], file, caller, request, reply)?;
+        method.mark_written(DRIVER_OUT);
+        Ok(())
+    }
+
+    fn events_method(&mut self, file: u32, method: &mut Method) -> Result<()> {
+        const FD: u32 = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
+        self.faults.admit(Call::Command)?;
+        method.accept(&[FD])?;
+        let place = method.handle(FD)?;
+        *place = self.claim_events(file)?.into();
         Ok(())
     }
 
@@ -249,7 +296,10 @@ impl Kernel {
         if self.threads > 0 {
             self.step(Timers::Real);
         }
-        let known = (self.known_len(definition.request), self.known_len(definition.reply));
+        // Only a reply that tells its length is ever cut: the others hold handles and descriptors.
+        let Layout { len, min_len, .. } = definition.reply;
+        let reply_len = if min_len < len { self.known_len(definition.reply) } else { len };
+        let known = (self.known_len(definition.request), reply_len);
         let number = definition.number;
         let command =
             Command { number, caller, file, request, reply, driver_request, driver_reply, known };

@@ -13,6 +13,7 @@ mod qp_states;
 mod queues;
 
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
@@ -53,6 +54,8 @@ struct Context {
     driver: Box<dyn DriverContext>,
     handles: Handles,
     async_events: u32,
+    /// The user's end of that mailbox, until the user asks for it.
+    unclaimed_events: Option<OwnedFd>,
 }
 
 impl Kernel {

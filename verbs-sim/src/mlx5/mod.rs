@@ -115,6 +115,17 @@ unsafe impl Driver for Mlx5 {
         }
     }
 
+    fn admit(&self, command: &Command) -> Result<()> {
+        const PRIORITIES: u16 = 16;
+        let create_flow = IB_USER_VERBS_EX_CMD_CREATE_FLOW as u32 | IB_USER_VERBS_CMD_FLAG_EXTENDED;
+        if command.number() == create_flow
+            && command.request_head::<ib_uverbs_create_flow>()?.flow_attr.priority >= PRIORITIES
+        {
+            return Err(Errno::NOMEM);
+        }
+        Ok(())
+    }
+
     fn query_device(&self, command: &Command) -> Result<usize> {
         let least = offset_of!(mlx5_ib_query_device_resp, tso_caps);
         require(!(1..least).contains(&command.driver_reply_room()))?;
