@@ -150,6 +150,15 @@ fn allocate(kernel: &Uverbs, register: u32) -> Result<Arc<Uar>> {
         .output(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID.0, bytes_of_mut(&mut page_id));
     // SAFETY: no input holds an address.
     unsafe { method.call(kernel, "allocate a doorbell page") }?;
-    let page = kernel.map(offset, size as usize, Protection::Write)?;
-    Uar::new(Arc::new(page), 0, register, Some(page_id)).map(Arc::new)
+    let handle = method.handle(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE.0);
+    let page = kernel.map(offset, size as usize, Protection::Write);
+    let uar = page.and_then(|page| Uar::new(Arc::new(page), 0, register, Some(page_id)));
+    if let (Err(_), Some(handle)) = (&uar, handle) {
+        let mut method =
+            Method::new(object, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_DESTROY.0);
+        method.object(mlx5_ib_uar_obj_destroy_attrs::MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE.0, handle);
+        // SAFETY: there is no input.
+        let _ = unsafe { method.call(kernel, "free a doorbell page") };
+    }
+    uar.map(Arc::new)
 }

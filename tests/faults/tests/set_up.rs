@@ -116,8 +116,21 @@ fn sweep_all<P: Hardware>() {
     println!("{}: {errors} errors, {fallbacks} went on", std::any::type_name::<P>());
 }
 
+/// mlx5 asks for a doorbell page with each of its first QPs, and keeps those until it is closed.
+/// The model has a descriptor for each.
+fn doorbell_pages_that_cannot_be_mapped_are_given_back() {
+    let sim = simulate(&verbs_mlx5::Mlx5::configs()[0]);
+    let device = Device::<verbs_mlx5::Mlx5>::open(&sim.device_info()).unwrap();
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(1).create().unwrap());
+    sim.fail_calls(|call| if call == Call::Map { Err(Errno::NOMEM.into()) } else { Ok(()) });
+    let before = usage().descriptors;
+    let _qps = [(); 4].map(|()| pd.rc_qp(cq.handle()).create().unwrap());
+    assert_eq!(usage().descriptors, before);
+}
+
 #[test]
 fn each_failing_call_gives_an_error_or_a_fallback_and_leaks_nothing() {
+    doorbell_pages_that_cannot_be_mapped_are_given_back();
     sweep_all::<verbs_mlx4::Mlx4>();
     sweep_all::<verbs_mlx5::Mlx5>();
     sweep_all::<verbs_efa::Efa>();
