@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, mem};
 
-use crate::ErrorKind;
 use crate::provider::{Control, ObjectKind};
+use crate::{Error, ErrorKind};
 
 /// Names a CQ, QP or SRQ in events. It is never used twice in a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +69,13 @@ impl Object {
         self.handle
     }
 
+    /// Whether `error` means that the device is gone, and so touches no more memory. mlx5 gives the
+    /// same errno when its firmware fails one command, so another command must agree.
+    pub(crate) fn is_removed(&self, error: &Error) -> bool {
+        let says_so = |error: &Error| error.kind() == ErrorKind::DeviceRemoved;
+        says_so(error) && self.control.query_port(1).is_err_and(|error| says_so(&error))
+    }
+
     /// Handles mean something only within one opening of a device.
     pub(crate) fn shares_context_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.control, &other.control)
@@ -80,7 +87,7 @@ impl Drop for Object {
         // SAFETY: the handle is ours, and whatever uses the object keeps us alive.
         #[allow(unsafe_code)]
         let destroyed = unsafe { self.control.destroy(self.kind, self.handle) };
-        if destroyed.is_err_and(|error| error.kind() != ErrorKind::DeviceRemoved) {
+        if destroyed.is_err_and(|error| !self.is_removed(&error)) {
             // The device may still write to the memory. A leak is the only safe answer.
             mem::forget(mem::take(&mut self.holds));
         }
@@ -90,5 +97,42 @@ impl Drop for Object {
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}#{}", self.kind, self.handle)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #![allow(unsafe_code)] // Implements `destroy`.
+
+    use rustix::io::Errno;
+
+    use super::*;
+    use crate::{PortAttr, Result};
+
+    /// Fails to destroy with `EIO`, and to answer a query with this errno.
+    #[derive(Debug)]
+    struct Failing(Errno);
+
+    impl Control for Failing {
+        fn name(&self) -> &'static str {
+            "failing"
+        }
+
+        fn query_port(&self, _: u8) -> Result<PortAttr> {
+            Err(Error::os("query the port", self.0))
+        }
+
+        unsafe fn destroy(&self, _: ObjectKind, _: u32) -> Result<()> {
+            Err(Error::os("destroy", Errno::IO))
+        }
+    }
+
+    #[test]
+    fn one_failed_command_is_no_reason_to_free_what_the_device_uses() {
+        for (query, holders) in [(Errno::IO, 1), (Errno::INVAL, 2)] {
+            let memory: Hold = Arc::new(());
+            drop(Object::new(Arc::new(Failing(query)), ObjectKind::Qp, 0, vec![memory.clone()]));
+            assert_eq!(Arc::strong_count(&memory), holders);
+        }
     }
 }

@@ -170,7 +170,7 @@ impl QpHandle {
     fn stop(&mut self) -> bool {
         // SAFETY: the QP is ours, and is only destroyed after this.
         let stopped = unsafe { self.object.control().stop_qp(self.object.handle()) };
-        stopped.err().is_none_or(|error| error.kind() == ErrorKind::DeviceRemoved)
+        stopped.err().is_none_or(|error| self.object.is_removed(&error))
     }
 }
 
