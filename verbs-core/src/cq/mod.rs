@@ -125,18 +125,29 @@ fn with_headroom(verb: &'static str, entries: u32, max_entries: u32) -> Result<u
     Ok(entries + BURST)
 }
 
-/// The CQs of a QP, lent for [`Qp::reset`](crate::Qp::reset): `&mut cq`, or `(&mut send_cq, &mut recv_cq)`.
+/// The CQs of a QP, lent for [`Qp::reset`](crate::Qp::reset): `&mut cq`, or
+/// `(&mut send_cq, &mut recv_cq)`.
 pub trait CqsOfQp: sealed::Purge {}
 
 impl<T: sealed::Purge> CqsOfQp for T {}
 
+pub(crate) use sealed::ResetQp;
+
 mod sealed {
     use super::{Cq, CqEngine, Level, ObjectId, Provider};
 
+    /// A QP in the reset state. Anyone can call the methods of a sealed trait, but only this crate
+    /// can make one of these, and so nobody can purge a QP that is at work.
+    #[derive(Debug)]
+    pub struct ResetQp {
+        pub(crate) number: u32,
+        pub(crate) cqs: [ObjectId; 2],
+    }
+
     pub trait Purge {
         fn includes(&self, cq: ObjectId) -> bool;
-        /// Purges a QP from those of these CQs that are among `its_cqs`.
-        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]);
+        /// Purges a QP from those of these CQs that are its own.
+        fn purge(&mut self, qp: &ResetQp);
     }
 
     impl<P: Provider, F, L: Level> Purge for &mut Cq<P, F, L> {
@@ -144,9 +155,9 @@ mod sealed {
             self.handle.id() == cq
         }
 
-        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]) {
-            if its_cqs.contains(&self.handle.id()) {
-                self.engine.purge(qp_num, false);
+        fn purge(&mut self, qp: &ResetQp) {
+            if qp.cqs.contains(&self.handle.id()) {
+                self.engine.purge(qp.number, false);
             }
         }
     }
@@ -156,9 +167,9 @@ mod sealed {
             self.0.includes(cq) || self.1.includes(cq)
         }
 
-        fn purge(&mut self, qp_num: u32, its_cqs: [ObjectId; 2]) {
-            self.0.purge(qp_num, its_cqs);
-            self.1.purge(qp_num, its_cqs);
+        fn purge(&mut self, qp: &ResetQp) {
+            self.0.purge(qp);
+            self.1.purge(qp);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::kind::{Connected, Kind, Unconnected};
 use super::state::{Init, Ready, Receiving};
 use super::{Qp, QpState, QpType};
+use crate::cq::ResetQp;
 use crate::error::at_most;
 use crate::level::Level;
 use crate::provider::{QpChange, RecvEngine, SendEngine};
@@ -106,7 +107,7 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         }
         self.begin_new_life();
         self.change(&QpChange::to(QpState::Reset))?;
-        cqs.purge(self.number, its_cqs);
+        cqs.purge(&ResetQp { number: self.number, cqs: its_cqs });
         self.send.engine.restart();
         self.recv.engine().into_iter().for_each(RecvEngine::restart);
         L::restart(&mut self.send.level);
