@@ -29,10 +29,7 @@ fn generate() -> Result<(), Box<dyn Error>> {
 
     let file = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?).join("abi.rs");
     // One line for each item that has a doc comment, so that an error quotes only that much.
-    Ok(fs::write(
-        file,
-        generator.generate()?.to_string().replace(" # [doc = \" From", "\n# [doc = \" From"),
-    )?)
+    Ok(fs::write(file, generator.generate()?.replace(" # [doc = \" From", "\n# [doc = \" From"))?)
 }
 
 #[cfg(feature = "parse-headers")]

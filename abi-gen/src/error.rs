@@ -16,6 +16,7 @@ impl Error {
     }
 
     /// A failure to read or write `path`.
+    #[doc(hidden)] // Shared with the command, and no part of the stable API.
     pub fn at(path: &Path, cause: impl fmt::Display) -> Self {
         Self(format!("{}: {cause}", path.display()))
     }

@@ -58,11 +58,11 @@ impl Generator {
         self
     }
 
-    /// The file's tokens.
+    /// The file's text, unformatted.
     ///
     /// # Errors
     /// A model was not measured on one of the targets, or a module's name is no identifier.
-    pub fn generate(&self) -> Result<TokenStream> {
+    pub fn generate(&self) -> Result<String> {
         let flags = FlagSets::load();
         let mut file = support()?;
         if !self.releases.is_empty() {
@@ -85,7 +85,7 @@ impl Generator {
                 }
             });
         }
-        Ok(file)
+        Ok(file.to_string())
     }
 
     fn release_modules(&self, flags: &FlagSets) -> Result<TokenStream> {

@@ -121,6 +121,8 @@ fn relevant_series(states: &[Option<State>]) -> impl Iterator<Item = (&'static s
 }
 
 impl History {
+    /// Looks `name` up in every release, as it is on `target`.
+    ///
     /// # Errors
     /// No release has anything called `name`.
     pub fn new(name: &str, target: Target) -> Result<Self> {

@@ -67,6 +67,8 @@ pub(super) fn bare(name: &str) -> &str {
 }
 
 impl<'a> Listing<'a> {
+    /// Lists what is called `name`, or with `None` everything.
+    ///
     /// # Errors
     /// The model lacks the target, or has nothing called `name`.
     pub fn new(model: &'a Model, target: Target, name: Option<&str>) -> Result<Self> {

@@ -8,5 +8,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let targets = Target::of_build_script()?.into();
     let model = Model::from_headers(Path::new("include/echo-abi.h"), targets)?;
     let code = Generator::new(targets).model(None, model).generate()?;
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("abi.rs"), code.to_string())?)
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("abi.rs"), code)?)
 }
