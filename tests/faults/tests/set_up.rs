@@ -8,6 +8,7 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use verbs_core::{Device, Error, ErrorKind};
 use verbs_faults::{Hardware, Outcome, simulate, tour};
 use verbs_sim::{Call, Config};
@@ -128,9 +129,32 @@ fn doorbell_pages_that_cannot_be_mapped_are_given_back() {
     assert_eq!(usage().descriptors, before);
 }
 
+/// The slots of a safe CQ are the one mapping that no device sees, so the simulator cannot refuse
+/// it. It follows the command that creates the CQ, and there the process runs out of addresses.
+fn a_safe_cq_without_memory_for_its_slots_is_destroyed<P: Hardware>() {
+    let sim = simulate(&P::configs()[0]);
+    let device = Device::<P>::open(&sim.device_info()).unwrap();
+    let create = || device.cq(4096).safe().create().map(drop);
+    create().unwrap();
+    let (before, limit) = (usage(), getrlimit(Resource::As));
+    sim.fail_calls(move |call| {
+        // A model may need a few pages, and the slots need more than these.
+        let room = Some(usage().pages * rustix::param::page_size() as u64 + (128 << 10));
+        let current = if call == Call::Command { room } else { limit.current };
+        Ok(setrlimit(Resource::As, Rlimit { current, ..limit })?)
+    });
+    device.cq(4096).create().unwrap();
+    let refusal = create();
+    setrlimit(Resource::As, limit).unwrap();
+    assert_eq!(refusal.unwrap_err().raw_os_error(), Some(Errno::NOMEM.raw_os_error()));
+    sim.fail_calls(|_| Ok(()));
+    assert_eq!((sim.objects(), usage()), (1, before));
+}
+
 #[test]
 fn each_failing_call_gives_an_error_or_a_fallback_and_leaks_nothing() {
     doorbell_pages_that_cannot_be_mapped_are_given_back();
+    a_safe_cq_without_memory_for_its_slots_is_destroyed::<verbs_mlx5::Mlx5>();
     sweep_all::<verbs_mlx4::Mlx4>();
     sweep_all::<verbs_mlx5::Mlx5>();
     sweep_all::<verbs_efa::Efa>();
