@@ -1,11 +1,12 @@
-//! Errors of set-up. The data path has its own, which are small and `Copy`.
+//! Errors of set-up. The data path has its own, which are small, and which `?` turns into these.
 
 use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Failure, PollError};
+use crate::safe::{Exhausted, Refused};
+use crate::{Failure, PollError, PostError, Stopped};
 
 /// The result of a set-up call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,11 +53,15 @@ pub enum ErrorKind {
     BadReply,
     /// A request completed with a [`Failure`].
     RequestFailed,
+    /// A queue or a pool has no room until more completions are polled.
+    Busy,
     /// Any other error of the operating system.
     Os,
 }
 
 /// A failed set-up call: the verb, the cause and, where one is known, the cure.
+///
+/// The errors of posting and polling convert into it, and it converts into an [`io::Error`].
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -208,6 +213,64 @@ impl From<Failure> for Error {
 impl From<PollError> for Error {
     fn from(error: PollError) -> Self {
         Self::bad_reply("poll a CQ", error.to_string())
+    }
+}
+
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        const POST: &str = "post a request";
+        let os = |verb, errno| Self::os(verb, io::Error::from_raw_os_error(errno));
+        match error {
+            PostError::Provider { errno } => os(POST, errno),
+            PostError::Doorbell { errno } => os("ring the doorbell", errno),
+            PostError::QueueFull => Self::new(ErrorKind::Busy, POST, error.to_string()),
+            PostError::Unsupported | PostError::NoChecksumOffload => {
+                Self::unsupported(POST, error.to_string())
+            }
+            _ => Self::invalid(POST, error.to_string()),
+        }
+    }
+}
+
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        stopped.error.into()
+    }
+}
+
+/// The buffer returns to its pool.
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error().into()
+    }
+}
+
+impl From<Exhausted> for Error {
+    fn from(error: Exhausted) -> Self {
+        Self::new(ErrorKind::Busy, "take a buffer", error.to_string())
+    }
+}
+
+/// It has the nearest kind, and holds the whole error.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match error.kind() {
+            ErrorKind::NoDevice | ErrorKind::NodeMissing => Io::NotFound,
+            ErrorKind::PermissionDenied => Io::PermissionDenied,
+            ErrorKind::Unsupported => Io::Unsupported,
+            ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::LockedMemory => Io::OutOfMemory,
+            ErrorKind::PortDown => Io::NetworkDown,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::AddressInUse => Io::AddrInUse,
+            ErrorKind::ConnectionRefused => Io::ConnectionRefused,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::BadReply => Io::InvalidData,
+            ErrorKind::Busy => Io::ResourceBusy,
+            _ => Io::Other,
+        };
+        Self::new(kind, error)
     }
 }
 

@@ -86,9 +86,10 @@ pub struct AsyncEvent {
 }
 
 impl AsyncEvent {
-    /// For providers: `element` is a port's number, or the raw id of a CQ, QP or SRQ.
-    pub fn new(code: ibv_event_type, element: u64) -> Self {
-        Self { code, element }
+    /// For providers: `code` is an `ibv_event_type`, and `element` is a port's number, or the raw
+    /// id of a CQ, QP or SRQ.
+    pub fn new(code: u32, element: u64) -> Self {
+        Self { code: ibv_event_type(code), element }
     }
 
     /// What happened.

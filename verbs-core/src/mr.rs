@@ -42,7 +42,7 @@ impl Access {
 }
 
 /// A stretch of registered memory, as a request names it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Sge {
     /// The address of its first byte.
@@ -54,7 +54,7 @@ pub struct Sge {
 }
 
 /// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// The address, as the peer's region counts it.
     pub addr: u64,
@@ -86,6 +86,7 @@ impl Remote {
 
 /// Registered memory. The device may write it at any time, so it is copied to and from, never lent.
 #[derive(Debug)]
+#[must_use = "dropping it deregisters the memory"]
 pub struct Mr {
     pub(crate) object: Arc<Object>,
     /// `None` for a dma-buf, which the CPU cannot reach through this.
@@ -117,7 +118,7 @@ impl<P: Provider> Pd<P> {
 
     /// Registers memory that the caller owns.
     ///
-    /// On kernels before 5.12, a `fork` can part this memory from the device unless the caller
+    /// On kernels before 5.13, a `fork` can part this memory from the device unless the caller
     /// has given its pages `MADV_DONTFORK`.
     ///
     /// # Safety

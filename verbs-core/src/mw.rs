@@ -63,6 +63,7 @@ impl Mw {
 
 /// What a bind request does.
 #[derive(Clone, Copy, Debug)]
+#[must_use = "the window is bound only when this is posted"]
 #[non_exhaustive]
 pub struct Binding {
     /// What the peer needs once the request has completed.

@@ -15,6 +15,7 @@ pub enum Error {
     UnknownModel(String),
     /// No real device of this kind has such a setting.
     #[error("{model} cannot be configured so: {reason}")]
+    #[non_exhaustive]
     Unsupported {
         /// The model's name.
         model: &'static str,

@@ -5,6 +5,8 @@
 //! and a [`CompletionRing`]. Those decode WQEs and encode completions, and the NIC does the rest.
 //! [`Config::with_driver`](crate::Config::with_driver) plugs it in.
 //!
+//! [`Errno`] is that of rustix 1, and stays so.
+//!
 //! The source of [`Efa`](crate::Efa) is a whole model that uses nothing but this module.
 
 pub use rustix::io::Errno;

@@ -32,7 +32,7 @@ use std::fmt;
 
 use verbs_core::{Device, GidChoice, Provider};
 
-pub use loopback::{Connected, connect_locally};
+pub use loopback::{ConnectedQp, connect_locally};
 pub use verdict::Outcome;
 
 /// How to run the suite. Start from the default, and change its fields.

@@ -12,7 +12,7 @@ use crate::rig::PATIENCE;
 const VERB: &str = "connect two local QPs";
 
 /// A connected QP, and its connection if the connection manager made it.
-pub type Connected<P, L = Raw> = (Qp<P, Rc, Ready, L>, Option<cm::Connection>);
+pub type ConnectedQp<P, L = Raw> = (Qp<P, Rc, Ready, L>, Option<cm::Connection>);
 
 /// Connects two QPs of one device to each other. On iWARP that takes the connection manager, and
 /// `a` is the active side, which must be the first to send.
@@ -20,7 +20,7 @@ pub fn connect_locally<P: Provider, L: Level>(
     a: Qp<P, Rc, Init, L>,
     b: Qp<P, Rc, Init, L>,
     tuning: &Tuning,
-) -> Result<[Connected<P, L>; 2]> {
+) -> Result<[ConnectedQp<P, L>; 2]> {
     if !a.device().is_iwarp() {
         let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
         return Ok([

@@ -11,7 +11,7 @@ use verbs_core::state::Init;
 use verbs_core::*;
 
 use crate::verdict::{Check, OrSkip, check, check_eq, failure};
-use crate::{Connected, Options, connect_locally};
+use crate::{ConnectedQp, Options, connect_locally};
 
 /// How long to wait for what must happen. An emulated machine is slow.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
@@ -254,7 +254,7 @@ impl<'a, P: Provider> Rig<'a, P> {
         a: Qp<P, Rc, Init>,
         b: Qp<P, Rc, Init>,
         tuning: &Tuning,
-    ) -> Check<[Connected<P>; 2]> {
+    ) -> Check<[ConnectedQp<P>; 2]> {
         Ok(connect_locally(a, b, tuning)?)
     }
 }

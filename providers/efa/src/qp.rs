@@ -37,13 +37,13 @@ impl Datagram for Srd {}
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct QpOptions {
-    service_level: u8,
+    sl: u8,
 }
 
 impl QpOptions {
     /// The service level of its traffic. Older kernels refuse any but the default, which is 0.
-    pub fn service_level(self, service_level: u8) -> Self {
-        Self { service_level }
+    pub fn sl(self, sl: u8) -> Self {
+        Self { sl }
     }
 }
 
@@ -104,7 +104,7 @@ pub(crate) fn create(
         rq_ring_size: descriptors * size_of::<Descriptor>() as u32,
         sq_ring_size: caps.max_send_wr * size_of::<Wqe>() as u32,
         driver_qp_type: EFA_QP_DRIVER_TYPE_SRD as u32,
-        sl: options.service_level,
+        sl: options.sl,
         ..Default::default()
     };
     let mut vendor = efa_ibv_create_qp_resp::default();

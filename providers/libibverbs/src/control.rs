@@ -343,7 +343,7 @@ impl Control for Context {
                 _ => *element.port_num() as usize,
             };
             (self.library.ibv_ack_async_event)(&mut event);
-            Ok(Some(AsyncEvent::new(code, element as u64)))
+            Ok(Some(AsyncEvent::new(code.0, element as u64)))
         }
     }
 

@@ -30,7 +30,7 @@ fn refusal(status: i32) -> PostError {
         Errno::NOMEM | Errno::NOSPC => PostError::QueueFull,
         // The request is within the queue's limits, so what is left to dislike is its kind.
         Errno::INVAL | Errno::OPNOTSUPP | Errno::NOSYS => PostError::Unsupported,
-        errno => PostError::Refused { errno: errno.raw_os_error() },
+        errno => PostError::Provider { errno: errno.raw_os_error() },
     }
 }
 
@@ -201,7 +201,7 @@ impl SendEngine for SendQueue {
         let mut objects = None;
         if let Operation::Bind(binding) = request.operation {
             bind(&mut wr, binding, objects.insert(lock(&self.context.objects)))
-                .ok_or(PostError::Refused { errno: Errno::NOENT.raw_os_error() })?;
+                .ok_or(PostError::Provider { errno: Errno::NOENT.raw_os_error() })?;
         }
         let wr = &raw mut wr;
         let mut refused = wr;

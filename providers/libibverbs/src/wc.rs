@@ -114,19 +114,7 @@ pub(crate) fn decode(wc: &ibv_wc, timestamp: u64, is_rxe: bool) -> Decoded {
     if let Some(status) = Status::from_code(wc.status.0) {
         return Ok(Err(Failure::new(wc.wr_id, wc.qp_num, status, wc.vendor_err)));
     }
-    let opcode = match wc.opcode {
-        Op::IBV_WC_RECV => Opcode::Recv,
-        Op::IBV_WC_RECV_RDMA_WITH_IMM => Opcode::RecvWriteWithImm,
-        Op::IBV_WC_SEND => Opcode::Send,
-        Op::IBV_WC_RDMA_WRITE => Opcode::Write,
-        Op::IBV_WC_RDMA_READ => Opcode::Read,
-        Op::IBV_WC_COMP_SWAP => Opcode::CompareSwap,
-        Op::IBV_WC_FETCH_ADD => Opcode::FetchAdd,
-        Op::IBV_WC_BIND_MW => Opcode::Bind,
-        Op::IBV_WC_LOCAL_INV => Opcode::Invalidate,
-        Op::IBV_WC_TSO => Opcode::Tso,
-        Op(unknown) => return Err(PollError::UnknownOpcode(unknown)),
-    };
+    let opcode = Opcode::from_code(wc.opcode.0).ok_or(PollError::UnknownOpcode(wc.opcode.0))?;
     let mut entry = Entry::new(wc.wr_id, opcode);
     (entry.timestamp, entry.byte_len, entry.qp_num) = (timestamp, wc.byte_len, wc.qp_num);
     if !opcode.is_recv() {

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
-use verbs_abi::rdma_core::v65::ibv_wc_opcode as Op;
 use verbs_core::fields::Selection;
 use verbs_core::provider::{Backlog, CqEngine, Entry, EntryFlags, Uverbs, Vendor, purge};
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
@@ -48,18 +47,7 @@ fn decode(wc: &ib_uverbs_wc, fields: impl Selection) -> Result<Result<Entry, Fai
     if let Some(status) = Status::from_code(wc.status) {
         return Ok(Err(Failure::new(wc.wr_id, wc.qp_num, status, wc.vendor_err)));
     }
-    let opcode = match Op(wc.opcode) {
-        Op::IBV_WC_RECV => Opcode::Recv,
-        Op::IBV_WC_RECV_RDMA_WITH_IMM => Opcode::RecvWriteWithImm,
-        Op::IBV_WC_SEND => Opcode::Send,
-        Op::IBV_WC_RDMA_WRITE => Opcode::Write,
-        Op::IBV_WC_RDMA_READ => Opcode::Read,
-        Op::IBV_WC_COMP_SWAP => Opcode::CompareSwap,
-        Op::IBV_WC_FETCH_ADD => Opcode::FetchAdd,
-        Op::IBV_WC_BIND_MW => Opcode::Bind,
-        Op::IBV_WC_LOCAL_INV => Opcode::Invalidate,
-        Op(unknown) => return Err(PollError::UnknownOpcode(unknown)),
-    };
+    let opcode = Opcode::from_code(wc.opcode).ok_or(PollError::UnknownOpcode(wc.opcode))?;
     let mut entry = Entry::new(wc.wr_id, opcode);
     (entry.byte_len, entry.qp_num, entry.src_qp) = (wc.byte_len, wc.qp_num, wc.src_qp);
     (entry.slid, entry.sl, entry.path_bits) = (wc.slid, wc.sl, wc.dlid_path_bits);

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rdma_verbs::cm::{self, Params};
 use rdma_verbs::{Device, Endpoint, Remote, Tuning};
 use serde_json::{Value, json};
-use verbs_conformance::{Connected, connect_locally};
+use verbs_conformance::{ConnectedQp, connect_locally};
 
 use super::end::{Boxes, End, Kit};
 use super::plan::Plan;
@@ -97,7 +97,7 @@ fn accept(
     device: &Device,
     place: &Place,
     line: &mut Line,
-) -> Result<(Connected<rdma_verbs::Any>, Kit, Boxes, Plan)> {
+) -> Result<(ConnectedQp<rdma_verbs::Any>, Kit, Boxes, Plan)> {
     let theirs = line.receive()?;
     let (peer, plan) =
         (Peer::read(&theirs, device)?, Plan::from_json(&theirs["plan"]).context(NONSENSE)?);
@@ -182,7 +182,12 @@ impl Line {
         Ok(message)
     }
 
-    fn into_end(self, connected: Connected<rdma_verbs::Any>, kit: Kit, peer: Boxes) -> Result<End> {
+    fn into_end(
+        self,
+        connected: ConnectedQp<rdma_verbs::Any>,
+        kit: Kit,
+        peer: Boxes,
+    ) -> Result<End> {
         let stream = self.0.into_inner();
         stream.set_nonblocking(true)?;
         let has_left =

@@ -88,7 +88,7 @@ impl Default for Mtu {
 pub struct PortAttr {
     /// The logical state.
     pub state: PortState,
-    /// InfiniBand or Ethernet.
+    /// What its cable speaks.
     pub link_layer: LinkLayer,
     /// The largest MTU of the hardware.
     pub max_mtu: Mtu,

@@ -5,7 +5,7 @@ use verbs_abi::linux::v7_2::{ib_uverbs_ah_attr, ib_uverbs_global_route, ib_uverb
 use super::{Gid, Mtu};
 
 /// The address of a port: a LID on InfiniBand, a GID on Ethernet or across subnets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     /// The local identifier; 0 on Ethernet.
     pub lid: u16,
@@ -14,7 +14,7 @@ pub struct Address {
 }
 
 /// All that a peer needs to know to reach a QP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Endpoint {
     /// The QP's port.
@@ -60,7 +60,7 @@ impl Endpoint {
 }
 
 /// The part of a [`Route`] that goes into a global routing header, or an IP header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GlobalRoute {
     /// The peer's GID.
@@ -83,7 +83,7 @@ impl GlobalRoute {
 }
 
 /// The way from one of our ports to a peer's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Route {
     /// Our port.

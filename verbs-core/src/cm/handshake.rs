@@ -20,6 +20,7 @@ use crate::{Access, Error, Mtu, Provider, Qp, QpState, Result, Route};
 
 /// A connection that one end has asked for or accepted, and that waits for the other.
 #[derive(Debug)]
+#[must_use = "dropping it gives the attempt up, and drops the QP"]
 pub struct Connecting<P: Provider, L: Level = Raw> {
     pub(super) id: Arc<Id>,
     verb: &'static str,

@@ -24,6 +24,7 @@ pub fn resolve(peer: SocketAddr, timeout: Duration) -> Result<Target> {
 
 /// An address that is being resolved.
 #[derive(Debug)]
+#[must_use = "dropping it gives the attempt up"]
 pub struct Resolving {
     pub(super) id: Arc<Id>,
     peer: SocketAddr,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bitflags::bitflags;
+use verbs_abi::rdma_core::v65::ibv_wc_opcode as Code;
 
 use super::fields::{ByteLen, Has, Imm, PathBits, QpNum, Selection, Sl, Slid, SrcQp, Timestamp};
 use super::{Failure, Status, WcFlags};
@@ -35,6 +36,24 @@ pub enum Opcode {
 }
 
 impl Opcode {
+    /// From an `ibv_wc_opcode`, unless no request of ours leads to it.
+    #[inline(always)]
+    pub fn from_code(code: u32) -> Option<Self> {
+        Some(match Code(code) {
+            Code::IBV_WC_RECV => Self::Recv,
+            Code::IBV_WC_RECV_RDMA_WITH_IMM => Self::RecvWriteWithImm,
+            Code::IBV_WC_SEND => Self::Send,
+            Code::IBV_WC_RDMA_WRITE => Self::Write,
+            Code::IBV_WC_RDMA_READ => Self::Read,
+            Code::IBV_WC_COMP_SWAP => Self::CompareSwap,
+            Code::IBV_WC_FETCH_ADD => Self::FetchAdd,
+            Code::IBV_WC_BIND_MW => Self::Bind,
+            Code::IBV_WC_LOCAL_INV => Self::Invalidate,
+            Code::IBV_WC_TSO => Self::Tso,
+            _ => return None,
+        })
+    }
+
     /// Whether the request was on a receive queue.
     #[inline(always)]
     pub fn is_recv(self) -> bool {

@@ -47,7 +47,8 @@ pub struct TsoLimits {
     pub max_payload: u32,
 }
 
-/// Why a request was not posted. The device saw nothing of it, and the queue is as it was.
+/// Why a post failed. But for [`Doorbell`](Self::Doorbell), the device saw nothing of the request,
+/// and the queue is as it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PostError {
@@ -82,7 +83,7 @@ pub enum PostError {
     /// The QP takes its receives from an SRQ.
     NoReceiveQueue,
     /// The library behind the provider refused it, for a reason of its own.
-    Refused {
+    Provider {
         /// Why.
         errno: i32,
     },
@@ -111,7 +112,7 @@ impl fmt::Display for PostError {
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
             Self::MessageTooLong => "the message is too long for the device",
             Self::NoReceiveQueue => "the QP takes its receives from an SRQ",
-            &Self::Refused { errno } => {
+            &Self::Provider { errno } => {
                 return write!(f, "it was refused: {}", io::Error::from_raw_os_error(errno));
             }
             &Self::Doorbell { errno } => {

@@ -87,6 +87,8 @@ impl<P: Provider> RecvQueue<P, Raw> {
 }
 
 /// Receives that the device is told of at once, when this is dropped.
+///
+/// A function takes one, of a QP or of an SRQ, as `&mut RecvBatch<impl RecvEngine>`.
 #[derive(Debug)]
 pub struct RecvBatch<'q, E: RecvEngine, L: Level = Raw> {
     receiver: Option<&'q mut Receiver<E>>,

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use bytemuck::{Pod, bytes_of_mut};
 use rustix::io::{Errno, read, retry_on_intr};
 use verbs_abi::linux::v7_2::*;
-use verbs_abi::rdma_core::v65::ibv_event_type;
 
 use super::{Uverbs, adopt};
 use crate::{AsyncEvent, Error, ObjectId, Result};
@@ -29,7 +28,7 @@ impl Uverbs {
 
     pub(crate) fn next_async_event(&self) -> Result<Option<AsyncEvent>> {
         let event = next::<ib_uverbs_async_event_desc>(self.async_fd()?)?;
-        Ok(event.map(|event| AsyncEvent::new(ibv_event_type(event.event_type), event.element)))
+        Ok(event.map(|event| AsyncEvent::new(event.event_type, event.element)))
     }
 }
 

@@ -141,7 +141,7 @@ fn queues_that_could_overrun_their_cq_are_refused() {
         let error = qp(cq.capacity()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(error.to_string().contains("could overrun its CQ"), "{error}");
-        qp(cq.capacity() - 1).expect("the refusal has given its room back");
+        drop(qp(cq.capacity() - 1).expect("the refusal has given its room back"));
     }
 }
 

@@ -213,7 +213,7 @@ pub(super) fn inline_receive<P: Provider>(rig: &Rig<'_, P>) -> Check {
         return skip_if(true, "the device has no inline receive");
     };
     let shape = |qp: QpBuilder<P, _>| qp.recv_depth(4).recv_sges(2).options(options(64));
-    shape(rig.rc_qp(rig.cq()?.handle())).create().or_skip()?;
+    drop(shape(rig.rc_qp(rig.cq()?.handle())).create().or_skip()?);
     let (mut a, mut b) = rig.pair_with(shape)?;
     for len in 0..=80 {
         let (id, bytes) = (len as u64, pattern(len as u64, len));

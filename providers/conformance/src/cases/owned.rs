@@ -230,7 +230,7 @@ pub(super) fn dropped_qp<P: Provider>(rig: &Rig<'_, P>) -> Check {
     check_eq!(a.cq.poll(16, |_, _| ()), Ok(0));
     check_eq!(a.pool.available(), BUFFERS);
     // Its room in the CQ is free again too.
-    sized(rig.placed(rig.pd.rc_qp(a.cq.handle()))).create()?;
+    drop(sized(rig.placed(rig.pd.rc_qp(a.cq.handle()))).create()?);
     Ok(())
 }
 

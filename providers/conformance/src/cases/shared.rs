@@ -4,7 +4,7 @@
 use verbs_core::*;
 
 use super::events::expect_event;
-use crate::Connected;
+use crate::ConnectedQp;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -13,7 +13,7 @@ fn feed<P: Provider>(
     rig: &Rig<'_, P>,
     srq: SrqHandle<P>,
     cq: &Cq<P>,
-) -> Check<(End<P>, Connected<P>)> {
+) -> Check<(End<P>, ConnectedQp<P>)> {
     let own = rig.cq()?;
     let (a, b) = (rig.rc_qp(own.handle()).create()?, rig.rc_qp(cq.handle()).srq(srq).create()?);
     let [a, b] = rig.connect(a, b, &Tuning::default())?;

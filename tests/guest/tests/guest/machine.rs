@@ -122,7 +122,7 @@ pub(crate) fn assert_fails<T>(result: Result<T>, kind: ErrorKind, parts: &[&str]
 
 /// Two QPs of one device that are connected, and complete on one CQ.
 pub(crate) struct Loop {
-    pub(crate) qps: [verbs_conformance::Connected<Any>; 2],
+    pub(crate) qps: [verbs_conformance::ConnectedQp<Any>; 2],
     pub(crate) cq: Cq,
     pub(crate) pd: Pd,
 }
