@@ -183,6 +183,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             },
             port,
             cqs,
+            groups: OnceLock::new(),
         };
         let shared =
             Arc::new(Shared { handle, settings: self.settings, device, source: OnceLock::new() });

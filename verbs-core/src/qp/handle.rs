@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use super::steering::Groups;
 use super::{QpCaps, QpState, QpType};
 use crate::cq::notice::{CqShared, Retired};
 use crate::object::Object;
@@ -23,6 +24,7 @@ pub struct QpHandle {
     pub(super) port: u8,
     /// For sends, and for receives.
     pub(super) cqs: [Arc<CqShared>; 2],
+    pub(super) groups: OnceLock<Arc<Groups>>,
 }
 
 /// A QP from its creation or reset until its next reset or its drop.

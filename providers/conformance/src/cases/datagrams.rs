@@ -91,6 +91,10 @@ pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let lid = if port.link_layer == LinkLayer::InfiniBand { 0xc001 } else { 0 };
     let [first, second] = members.each_ref().map(|member| member.qp.join_multicast(gid, lid));
     let (_first, second) = (first?, second?);
+    // Only a QP's last membership takes it out of the group.
+    drop(members[0].qp.join_multicast(gid, lid)?);
+    let other_lid = members[0].qp.join_multicast(gid, lid + 1);
+    check_eq!(other_lid.err().map(|error| error.kind()), Some(ErrorKind::InvalidInput));
     // A software device gets a copy of its own packets only if the host is in the group too.
     let host = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     if let (IpAddr::V4(group), IpAddr::V4(own), Some(_)) = (gid.ip(), own.gid.ip(), &own.interface)
