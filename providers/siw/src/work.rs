@@ -58,6 +58,48 @@ fn list(to: &mut [siw_sge], sges: &[Sge]) -> Result<u8, PostError> {
     Ok(count)
 }
 
+/// A request's entry, and its flags. Its inline bytes are within the QP's limit.
+#[inline(always)]
+fn encode(request: &Request<'_>) -> Result<(siw_sqe, Flag), PostError> {
+    let inline = matches!(request.payload, Payload::Inline(_));
+    let (opcode, raddr, rkey) = match (request.operation, request.payload) {
+        (Operation::Send, _) => (Op::SIW_OP_SEND, 0, 0),
+        (Operation::Write(remote), _) => (Op::SIW_OP_WRITE, remote.addr, remote.rkey),
+        // The protocol's read request names one local buffer.
+        (Operation::Read(_), Payload::Gather([_, _, ..])) => {
+            return Err(PostError::TooManySges);
+        }
+        // The kernel would neither run it nor complete it, nor anything after it.
+        (Operation::Read(_), _) if request.flags.contains(SendFlags::FENCE) => {
+            return Err(PostError::Unsupported);
+        }
+        (Operation::Read(remote), _) => (Op::SIW_OP_READ, remote.addr, remote.rkey),
+        (Operation::SendWithInvalidate(rkey), _) if !inline => {
+            (Op::SIW_OP_SEND_REMOTE_INV, 0, rkey)
+        }
+        (Operation::Invalidate(rkey), _) => (Op::SIW_OP_INVAL_STAG, 0, rkey),
+        _ => return Err(PostError::Unsupported),
+    };
+    let mut entry =
+        siw_sqe { id: request.wr_id, opcode: opcode.0 as u8, rkey, ..Default::default() };
+    *entry.raddr_mut() = raddr;
+    entry.num_sge = match request.payload {
+        Payload::Gather(sges) => list(entry.sge_mut(), sges)?,
+        Payload::Inline(bytes) => {
+            let [first, rest @ ..] = entry.sge_mut();
+            first.length = bytes.len() as u32;
+            cast_slice_mut(rest)[..bytes.len()].copy_from_slice(bytes);
+            1
+        }
+    };
+    let mut flags = Flag::empty();
+    flags.set(Flag::SIW_WQE_INLINE, inline);
+    flags.set(Flag::SIW_WQE_SIGNALLED, request.flags.contains(SendFlags::SIGNALED));
+    flags.set(Flag::SIW_WQE_SOLICITED, request.flags.contains(SendFlags::SOLICITED));
+    flags.set(Flag::SIW_WQE_READ_FENCE, request.flags.contains(SendFlags::FENCE));
+    Ok((entry, flags))
+}
+
 /// The posting end of a send queue.
 #[derive(Debug)]
 pub struct SendQueue {
@@ -87,38 +129,7 @@ impl SendQueue {
 impl SendEngine for SendQueue {
     #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let inline = matches!(request.payload, Payload::Inline(_));
-        let (opcode, raddr, rkey) = match (request.operation, request.payload) {
-            (Operation::Send, _) => (Op::SIW_OP_SEND, 0, 0),
-            (Operation::Write(remote), _) => (Op::SIW_OP_WRITE, remote.addr, remote.rkey),
-            // The protocol's read request names one local buffer.
-            (Operation::Read(_), Payload::Gather([_, _, ..])) => {
-                return Err(PostError::TooManySges);
-            }
-            (Operation::Read(remote), _) => (Op::SIW_OP_READ, remote.addr, remote.rkey),
-            (Operation::SendWithInvalidate(rkey), _) if !inline => {
-                (Op::SIW_OP_SEND_REMOTE_INV, 0, rkey)
-            }
-            (Operation::Invalidate(rkey), _) => (Op::SIW_OP_INVAL_STAG, 0, rkey),
-            _ => return Err(PostError::Unsupported),
-        };
-        let mut entry =
-            siw_sqe { id: request.wr_id, opcode: opcode.0 as u8, rkey, ..Default::default() };
-        *entry.raddr_mut() = raddr;
-        entry.num_sge = match request.payload {
-            Payload::Gather(sges) => list(entry.sge_mut(), sges)?,
-            Payload::Inline(bytes) => {
-                let [first, rest @ ..] = entry.sge_mut();
-                first.length = bytes.len() as u32;
-                cast_slice_mut(rest)[..bytes.len()].copy_from_slice(bytes);
-                1
-            }
-        };
-        let mut flags = Flag::empty();
-        flags.set(Flag::SIW_WQE_INLINE, inline);
-        flags.set(Flag::SIW_WQE_SIGNALLED, request.flags.contains(SendFlags::SIGNALED));
-        flags.set(Flag::SIW_WQE_SOLICITED, request.flags.contains(SendFlags::SOLICITED));
-        flags.set(Flag::SIW_WQE_READ_FENCE, request.flags.contains(SendFlags::FENCE));
+        let (entry, flags) = encode(request)?;
         self.ring.push(&entry, flags.bits()).map(|()| Posted::default())
     }
 
@@ -156,5 +167,23 @@ impl RecvEngine for RecvQueue {
         let mut entry = siw_rqe { id: wr_id, ..Default::default() };
         entry.num_sge = list(&mut entry.sge, sges)?;
         self.0.push(&entry, 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use verbs_core::Remote;
+
+    use super::*;
+
+    #[test]
+    fn any_request_but_a_read_may_be_fenced() {
+        let fence = |request: Request<'_>| {
+            encode(&request).map(|(_, flags)| flags.contains(Flag::SIW_WQE_READ_FENCE))
+        };
+        let (sges, remote) = ([Sge { addr: 0x1000, len: 8, lkey: 1 }], Remote::default());
+        assert_eq!(fence(Request::write(1, &sges, remote).fenced()), Ok(true));
+        assert_eq!(fence(Request::read(1, &sges, remote)), Ok(false));
+        assert_eq!(fence(Request::read(1, &sges, remote).fenced()), Err(PostError::Unsupported));
     }
 }
