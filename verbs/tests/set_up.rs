@@ -296,6 +296,11 @@ fn what_the_kernel_would_refuse_obscurely_is_explained() {
     drop(qp.add_flow(&rule).unwrap());
     rule.priority = 16;
     refused(qp.add_flow(&rule), ErrorKind::InvalidInput, "priorities below 16");
+    let file = File::open("/dev/null").unwrap();
+    let region = pd.register_dmabuf(&file, 0, 4096, Access::BIND_WINDOWS);
+    refused(region, ErrorKind::Unsupported, "no windows on a dma-buf");
+    let long_sends = pd.rc_qp(cq.handle()).send_depth(8192).max_inline(400).create();
+    refused(long_sends, ErrorKind::InvalidInput, "4681 of this size fit");
 
     let config = Config::new("sim:mlx4").unwrap().net_raw(false);
     let device = Device::open(&Simulator::with_config(config).unwrap().device_info()).unwrap();
@@ -319,4 +324,13 @@ fn a_read_has_its_own_limit_of_sges() {
             |sges| unsafe { qp.send_queue().post(Request::read(1, sges, region.remote())) };
         assert_eq!([read(&sges), read(&sges[1..])], [Err(PostError::TooManySges), Ok(())]);
     }
+}
+
+#[test]
+fn an_mlx5_receive_queue_may_be_deeper_than_a_send_queue() {
+    let (_simulator, device) = simulated("sim:mlx5");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let qp = |depth| pd.rc_qp(cq.handle()).recv_depth(depth).create();
+    assert_eq!((device.attr().max_qp_wr, qp(32768).unwrap().caps().max_recv_wr), (8192, 32768));
+    refused(qp(32769), ErrorKind::InvalidInput, "outstanding receives");
 }

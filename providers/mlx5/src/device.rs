@@ -182,6 +182,8 @@ unsafe impl Provider for Mlx5 {
             }?;
         let tso = Reply::new(reply).tso_caps();
         attr.tso = tso.and_then(|tso| TsoCaps::new(tso.max_tso, tso.supported_qpts));
+        // Newer drivers give as `max_qp_wr` what fits of the longest sends, a quarter of this.
+        attr.max_recv_wr = Some(limits.max_recv_wr).filter(|&most| most > attr.max_qp_wr);
 
         let has_clock =
             mlx5_ib_alloc_ucontext_resp_mask::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET;

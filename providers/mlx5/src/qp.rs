@@ -28,8 +28,8 @@ struct Geometry {
 }
 
 impl Geometry {
-    /// `max_wqe` is the device's limit for a send.
-    fn new(qp_type: QpType, wanted: &QpCaps, max_wqe: usize) -> Result<Self> {
+    /// `max_wqe` is the device's limit for a send, and `max_blocks` for their ring.
+    fn new(qp_type: QpType, wanted: &QpCaps, max_wqe: usize, max_blocks: u32) -> Result<Self> {
         let limits = |size| send_limits(qp_type, wanted, size);
         let max_wqe = max_wqe.min(MAX_WQE);
         let least = if matches!(qp_type, QpType::Rc | QpType::Uc) { wqe::BIND_SIZE } else { BLOCK };
@@ -43,7 +43,13 @@ impl Geometry {
             .ok_or_else(|| wanted.beyond(&limits(max_wqe)))?;
 
         let blocks = size.div_ceil(BLOCK) as u32;
-        let send_blocks = Ledger::slots_for(wanted.max_send_wr.saturating_mul(blocks))?;
+        let most = max_blocks.min(Ledger::MAX_SLOTS) / blocks;
+        if wanted.max_send_wr > most {
+            let asked = wanted.max_send_wr;
+            let cause = format!("{asked} outstanding sends asked for, but {most} of this size fit");
+            return Err(Error::invalid(CREATE, cause));
+        }
+        let send_blocks = Ledger::slots_for(wanted.max_send_wr * blocks)?;
         caps.max_send_wr = send_blocks / blocks;
         let mut recv_stride = 0;
         if wanted.max_recv_wr != 0 {
@@ -94,8 +100,12 @@ pub(crate) fn create(
     check_raw_packet(context, spec)?;
     let Context { kernel, limits, .. } = &**context;
     let raw = spec.qp_type == QpType::RawPacket;
-    let Geometry { send_blocks, recv_stride, mut caps } =
-        Geometry::new(spec.qp_type, &spec.caps, limits.max_sq_desc_sz.into())?;
+    let Geometry { send_blocks, recv_stride, mut caps } = Geometry::new(
+        spec.qp_type,
+        &spec.caps,
+        limits.max_sq_desc_sz.into(),
+        limits.max_send_wqebb,
+    )?;
     caps.checksum &= raw;
     // To the device, a raw packet QP is two queues, each with a buffer of its own.
     let alignment = if raw { rustix::param::page_size() } else { BLOCK };
@@ -169,7 +179,7 @@ mod tests {
     fn ring(qp_type: QpType, sges: u32, inline: u32) -> Option<(u32, u32)> {
         let mut caps = QpCaps::default();
         (caps.max_send_wr, caps.max_send_sge, caps.max_inline_data) = (64, sges, inline);
-        let geometry = Geometry::new(qp_type, &caps, 1024).ok()?;
+        let geometry = Geometry::new(qp_type, &caps, 1024, 1024).ok()?;
         Some((geometry.send_blocks, geometry.caps.max_send_wr))
     }
 
@@ -181,5 +191,15 @@ mod tests {
         assert_eq!(ring(QpType::Rc, 1, 0), Some((256, 85)), "binding a window takes three blocks");
         assert_eq!(ring(QpType::Rc, 61, 972), Some((1024, 64)));
         assert_eq!(ring(QpType::Rc, 1, 973), None, "the size field would overflow");
+    }
+
+    #[test]
+    fn the_ring_is_no_longer_than_the_device_allows() {
+        let mut caps = QpCaps::default();
+        (caps.max_send_wr, caps.max_send_sge) = (341, 1);
+        assert_eq!(Geometry::new(QpType::Rc, &caps, 1024, 1024).unwrap().send_blocks, 1024);
+        caps.max_send_wr += 1;
+        let error = Geometry::new(QpType::Rc, &caps, 1024, 1024).unwrap_err();
+        assert!(error.to_string().contains("341 of this size fit"), "{error}");
     }
 }

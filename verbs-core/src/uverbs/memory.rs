@@ -8,7 +8,7 @@ use verbs_abi::rdma_core::v65::ibv_mw_type;
 
 use super::{Method, Uverbs, Vendor};
 use crate::provider::{Keys, MrSource, MrSpec};
-use crate::{Error, Result, Route};
+use crate::{Access, Error, Result, Route};
 
 impl Uverbs {
     /// Allocates a protection domain, and gives its handle. The driver's reply goes to `vendor`.
@@ -48,6 +48,9 @@ impl Uverbs {
     fn register_dmabuf(&self, spec: &MrSpec<'_>, fd: i32, offset: u64) -> Result<Keys> {
         use uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr;
         const VERB: &str = "register a dma-buf";
+        if spec.access.contains(Access::BIND_WINDOWS) {
+            return Err(Error::unsupported(VERB, "the kernel allows no windows on a dma-buf"));
+        }
         let (len, access, mut lkey, mut rkey) = (spec.len as u64, spec.access.bits(), 0_u32, 0_u32);
         let mut method = Method::new(
             uverbs_default_objects::UVERBS_OBJECT_MR.0,

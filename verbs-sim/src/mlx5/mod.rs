@@ -100,7 +100,8 @@ unsafe impl Driver for Mlx5 {
             fw_ver: 16 << 32 | 35 << 16 | 4030,
             vendor_id: mellanox::IEEE_VENDOR,
             vendor_part_id: 0x1017,
-            max_qp_wr: MAX_WQES,
+            // As many as fit of the longest send with one SGE, which has four blocks.
+            max_qp_wr: MAX_WQES / 4,
             max_sge: 30,
             max_sge_rd: 30,
             max_srq_wr: MAX_WQES - 1,
