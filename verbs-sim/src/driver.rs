@@ -41,6 +41,8 @@ pub struct Profile {
     pub max_tso: u32,
     /// Whether TSO gives every segment the first one's IP id.
     pub repeats_ip_id: bool,
+    /// Whether a region cannot be deregistered while a window is bound to it.
+    pub windows_hold_regions: bool,
 }
 
 impl Profile {
@@ -65,6 +67,7 @@ impl Profile {
             ipv4_gids: false,
             max_tso: 0,
             repeats_ip_id: false,
+            windows_hold_regions: false,
         }
     }
 

@@ -148,7 +148,9 @@ fn common(cqe: &mlx4_cqe, qp: &Link, wr_id: u64, opcode: Opcode, fields: impl Se
     }
     if fields.has(WcFlags::TIMESTAMP) {
         let low = u16::from_be_bytes([cqe.ts_15_8, cqe.ts_7_0]);
-        entry.timestamp = u64::from(cqe.ts_47_16().get()) << 16 | u64::from(low);
+        // The device carries into the upper bits one tick late.
+        let high = cqe.ts_47_16().get().wrapping_add((low == 0).into());
+        entry.timestamp = u64::from(high) << 16 | u64::from(low);
     }
     entry
 }

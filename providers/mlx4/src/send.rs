@@ -13,7 +13,7 @@ use verbs_core::provider::{
 use verbs_core::{Payload, PostError, QpType, Request};
 
 use crate::device::Context;
-use crate::hardware::{CHUNK, MAX_WQE, STAMP, UNIT, WQE_OWNER, WQE_REREAD};
+use crate::hardware::{CHUNK, MAX_WQE, MIN_FRAME, STAMP, UNIT, WQE_OWNER, WQE_REREAD};
 use crate::link::Link;
 use crate::qp::{Memory, headroom};
 use crate::wqe::Writer;
@@ -171,6 +171,7 @@ unsafe fn flags_and_immediate(
     if qp_type == QpType::RawPacket {
         let frame = match request.operation {
             Operation::Tso { header, .. } => Payload::Inline(header),
+            _ if request.payload.size() < MIN_FRAME => return Err(PostError::FrameTooShort),
             _ => request.payload,
         };
         // SAFETY: the caller's promise.

@@ -119,7 +119,7 @@ const COMMANDS: &[Definition] = commands! {
     legacy(Cmd::IB_USER_VERBS_CMD_CREATE_QP)
         => create_qp(ib_uverbs_create_qp) -> ib_uverbs_create_qp_resp + driver;
     legacy(Cmd::IB_USER_VERBS_CMD_MODIFY_QP)
-        => modify_qp(ib_uverbs_modify_qp) -> () + driver;
+        => modify_qp(ib_uverbs_modify_qp) -> ();
     legacy(Cmd::IB_USER_VERBS_CMD_QUERY_QP)
         => query_qp(ib_uverbs_query_qp) -> ib_uverbs_query_qp_resp;
     legacy(Cmd::IB_USER_VERBS_CMD_DESTROY_QP)

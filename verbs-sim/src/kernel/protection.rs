@@ -56,7 +56,12 @@ impl Kernel {
     }
 
     pub(super) fn dereg_mr(&mut self, command: &Command) -> Result<()> {
-        self.destroy(command, Kind::Mr, command.request::<ib_uverbs_dereg_mr>()?.mr_handle)
+        let handle = command.request::<ib_uverbs_dereg_mr>()?.mr_handle;
+        let key = self.handles(command)?.get(Kind::Mr, handle)?;
+        if self.profile.windows_hold_regions && self.nic.keys.has_windows(key) {
+            return Err(Errno::BUSY);
+        }
+        self.destroy(command, Kind::Mr, handle)
     }
 
     pub(super) fn alloc_mw(&mut self, command: &Command) -> Result<()> {

@@ -65,8 +65,8 @@ impl CompletionRing for Completions {
         if let Some(failure) = failure {
             entry.put(26, &[vendor_error(failure), syndrome(failure)]);
         } else if self.timestamps {
-            // It takes the place of the SL and the source LID.
-            entry.put32(12, (completion.timestamp >> 16) as u32);
+            // It takes the place of the SL and the source LID. Its upper bits lag by a tick.
+            entry.put32(12, (completion.timestamp.wrapping_sub(1) >> 16) as u32);
             entry.put16(29, completion.timestamp as u16);
         }
         entry[31] = kind;

@@ -92,6 +92,7 @@ unsafe impl Driver for Mlx4 {
             ipv4_gids: false,
             max_tso: MAX_TSO,
             repeats_ip_id: self.first_generation,
+            windows_hold_regions: true,
             ..Profile::new(driver, self.abi_version, mellanox::PCI_VENDOR, attributes)
         }
     }

@@ -12,6 +12,7 @@ const STAMP: u32 = u32::MAX;
 const PREFETCH: usize = 2048;
 /// In a WQE's first word: a TSO header reaches beyond a block, so read the WQE again.
 const READ_AGAIN: u32 = 1 << 6;
+const MIN_FRAME: u64 = 17;
 
 pub(super) struct Sends {
     ring: Memory,
@@ -89,6 +90,13 @@ impl SendRing for Sends {
         };
         while !segments.is_done() {
             data(&mut segments)?;
+        }
+        let lengths = wqe.data.iter().map(|piece| match piece {
+            Piece::Inline(range) => range.len() as u64,
+            Piece::Pointer(sge) => sge.len.into(),
+        });
+        if self.kind == QpType::RawPacket && lengths.sum::<u64>() < MIN_FRAME {
+            return Err(format!("its frame is shorter than {MIN_FRAME} bytes"));
         }
         Ok(Request {
             operation,

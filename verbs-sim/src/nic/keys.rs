@@ -63,6 +63,14 @@ impl Keys {
         self.add(pd, Target::Window { type_2, bound: None })
     }
 
+    /// Whether a window is bound to the region that has this key.
+    pub(crate) fn has_windows(&self, key: u32) -> bool {
+        self.entries.iter().any(|(_, entry)| match entry.target {
+            Target::Window { bound: Some((window, _)), .. } => window.region_key == key,
+            _ => false,
+        })
+    }
+
     pub(crate) fn remove(&mut self, key: u32) {
         self.entries.remove(key >> 8);
     }

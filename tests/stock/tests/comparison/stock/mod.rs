@@ -98,6 +98,7 @@ pub(crate) struct Stock {
     ahs: Vec<*mut ibv_ah>,
     cqs: [Option<(*mut ibv_cq, CqPlan)>; CQS],
     qps: [Option<Qp>; QPS],
+    is_mlx4: bool,
 }
 
 impl Stock {
@@ -106,6 +107,7 @@ impl Stock {
     /// `memory` must stay valid, and be what the script's addresses point into.
     pub(crate) unsafe fn open(sim: &Simulator, memory: NonNull<[u8]>, access: Access) -> Self {
         let name = verbs_preload::install(sim.clone());
+        let is_mlx4 = sim.device_info().name().contains("mlx4");
         // SAFETY: each object is checked before it is used, and the region is the caller's.
         unsafe {
             let mut count = 0;
@@ -125,7 +127,17 @@ impl Stock {
             for fd in [(*channel).fd, (*context).async_fd] {
                 fcntl_setfl(BorrowedFd::borrow_raw(fd), OFlags::NONBLOCK).unwrap();
             }
-            Self { context, pd, mr, srq, channel, ahs: Vec::new(), cqs: [None; _], qps: [None; _] }
+            Self {
+                context,
+                pd,
+                mr,
+                srq,
+                channel,
+                ahs: Vec::new(),
+                cqs: [None; _],
+                qps: [None; _],
+                is_mlx4,
+            }
         }
     }
 
@@ -333,6 +345,10 @@ impl Stock {
             }
         };
         wcs.truncate(count.try_into().expect("stock failed to poll"));
+        // Stock mlx4 overlooks that the device carries into a stamp's upper bits a tick late.
+        for stamp in stamps.iter_mut().filter(|stamp| self.is_mlx4 && **stamp as u16 == 0) {
+            *stamp += 1 << 16;
+        }
         wcs.iter().zip(stamps).map(|(wc, stamp)| completion(wc, stamp, fields)).collect()
     }
 
