@@ -130,8 +130,11 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K, Raw> {
     /// - the memory of its SGEs must not be written, nor touched at all if the device writes it;
     /// - its address handle, which must be of this QP's PD, must live.
     ///
-    /// On a raw packet QP the frame's first bytes are read at once, so the SGEs that hold its
-    /// Ethernet header must be addresses of this process.
+    /// On siw nothing vouches for an unsignaled send or write of a page or more: TCP reads its
+    /// memory until the peer has it.
+    ///
+    /// On a raw packet QP the frame's first 18 bytes are read at once, which is more than an
+    /// Ethernet header. The SGEs that hold them must be addresses of this process.
     #[inline(always)]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
