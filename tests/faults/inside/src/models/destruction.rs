@@ -206,22 +206,44 @@ fn a_new_qp_gets_its_own_completion_and_none_of_a_dropped_one() {
         assert!(!afterwards.contains(&Some(10)), "a completion outlived its QP");
         let all = Vec::from_iter(meanwhile.into_iter().chain(afterwards).flatten());
         assert!(all == [20] || all == [10, 20], "{all:?}");
-        assert_eq!(lock(&card.0).qps, [new.number()].into(), "the old QP is destroyed");
+        let left = lock(&card.0).qps.clone();
+        assert_eq!(left, [new.number()].into(), "the old QP is destroyed");
+    }
+    check(model, &[]);
+}
+
+#[test]
+fn a_qp_that_is_dropped_while_another_is_purged_is_not_overlooked() {
+    fn model() {
+        let (pd, mut cq) = open();
+        let [first, second] = [10, 20].map(|wr_id| sender(&pd, cq.handle(), wr_id));
+        drop(first);
+        let dropper = spawn(move || drop(second));
+        cq.poll(1, |entry| assert_eq!(entry.unwrap().wr_id(), 20)).unwrap();
+        dropper.join().unwrap();
+        assert_eq!(cq.poll(1, |_| ()), Ok(0), "a completion outlived its QP");
+        let left = lock(&pd.device().provider().0).qps.len();
+        assert_eq!(left, 0);
     }
     check(model, &[]);
 }
 
 #[test]
 fn two_qps_and_their_cq_are_destroyed_in_whichever_order_they_are_dropped() {
-    fn model() {
+    /// A handle that is left keeps the CQ, and none of its QPs.
+    fn model(keeps_handle: bool) {
         let (pd, mut cq) = open();
+        let _handle = keeps_handle.then(|| cq.handle());
         let qps = [10, 20].map(|wr_id| sender(&pd, cq.handle(), wr_id));
         let threads = qps.map(|qp| spawn(move || drop(qp)));
         cq.poll(1, |_| ()).unwrap();
         drop(cq);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         let state = lock(&pd.device().provider().0);
-        assert_eq!((state.qps.len(), state.cqs), (0, 0));
+        let left = (state.qps.len(), state.cqs);
+        drop(state);
+        assert_eq!(left, (0, keeps_handle.into()));
     }
-    check(model, &[]);
+    check(|| model(false), &[]);
+    check(|| model(true), &[]);
 }
