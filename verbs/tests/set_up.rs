@@ -110,7 +110,7 @@ fn inline_receive_is_refused_above_its_maximum_and_with_an_srq() {
     let qp = |bytes| pd.rc_qp(cq.handle()).options(options(bytes));
     let (most, srq) = (provider.max_inline_receive(), pd.srq(4).create_shared().unwrap());
 
-    qp(most).create().unwrap();
+    drop(qp(most).create().unwrap());
     for bytes in [most + 1, u32::MAX] {
         refused(qp(bytes).create(), ErrorKind::InvalidInput, &format!("the device allows {most}"));
     }

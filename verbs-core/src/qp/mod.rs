@@ -42,6 +42,7 @@ use crate::level::{Level, Raw};
 /// Dropping its last half stops it. Its number and memory are released when each of its CQs has
 /// next been polled or dropped, and completions that were still queued are then removed.
 #[derive(Debug)]
+#[must_use = "dropping it stops the QP"]
 pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
     send: SendQueue<P, K, L>,
     recv: RecvQueue<P, L>,
