@@ -93,6 +93,11 @@ fn efa_is_listed_described_and_tested() {
     assert!(text.contains("Unspecified") && text.contains("max_rdma_write:"), "{text}");
     let out = succeeds("selftest -d sim:efa");
     assert!(out.contains("\n17 passed, 0 failed,") && out.contains("has no RC QPs"), "{out}");
+    for (arguments, says) in [("perf -d sim:efa", "RC QPs"), ("pingpong -d sim:efa", "try --ud")] {
+        let (status, _, err) = verbs(arguments);
+        assert!(status == 1 && err.contains(says), "{arguments}: {status} {err}");
+    }
+    assert!(succeeds("pingpong -d sim:efa --ud -n 3").contains("3 messages verified"));
 }
 
 #[test]

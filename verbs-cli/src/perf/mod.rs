@@ -9,8 +9,9 @@ mod trials;
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::value_parser;
+use rdma_verbs::QpType;
 use verbs_sim::Simulator;
 
 use self::end::End;
@@ -68,6 +69,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
     let (device, place) = (&opened.device, &args.place);
     device.port(place.ib_port)?;
+    ensure!(device.has_qp_type(QpType::Rc), "perf measures RC QPs, and {} has none", device.name());
     if let Some(address) = &args.listen {
         opened.introduce()?;
         let (end, plan) = meet::as_server(device, place, address, args.port)?;

@@ -72,6 +72,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         ));
     }
     let port = opened.device.port(args.place.ib_port)?;
+    if !args.ud && !opened.device.has_qp_type(Rc::TYPE) {
+        bail!("{} has no RC QPs; try --ud", opened.device.name());
+    }
     let (limit, what) = if args.ud {
         (port.active_mtu.bytes(), "MTU")
     } else {
