@@ -32,6 +32,7 @@ pub(crate) enum Command {
     },
     /// Record the facts of a source, for all targets
     Snapshot {
+        /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         source: OsString,
         #[command(flatten)]
         output: Output,
@@ -44,6 +45,7 @@ pub(crate) enum Command {
     },
     /// Write a source as Rust, with compile-time layout checks
     Generate {
+        /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         source: OsString,
         #[command(flatten)]
         output: Output,
@@ -53,6 +55,7 @@ pub(crate) enum Command {
     },
     /// Print layouts, with their holes, and values
     Show {
+        /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         source: OsString,
         /// A struct, enum, constant or function [default: all]
         name: Option<String>,
@@ -61,13 +64,16 @@ pub(crate) enum Command {
     },
     /// Judge the changes from one source to another
     Diff {
+        /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         old: OsString,
+        /// The source to compare it with
         new: OsString,
         #[command(flatten)]
         check: Check,
     },
     /// Report the hazards of one source
     Lint {
+        /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         source: OsString,
         #[command(flatten)]
         check: Check,
@@ -80,7 +86,10 @@ pub(crate) enum Command {
         view: View,
     },
     /// Give a rule's reason and an example, or list the rules
-    Explain { rule: Option<Rule> },
+    Explain {
+        /// Such as field-moved [default: list them all]
+        rule: Option<Rule>,
+    },
     /// Write one HTML page: what changed in each header, and each struct's bytes
     Report {
         /// Sources to compare in turn [default: all releases]
@@ -105,6 +114,7 @@ pub(crate) struct View {
     /// x86_64, i686, aarch64, armv7, ppc64le, riscv64 or s390x
     #[arg(long, default_value = "x86_64")]
     pub(crate) target: Target,
+    /// The form of the output
     #[arg(long, default_value = "text")]
     pub(crate) format: ViewFormat,
 }
@@ -114,6 +124,7 @@ pub(crate) struct Check {
     /// Only these of x86_64, i686, aarch64, armv7, ppc64le, riscv64 and s390x
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     pub(crate) targets: Vec<Target>,
+    /// The form of the output
     #[arg(long, default_value = "text")]
     pub(crate) format: ReportFormat,
     /// Exit 1 on a finding of this verdict or a worse one
