@@ -178,7 +178,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
                     0 => new.caps.max_send_sge,
                     most => most.min(new.caps.max_send_sge),
                 },
-                late_reads: device.is_iwarp(),
+                is_iwarp: device.is_iwarp(),
                 ..new.caps
             },
             port,

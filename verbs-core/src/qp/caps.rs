@@ -28,9 +28,9 @@ pub struct QpCaps {
     /// Whether sends complete in the order of their posting, so that a completion also vouches for
     /// the unsignaled requests before it. On iWARP, only a later read vouches for a read.
     pub in_order: bool,
-    /// Whether later requests may complete before a read does. siw completes a send or a write as
+    /// There later requests may complete before a read does: siw completes a send or a write as
     /// soon as it has left.
-    pub(crate) late_reads: bool,
+    pub(crate) is_iwarp: bool,
     /// The most SGEs in a read, which may be fewer than in a send.
     pub(super) max_read_sge: u32,
     /// Whether its device has atomic operations.

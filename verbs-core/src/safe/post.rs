@@ -75,8 +75,12 @@ unsafe fn lend<Q>(
 fn is_vouched_for<P: Provider, K: Kind>(
     queue: &SendQueue<P, K, Safe>,
     operation: Operation<'_>,
+    len: usize,
 ) -> bool {
-    let late = matches!(operation, Operation::Read(_)) && queue.qp().caps().late_reads;
+    // siw lends an unsignaled page or more to TCP, which reads it until the peer has it.
+    const SMALLEST_PAGE: usize = 4096;
+    let lingers = matches!(operation, Operation::Read(_)) || len >= SMALLEST_PAGE;
+    let late = lingers && queue.qp().caps().is_iwarp;
     queue.level.in_order() && !late
 }
 
@@ -95,7 +99,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
 ) -> Result<(), Refused> {
     let Request { mut buffer, operation, flags, inline, destination } = request;
     let signaled = flags.contains(SendFlags::SIGNALED);
-    if !signaled && !is_vouched_for(queue(poster), operation) {
+    if !signaled && !is_vouched_for(queue(poster), operation, buffer.len()) {
         return refuse(PostError::Unsupported, Some(buffer));
     }
     if let Some(destination) = destination {

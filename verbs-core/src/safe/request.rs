@@ -88,7 +88,7 @@ impl<'a> Request<'a> {
     /// completion is polled, so signal one at least once for each queue's or pool's worth.
     ///
     /// It is refused where requests complete [out of order](crate::QpCaps::in_order), as a read
-    /// may on iWARP.
+    /// may on iWARP. There it is also refused from 4,096 bytes on, which siw sends without a copy.
     #[inline(always)]
     pub fn unsignaled(self) -> Self {
         Self { flags: self.flags - SendFlags::SIGNALED, ..self }

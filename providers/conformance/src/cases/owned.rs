@@ -199,6 +199,11 @@ pub(super) fn overtaken_read<P: Provider>(rig: &Rig<'_, P>) -> Check {
         posted.err().map(|no| no.error()),
         rig.device.is_iwarp().then_some(PostError::Unsupported)
     );
+    for (len, refused) in [(4095, false), (4096, rig.device.is_iwarp())] {
+        let write = Request::write(a.message(3, len)?, other.remote()).unsignaled();
+        let posted = a.qp.send_queue().post(write);
+        check_eq!(posted.err().map(|no| no.error()), refused.then_some(PostError::Unsupported));
+    }
     Ok(())
 }
 
