@@ -29,6 +29,7 @@ mod hardware;
 mod link;
 mod qp;
 mod recv;
+mod request;
 mod scatter;
 mod send;
 mod uar;

@@ -4,15 +4,16 @@
 use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::*;
 use verbs_core::{Payload, PostError, QpType, Request, Sge};
 
-use crate::hardware::{BLOCK, ETHERNET_HEADER, FLAGS_WORD, INLINE_HEADER, UNIT};
+use crate::hardware::{BLOCK, UNIT};
 use crate::link::Link;
+use crate::request::Checked;
 use crate::uar::Uar;
 use crate::wqe::Writer;
 
@@ -26,7 +27,7 @@ pub struct SendQueue {
     ring: WorkRing,
     /// The index of the next block.
     head: u32,
-    /// The first index that may not be posted without calling `prepare`.
+    /// The first index that may not be posted without calling `make_room`.
     checkpoint: u32,
     /// The `head` that the device was last told of.
     rung: u32,
@@ -35,7 +36,7 @@ pub struct SendQueue {
     counter: NonNull<Be32>,
     uar: Arc<Uar>,
     depth: u32,
-    /// The first block of the oldest WQE that was in flight when `prepare` last looked.
+    /// The first block of the oldest WQE that was in flight when `make_room` last looked.
     tail: u32,
     /// How many blocks from there on are not the first of their WQE.
     extra_blocks: u32,
@@ -70,9 +71,9 @@ impl SendQueue {
         }
     }
 
-    /// Moves the checkpoint past as many requests as fit. Gives the fence that the next one needs.
+    /// Moves the checkpoint past as many requests as fit, and says whether any do.
     #[inline(always)]
-    fn prepare(&mut self) -> Option<u8> {
+    fn make_room(&mut self) -> bool {
         // A completion names a WQE's first block, and the ring still tells how many follow that.
         let (head, in_flight) = (self.head, self.link.sends.0.in_flight(self.head));
         while head.wrapping_sub(self.tail) > in_flight {
@@ -80,37 +81,17 @@ impl SendQueue {
                 self.tail = head.wrapping_sub(in_flight);
                 break;
             }
+            // Keeps this rare loop's state in memory, so that no post saves registers for it.
+            compiler_fence(Ordering::SeqCst);
             let extra = self.size_at(self.tail).div_ceil(BLOCK as u32).saturating_sub(1);
             let extra = extra.min(self.extra_blocks);
             self.tail = self.tail.wrapping_add(1 + extra);
             self.extra_blocks -= extra;
         }
         let requests = head.wrapping_sub(self.tail).wrapping_sub(self.extra_blocks);
-        let room = self.depth.checked_sub(requests).filter(|&room| room > 0)?;
+        let room = self.depth.saturating_sub(requests);
         self.checkpoint = head.wrapping_add(room);
-        let fenced = std::mem::take(&mut self.fence_due);
-        Some(if fenced { MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE as u8 } else { 0 })
-    }
-
-    /// The start of a frame, if the device needs it in the WQE.
-    ///
-    /// # Safety
-    ///
-    /// Those bytes must be readable.
-    #[inline(always)]
-    unsafe fn inline_header(
-        &self,
-        request: &Request<'_>,
-    ) -> Result<Option<[u8; INLINE_HEADER]>, PostError> {
-        let len = match request.operation {
-            Operation::Tso { header, .. } => header.len() as u64,
-            _ if self.headers_inline => {
-                // SAFETY: the caller's promise.
-                return unsafe { request.payload.head() }.map(Some).ok_or(PostError::FrameTooShort);
-            }
-            _ => request.payload.size(),
-        };
-        if len < ETHERNET_HEADER as u64 { Err(PostError::FrameTooShort) } else { Ok(None) }
+        room != 0
     }
 
     /// The first two words of the WQE at `index`.
@@ -141,42 +122,62 @@ impl SendQueue {
     }
 }
 
-/// The opcode, and the control segment's last word.
-#[inline(always)]
-fn opcode_and_immediate(operation: Operation<'_>) -> Result<(i32, u32), PostError> {
-    Ok(match operation {
-        Operation::Send => (MLX5_OPCODE_SEND, 0),
-        Operation::SendWithImm(value) => (MLX5_OPCODE_SEND_IMM, value),
-        Operation::SendWithInvalidate(rkey) => (MLX5_OPCODE_SEND_INVAL, rkey),
-        Operation::Write(_) => (MLX5_OPCODE_RDMA_WRITE, 0),
-        Operation::WriteWithImm(_, value) => (MLX5_OPCODE_RDMA_WRITE_IMM, value),
-        Operation::Read(_) => (MLX5_OPCODE_RDMA_READ, 0),
-        Operation::CompareSwap { .. } => (MLX5_OPCODE_ATOMIC_CS, 0),
-        Operation::FetchAdd(..) => (MLX5_OPCODE_ATOMIC_FA, 0),
-        Operation::Bind(binding) if binding.len > 1 << 31 => return Err(PostError::MessageTooLong),
-        // The device would take a range of no bytes for 2 GiB.
-        Operation::Bind(binding) if binding.len == 0 => return Err(PostError::Unsupported),
-        Operation::Bind(binding) => (MLX5_OPCODE_UMR, binding.old_rkey),
-        Operation::Invalidate(rkey) => (MLX5_OPCODE_UMR, rkey),
-        Operation::Tso { .. } => (MLX5_OPCODE_TSO, 0),
-        _ => return Err(PostError::Unsupported),
-    })
-}
-
 #[inline(always)]
 fn sges_of<'r>(request: &Request<'r>) -> &'r [Sge] {
     if let Payload::Gather(sges) = request.payload { sges } else { &[] }
 }
 
 impl SendQueue {
-    /// Whether there is surely room, no fence is due, and no buffer is empty or too long.
+    /// Posts a request if there is room, no fence is due, and no buffer is empty or too long.
+    /// Its size and flags are then constants.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendEngine::post`].
     #[inline(always)]
-    fn is_usual(&self, request: &Request<'_>) -> bool {
-        if usual_lengths(sges_of(request)) && self.head != self.checkpoint {
-            return true;
+    unsafe fn post_usual(&mut self, raw: bool, request: &Request<'_>) -> Option<Posted> {
+        if self.head == self.checkpoint {
+            cold_path();
+            if self.fence_due || !self.make_room() {
+                return None;
+            }
         }
-        cold_path();
-        false
+        if !usual_lengths(sges_of(request)) {
+            return None;
+        }
+        // SAFETY: the checkpoint vouches for the room, and the caller for the rest.
+        unsafe {
+            let mut checked = Checked::new(request, raw, self.headers_inline).ok()?;
+            checked.none_empty = true;
+            Some(self.write(request, checked))
+        }
+    }
+
+    /// Posts or refuses any request, and may ring.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendEngine::post`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_unusual(
+        &mut self,
+        raw: bool,
+        request: &Request<'_>,
+        ring: bool,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        let mut checked = unsafe { Checked::new(request, raw, self.headers_inline) }?;
+        check_lengths(sges_of(request))?;
+        if !self.make_room() {
+            return Err(PostError::QueueFull);
+        }
+        checked.follows_key_change = std::mem::take(&mut self.fence_due);
+        // SAFETY: there is room, and the note is that of the latest post.
+        unsafe {
+            let posted = self.write(request, checked);
+            if ring { self.ring(Some(posted)) } else { Ok(()) }
+        }
     }
 
     /// Writes the WQE of a request that has passed every check.
@@ -185,113 +186,74 @@ impl SendQueue {
     ///
     /// There must be room for a request, and this one be within the QP's caps.
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        raw: bool,
-        request: &Request<'_>,
-        (opcode, immediate): (i32, u32),
-        frame_start: Option<[u8; INLINE_HEADER]>,
-        mut fence: u8,
-    ) -> Posted {
+    unsafe fn write(&mut self, request: &Request<'_>, checked: Checked) -> Posted {
         let (index, qp_word) = (self.head, self.qp_word);
-        let first_block = self.ring.slot(index);
+        let first_block = self.ring.claim(index, request.wr_id);
         // SAFETY: there is room for a request, and any within the QP's caps fits that room.
-        let mut wqe = unsafe { Writer::new(&self.ring, index, first_block) };
-        let checksum = request.flags.contains(SendFlags::CHECKSUM);
-        if let Some(destination) = request.destination {
-            wqe.datagram(destination);
-        }
-        match request.operation {
-            Operation::Tso { header, mss } => wqe.ethernet(checksum, mss, header),
-            _ if raw => match &frame_start {
-                Some(header) => wqe.ethernet(checksum, 0, header),
-                None => wqe.ethernet(checksum, 0, &[]),
-            },
-            Operation::Write(at) | Operation::WriteWithImm(at, _) | Operation::Read(at) => {
-                wqe.remote(at)
-            }
-            Operation::CompareSwap { remote, expected, new } => {
-                wqe.remote(remote);
-                wqe.operands(new, expected);
-            }
-            Operation::FetchAdd(remote, addend) => {
-                wqe.remote(remote);
-                wqe.operands(addend, 0);
-            }
-            Operation::Bind(binding) => wqe.bind(binding, self.link.qp_num),
-            Operation::Invalidate(_) => wqe.invalidate(),
-            _ => {}
-        }
-        wqe.payload(request.payload, frame_start.map_or(0, |header| header.len() as u32));
-        let size = wqe.size() as u32;
-
-        let bit = |flag, bit: i32| if request.flags.contains(flag) { bit as u8 } else { 0 };
-        if request.flags.contains(SendFlags::FENCE) {
-            fence = MLX5_WQE_CTRL_FENCE as u8;
-        }
-        let flags = fence
-            | bit(SendFlags::SIGNALED, MLX5_WQE_CTRL_CQ_UPDATE)
-            | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED);
-        let control = first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
-        // SAFETY: the block is ours until the doorbell record covers it.
-        unsafe {
-            (*control).opmod_idx_opcode = Be32::new((index & 0xffff) << 8 | opcode as u32);
-            (*control).qpn_ds = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
-            // One store for the flags and the unused fields before them.
-            control.byte_add(FLAGS_WORD).cast::<Be32>().write(Be32::new(flags.into()));
-            (*control).imm = Be32::new(immediate);
-        }
-
-        // Last, since this store makes the compiler forget what it knew of the SGEs.
-        self.ring.claim(index, request.wr_id);
+        let wqe = unsafe { Writer::new(&self.ring, index, first_block) };
+        let size = checked.write(request, wqe, qp_word);
         let blocks = size.div_ceil(BLOCK as u32);
         self.head = index.wrapping_add(blocks);
         if blocks > 1 {
             self.extra_blocks += blocks - 1;
             self.checkpoint = self.checkpoint.wrapping_add(blocks - 1);
         }
-        if opcode == MLX5_OPCODE_UMR {
+        if checked.changes_key() {
             (self.fence_due, self.checkpoint) = (true, self.head);
         }
         Posted(size)
     }
 }
 
+/// Gives `then` a copy, so that the request and a lone SGE need not be in memory on the usual path.
+#[inline(always)]
+fn with_copy<T>(request: &Request<'_>, then: impl FnOnce(&Request<'_>) -> T) -> T {
+    let (mut copy, lone);
+    copy = *request;
+    if let Payload::Gather(&[sge]) = request.payload {
+        lone = [sge];
+        copy.payload = Payload::Gather(&lone);
+    }
+    then(&copy)
+}
+
 impl SendEngine for SendQueue {
-    /// The note is the WQE's size.
+    /// The note is the WQE's size, or 0 if that is left for `ring` to find.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let (control, raw) =
-            (opcode_and_immediate(request.operation)?, matches!(qp_type, QpType::RawPacket));
+        let raw = matches!(qp_type, QpType::RawPacket);
         // SAFETY: the caller's promise.
-        let frame_start = if raw { unsafe { self.inline_header(request) }? } else { None };
-        // The usual request has a copy of the writing to itself, in which its size and flags are constants.
-        if self.is_usual(request) {
-            // SAFETY: the checkpoint vouches for the room, and the caller for the rest.
-            return Ok(unsafe { self.write(raw, request, control, frame_start, 0) });
+        unsafe {
+            if let Some(posted) = self.post_usual(raw, request) {
+                return Ok(posted);
+            }
+            with_copy(
+                request,
+                #[inline(always)]
+                |request| self.post_unusual(raw, request, false),
+            )?;
+            Ok(Posted(0))
         }
-        cold_path();
-        check_lengths(sges_of(request))?;
-        let fence = self.prepare().ok_or(PostError::QueueFull)?;
-        // SAFETY: as above.
-        Ok(unsafe { self.write(raw, request, control, frame_start, fence) })
     }
 
-    /// The usual request has a copy of the doorbell too.
+    /// The usual request has a doorbell to itself, in which its size is a constant.
     #[inline(always)]
     unsafe fn post_and_ring(
         &mut self,
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise, and each note is that of the latest post.
+        let raw = matches!(qp_type, QpType::RawPacket);
+        // SAFETY: as above, and the note is that of the latest post.
         unsafe {
-            if self.is_usual(request) {
-                let posted = self.post(qp_type, request)?;
+            if let Some(posted) = self.post_usual(raw, request) {
                 return self.ring(Some(posted));
             }
-            let posted = self.post(qp_type, request)?;
-            self.ring(Some(posted))
+            with_copy(
+                request,
+                #[inline(always)]
+                |request| self.post_unusual(raw, request, true),
+            )
         }
     }
 
@@ -299,9 +261,9 @@ impl SendEngine for SendQueue {
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
         let (head, waiting) = (self.head, self.head.wrapping_sub(self.rung));
         let size = match last {
-            Some(Posted(size)) => size,
-            None if waiting == 0 => return Ok(()),
-            None => {
+            Some(Posted(size @ 1..)) => size,
+            _ if waiting == 0 => return Ok(()),
+            _ => {
                 cold_path();
                 self.size_of_last()
             }

@@ -10,7 +10,7 @@ use verbs_abi::{Be16, Be32, Be64};
 use verbs_core::provider::{ScatterFormat, WorkRing};
 use verbs_core::{Access, Binding, Destination, Payload, Remote, Sge};
 
-use crate::hardware::{BLOCK, HEADER_OFFSET, NUMBER_MASK, UNIT};
+use crate::hardware::{BLOCK, FLAGS_WORD, HEADER_OFFSET, NUMBER_MASK, UNIT};
 
 /// Control segments, the key's context, and a list of one range.
 pub(crate) const BIND_SIZE: usize = 3 * BLOCK;
@@ -67,10 +67,20 @@ impl<'r> Writer<'r> {
         Self { ring, index, first_block, end: size_of::<mlx5_wqe_ctrl_seg>() }
     }
 
-    /// The WQE's size so far, in bytes.
+    /// Writes the control segment, and gives the WQE's size in bytes.
     #[inline(always)]
-    pub(crate) fn size(&self) -> usize {
-        self.end
+    pub(crate) fn finish(self, opcode: u32, qp_word: Be32, flags: u8, immediate: u32) -> u32 {
+        let (size, control) =
+            (self.end as u32, self.first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr());
+        // SAFETY: promised to `new`.
+        unsafe {
+            (*control).opmod_idx_opcode = Be32::new((self.index & 0xffff) << 8 | opcode);
+            (*control).qpn_ds = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
+            // One store for the flags and the unused fields before them.
+            control.byte_add(FLAGS_WORD).cast::<Be32>().write(Be32::new(flags.into()));
+            (*control).imm = Be32::new(immediate);
+        }
+        size
     }
 
     /// Writes `value` at the end, and leaves the end where it is.
@@ -155,9 +165,11 @@ impl<'r> Writer<'r> {
         self.append_bytes(HEADER_OFFSET, header);
     }
 
-    /// The payload after its first `skip` bytes. The device would take an empty SGE for 2 GiB.
+    /// The payload after its first `skip` bytes. The device would take an empty SGE for 2 GiB, so
+    /// it looks for those unless there are known to be none.
     #[inline(always)]
-    pub(crate) fn payload(&mut self, payload: Payload<'_>, mut skip: u32) {
+    pub(crate) fn payload(&mut self, payload: Payload<'_>, mut skip: u32, none_empty: bool) {
+        let all_count = none_empty && skip == 0;
         match payload {
             Payload::Inline(bytes) => {
                 if let Some(rest @ [_, ..]) = bytes.get(skip as usize..) {
@@ -167,7 +179,7 @@ impl<'r> Writer<'r> {
             }
             Payload::Gather(sges) => {
                 for sge in sges {
-                    if sge.len <= skip {
+                    if !all_count && sge.len <= skip {
                         cold_path();
                         skip -= sge.len;
                         continue;

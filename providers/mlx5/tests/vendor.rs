@@ -134,6 +134,25 @@ fn a_forgotten_batch_is_rung_by_the_next() {
     assert_eq!(rig.poll(9), [Ok(None); 3]);
 }
 
+/// The model reports a WQE that follows a change of a key without a fence.
+#[test]
+fn a_refused_request_leaves_the_fence_for_the_next() {
+    let mut rig = Rig::in_lockstep();
+    let (mut qp, mut window) = (rig.qp(|qp| qp), rig.pd.alloc_mw().unwrap());
+    let region = rig.pd.alloc_mr_with(64, Access::LOCAL_WRITE | Access::BIND_WINDOWS).unwrap();
+    let binding = window.binding(&qp, &region, .., Access::REMOTE_WRITE);
+    let too_long = Sge { len: 1 << 31, ..rig.mr.sge(..8) };
+    let mut batch = qp.send_queue().batch();
+    // SAFETY: see the module.
+    unsafe {
+        batch.post(Request::bind(1, &binding)).unwrap();
+        assert_eq!(batch.send(2, too_long), Err(PostError::MessageTooLong));
+        batch.post(Request::write(3, Payload::Inline(&[7; 60]), binding.window)).unwrap();
+    }
+    drop(batch);
+    assert_eq!(rig.poll(9), [Ok(None); 2]);
+}
+
 #[test]
 fn more_qps_than_registers_post_from_their_own_threads() {
     for static_uars in [false, true] {

@@ -64,7 +64,7 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     where
         Self: Sized,
     {
-        let (mut last, mut posted) = (None, 0);
+        let (mut last, mut posted) = (Posted::default(), 0);
         let error = loop {
             let note = match next() {
                 None => break None,
@@ -73,12 +73,12 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
                 Some(Err(error)) => Err(error),
             };
             match note {
-                Ok(note) => (last, posted) = (Some(note), posted + 1),
+                Ok(note) => (last, posted) = (note, posted + 1),
                 Err(error) => break Some(error),
             }
         };
         // SAFETY: the note is that of the latest post.
-        match unsafe { self.ring(last) }.err().or(error) {
+        match unsafe { self.ring((posted != 0).then_some(last)) }.err().or(error) {
             None => Ok(()),
             Some(error) => Err(Stopped { posted, error }),
         }
