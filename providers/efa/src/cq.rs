@@ -139,8 +139,6 @@ fn on_qp(mut entry: Entry, qp_num: u32) -> Entry {
 
 /// Decodes every field of any entry. A flush of no request gives `None`: the device may flush a QP
 /// as it destroys it, which is after its purge.
-#[cold]
-#[inline(never)]
 fn decode(qps: &mut QpTable<Link>, first: u32, cqe: &Cqe) -> Option<Decoded> {
     let (qp_num, id) = (u16::from_le(cqe.qp_num).into(), first & head::ID);
     let code = (first >> head::STATUS_SHIFT) as u8;
@@ -192,6 +190,24 @@ impl Cq {
         }
     }
 
+    /// Consumes the next entry that means something. A corrupt one stays, unless it is the first
+    /// of its poll.
+    #[cold]
+    #[inline(never)]
+    fn take_unusual(&mut self, is_first: bool) -> Option<Decoded> {
+        loop {
+            let (head, cqe) = self.find()?;
+            let decoded = decode(&mut self.qps, head, cqe);
+            if matches!(decoded, Some(Err(_))) && !is_first {
+                return None;
+            }
+            self.advance();
+            if decoded.is_some() {
+                return decoded;
+            }
+        }
+    }
+
     #[inline(always)]
     fn ring(&self, events_read: u32, command: u32) {
         let value = u32::from(self.consumed) | (events_read & 3) << CQ_SEQUENCE_SHIFT | command;
@@ -229,15 +245,9 @@ impl CqEngine for Cq {
                 }
             }
             cold_path();
-            let decoded = decode(&mut self.qps, first, cqe);
-            if matches!(decoded, Some(Err(_))) && taken != 0 {
-                break;
-            }
-            self.advance();
-            if let Some(decoded) = decoded {
-                taken += 1;
-                deliver(decoded?);
-            }
+            let Some(decoded) = self.take_unusual(taken == 0) else { break };
+            taken += 1;
+            deliver(decoded?);
         }
         if taken != 0 {
             self.ring(self.events_read.load(Ordering::Relaxed), 0);
