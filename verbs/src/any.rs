@@ -1,23 +1,21 @@
 //! The provider that is any of those in this build.
-#![allow(unsafe_code)] // Passes each provider's contracts on, unchanged.
+#![allow(unsafe_code)] // Passes each provider's contract on, unchanged.
 
 use std::sync::Arc;
 
-use verbs_core::fields::Selection;
 use verbs_core::provider::*;
-use verbs_core::{
-    DeviceInfo, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped,
-};
+use verbs_core::{DeviceInfo, Result};
 
 use crate::choice::{Candidate, choose};
 use crate::dynamic::Dynamic;
 use crate::options::{CqOptions, QpOptions, foreign_queue};
+#[cfg(any(feature = "mlx4", feature = "mlx5", feature = "efa"))]
+use crate::or::Or;
 
 /// Takes the built-in providers, and adds the arm for all others.
 macro_rules! providers {
     (
-        $d:tt
-        inlined { $($feature:literal: $variant:ident = $provider:ty, $tag:literal;)* }
+        inlined { $($feature:literal: $variant:ident = $provider:ty, $chained:expr;)* }
         called { $($called_feature:literal: $called:ty;)* }
     ) => {
         /// Any provider of this program. Match on it, or use [`downcast_ref`](Self::downcast_ref),
@@ -62,35 +60,33 @@ macro_rules! providers {
             }
         }
 
-        arms!($d $([#[cfg(feature = $feature)]] $variant $provider, $tag;)* [] Dynamic Dynamic, 255;);
+        arms! {
+            $([#[cfg(feature = $feature)]] $variant $provider, $chained;)*
+            [] Dynamic Dynamic, |queue| all::skip(second::skip(third::skip(queue)));
+        }
     };
 }
 
-/// Makes the enums over the providers' parts, and `each!`, which runs an expression on the one in use.
+/// Makes the enums over the providers' links, and passes each call to the provider in use.
 macro_rules! arms {
-    ($d:tt $([$(#[$cfg:meta])?] $variant:ident $provider:ty, $tag:literal;)*) => {
-        sum_of!(Cq: $($(#[$cfg])? $variant $provider, $tag;)*);
-        sum_of!(CqLink: $($(#[$cfg])? $variant $provider, $tag;)*);
-        sum_of!(SendQueue: $($(#[$cfg])? $variant $provider, $tag;)*);
-        sum_of!(RecvQueue: $($(#[$cfg])? $variant $provider, $tag;)*);
-        sum_of!(Srq: $($(#[$cfg])? $variant $provider, $tag;)*);
-        sum_of!(SrqLink: $($(#[$cfg])? $variant $provider, $tag;)*);
+    ($([$(#[$cfg:meta])?] $variant:ident $provider:ty, $chained:expr;)*) => {
+        #[derive(Debug)]
+        pub enum CqLink {
+            $($(#[$cfg])? $variant(<$provider as Provider>::CqLink),)*
+        }
 
-        macro_rules! each {
-            ($d value:expr, $d inner:ident => $d body:expr) => {
-                match $d value {
-                    $($(#[$cfg])? Self::$variant($d inner) => $d body,)*
-                }
-            };
+        #[derive(Debug)]
+        pub enum SrqLink {
+            $($(#[$cfg])? $variant(<$provider as Provider>::SrqLink),)*
         }
 
         // SAFETY: each call goes to one provider, with only what that provider made.
         unsafe impl Provider for Any {
-            type Cq = Cq;
+            type Cq = all::Cq;
             type CqLink = CqLink;
-            type SendQueue = SendQueue;
-            type RecvQueue = RecvQueue;
-            type Srq = Srq;
+            type SendQueue = all::SendQueue;
+            type RecvQueue = all::RecvQueue;
+            type Srq = all::Srq;
             type SrqLink = SrqLink;
             type CqOptions = CqOptions;
             type QpOptions = QpOptions;
@@ -108,15 +104,17 @@ macro_rules! arms {
             }
 
             fn control(self: &Arc<Self>) -> Arc<dyn Control> {
-                each!(&**self, provider => provider.control())
+                match &**self {
+                    $($(#[$cfg])? Self::$variant(provider) => provider.control(),)*
+                }
             }
 
-            fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<Cq, CqLink>> {
+            fn create_cq(&self, spec: &CqSpec<'_>, options: &CqOptions) -> Result<NewCq<all::Cq, CqLink>> {
                 match self {$(
                     $(#[$cfg])?
                     Self::$variant(provider) => {
                         let new = options.with(|options| provider.create_cq(spec, options))?;
-                        Ok(new.map(Cq::$variant, CqLink::$variant))
+                        Ok(new.map($chained, CqLink::$variant))
                     }
                 )*}
             }
@@ -127,7 +125,7 @@ macro_rules! arms {
                 spec: &QpSpec,
                 links: QpLinks<'_, CqLink, SrqLink>,
                 options: &QpOptions,
-            ) -> Result<NewQp<SendQueue, RecvQueue>> {
+            ) -> Result<NewQp<all::SendQueue, all::RecvQueue>> {
                 match self {$(
                     $(#[$cfg])?
                     Self::$variant(provider) => {
@@ -137,137 +135,62 @@ macro_rules! arms {
                         );
                         let links = links.ok_or_else(foreign_queue)?;
                         let new = options.with(|options| provider.create_qp(spec, links, options))?;
-                        Ok(new.map(SendQueue::$variant, RecvQueue::$variant))
+                        Ok(new.map($chained, $chained))
                     }
                 )*}
             }
 
-            fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Srq, SrqLink>> {
+            fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<all::Srq, SrqLink>> {
                 match self {$(
                     $(#[$cfg])?
-                    Self::$variant(provider) => Ok(provider.create_srq(spec)?.map(Srq::$variant, SrqLink::$variant)),
+                    Self::$variant(provider) => Ok(provider.create_srq(spec)?.map($chained, SrqLink::$variant)),
                 )*}
             }
         }
     };
 }
 
-macro_rules! sum_of {
-    ($part:ident: $($(#[$cfg:meta])? $variant:ident $provider:ty, $tag:literal;)*) => {
-        #[derive(Debug)]
-        #[repr(u8)] // A plain tag is cheaper to test than one that hides in a niche.
-        pub enum $part {
-            $($(#[$cfg])? $variant(<$provider as Provider>::$part) = $tag,)*
+/// Puts a provider's queues ahead of those in the module `rest`, if it is in this build. `skip`
+/// makes one of those into one of these.
+macro_rules! chain {
+    ($module:ident = $feature:literal: $provider:ty, then $rest:ident) => {
+        #[cfg(feature = $feature)]
+        mod $module {
+            use super::*;
+            pub(super) use Or::Rest as skip;
+            pub(super) type Cq = Or<<$provider as Provider>::Cq, $rest::Cq>;
+            pub(super) type SendQueue = Or<<$provider as Provider>::SendQueue, $rest::SendQueue>;
+            pub(super) type RecvQueue = Or<<$provider as Provider>::RecvQueue, $rest::RecvQueue>;
+            pub(super) type Srq = Or<<$provider as Provider>::Srq, $rest::Srq>;
+        }
+
+        #[cfg(not(feature = $feature))]
+        mod $module {
+            pub(super) use super::$rest::{Cq, RecvQueue, SendQueue, Srq};
+            pub(super) use std::convert::identity as skip;
         }
     };
 }
 
-// Each inlined provider lengthens every call site, and with more than three small tags the `match`
-// becomes a jump table, which is slower. The software devices can afford a call: they ring with a
-// system call.
-providers! { $
+mod last {
+    pub(super) use crate::dynamic::queues::{Cq, RecvQueue, RecvQueue as Srq, SendQueue};
+}
+
+// The commonest card comes first.
+chain!(all = "mlx5": verbs_mlx5::Mlx5, then second);
+chain!(second = "mlx4": verbs_mlx4::Mlx4, then third);
+chain!(third = "efa": verbs_efa::Efa, then last);
+
+// Each inlined provider lengthens every call site. The software devices can afford a call: they
+// ring with a system call. The last column puts a provider's queue in its place in the chain.
+providers! {
     inlined {
-        "mlx4": Mlx4 = verbs_mlx4::Mlx4, 0;
-        "mlx5": Mlx5 = verbs_mlx5::Mlx5, 1;
-        "efa": Efa = verbs_efa::Efa, 2;
+        "mlx4": Mlx4 = verbs_mlx4::Mlx4, |queue| all::skip(Or::First(queue));
+        "mlx5": Mlx5 = verbs_mlx5::Mlx5, Or::First;
+        "efa": Efa = verbs_efa::Efa, |queue| all::skip(second::skip(Or::First(queue)));
     }
     called {
         "rxe": verbs_rxe::Rxe;
         "siw": verbs_siw::Siw;
-    }
-}
-
-impl SendEngine for SendQueue {
-    #[inline(always)]
-    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        // SAFETY: the caller's promise.
-        each!(self, queue => unsafe { queue.post(qp_type, request) })
-    }
-
-    #[inline(always)]
-    unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
-        each!(self, queue => unsafe { queue.ring(last) })
-    }
-
-    #[inline(always)]
-    unsafe fn post_and_ring(
-        &mut self,
-        qp_type: QpType,
-        request: &Request<'_>,
-    ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
-        each!(self, queue => unsafe { queue.post_and_ring(qp_type, request) })
-    }
-
-    #[inline(always)]
-    unsafe fn post_all_and_ring<'r>(
-        &mut self,
-        qp_type: QpType,
-        next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
-    ) -> Result<(), Stopped> {
-        // SAFETY: the caller's promise.
-        each!(self, queue => unsafe { queue.post_all_and_ring(qp_type, next) })
-    }
-
-    fn restart(&mut self) {
-        each!(self, queue => queue.restart());
-    }
-}
-
-macro_rules! receivers {
-    ($($receiver:ty),*) => {$(
-        impl RecvEngine for $receiver {
-            #[inline(always)]
-            unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-                // SAFETY: the caller's promise.
-                each!(self, queue => unsafe { queue.post(wr_id, sges) })
-            }
-
-            #[inline(always)]
-            fn ring(&mut self) {
-                each!(self, queue => queue.ring());
-            }
-
-            #[inline(always)]
-            unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-                // SAFETY: the caller's promise.
-                each!(self, queue => unsafe { queue.post_and_ring(wr_id, sges) })
-            }
-
-            fn start(&mut self) {
-                each!(self, queue => queue.start());
-            }
-
-            fn restart(&mut self) {
-                each!(self, queue => queue.restart());
-            }
-        }
-    )*};
-}
-
-receivers!(RecvQueue, Srq);
-
-impl CqEngine for Cq {
-    #[inline(always)]
-    fn poll(
-        &mut self,
-        fields: impl Selection,
-        max: usize,
-        deliver: impl FnMut(Result<Entry, Failure>),
-    ) -> Result<usize, PollError> {
-        each!(self, cq => cq.poll(fields, max, deliver))
-    }
-
-    fn purge(&mut self, qp_num: u32, gone: bool) {
-        each!(self, cq => cq.purge(qp_num, gone));
-    }
-
-    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
-        each!(self, cq => cq.arm(solicited_only, events_read))
-    }
-
-    fn resize(&mut self, entries: u32) -> Result<u32> {
-        each!(self, cq => cq.resize(entries))
     }
 }

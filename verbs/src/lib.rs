@@ -42,6 +42,8 @@ mod any;
 mod choice;
 mod dynamic;
 mod options;
+#[cfg(any(feature = "mlx4", feature = "mlx5", feature = "efa"))]
+mod or;
 
 pub mod safe;
 

@@ -1,6 +1,6 @@
 //! The arm of [`Any`](crate::Any) that stands for a provider which is known only at run time.
 
-mod queues;
+pub(crate) mod queues;
 
 use std::any::Any;
 use std::fmt::Debug;

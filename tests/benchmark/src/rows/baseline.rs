@@ -121,10 +121,14 @@ impl<P: Provider, F: Selection + Default> State<P, F> {
         read: impl Fn(&Completion<F>) -> u64,
     ) -> bool {
         let mut sum = 0_u64;
-        let polled = self.cq.poll(MAX, |entry| match entry {
-            Ok(wc) => sum = sum.wrapping_add(wc.wr_id()).wrapping_add(read(wc)),
-            Err(_) => abort(),
-        });
+        let polled = self.cq.poll(
+            MAX,
+            #[inline(always)]
+            |entry| match entry {
+                Ok(wc) => sum = sum.wrapping_add(wc.wr_id()).wrapping_add(read(wc)),
+                Err(_) => abort(),
+            },
+        );
         self.sink = sum;
         polled == Ok(expected)
     }

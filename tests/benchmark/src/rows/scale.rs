@@ -79,10 +79,14 @@ impl<P: Provider> Bench<P> {
 #[inline(always)]
 fn poll<P: Provider>(state: &mut State<P>) -> bool {
     let mut sum = 0_u64;
-    let polled = state.cq.poll(BATCH, |entry| match entry {
-        Ok(wc) => sum = sum.wrapping_add(wc.wr_id()),
-        Err(_) => abort(),
-    });
+    let polled = state.cq.poll(
+        BATCH,
+        #[inline(always)]
+        |entry| match entry {
+            Ok(wc) => sum = sum.wrapping_add(wc.wr_id()),
+            Err(_) => abort(),
+        },
+    );
     state.sink = sum;
     polled == Ok(BATCH)
 }

@@ -60,10 +60,14 @@ impl<P: Provider> Bench<P> {
         let (handles, state) = (Handles::Completions(BATCH), State::new(&self.device)?);
         self.row("ex len recv x16", handles, state, fill, |state| {
             let mut sum = 0_u64;
-            let polled = state.cq.poll(BATCH, |entry| match entry {
-                Ok(wc) => sum += wc.wr_id() + u64::from(wc.byte_len().unwrap_or(0)),
-                Err(_) => abort(),
-            });
+            let polled = state.cq.poll(
+                BATCH,
+                #[inline(always)]
+                |entry| match entry {
+                    Ok(wc) => sum += wc.wr_id() + u64::from(wc.byte_len().unwrap_or(0)),
+                    Err(_) => abort(),
+                },
+            );
             state.sink = sum;
             polled == Ok(BATCH)
         })

@@ -93,10 +93,14 @@ impl<P: Provider, F: Fields> State<P, F> {
     #[inline(always)]
     fn sum<const MAX: usize>(&mut self, expected: usize, read: fn(&Completion<F>) -> u32) -> bool {
         let mut sum = 0_u64;
-        let polled = self.cq.poll(MAX, |entry| match entry {
-            Ok(wc) => sum = sum.wrapping_add(wc.wr_id()).wrapping_add(read(wc).into()),
-            Err(_) => abort(),
-        });
+        let polled = self.cq.poll(
+            MAX,
+            #[inline(always)]
+            |entry| match entry {
+                Ok(wc) => sum = sum.wrapping_add(wc.wr_id()).wrapping_add(read(wc).into()),
+                Err(_) => abort(),
+            },
+        );
         self.sink = sum;
         polled == Ok(expected)
     }

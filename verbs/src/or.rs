@@ -1,0 +1,113 @@
+//! A queue of one provider, or of any of those after it.
+#![allow(unsafe_code)] // Passes each engine's contracts on, unchanged.
+
+use verbs_core::fields::Selection;
+use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine};
+use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped};
+
+/// Each link of a chain has its own tag, and takes two instructions to pass. One tag for all the
+/// providers would be searched in five or more.
+#[derive(Debug)]
+#[repr(u8)] // Keeps the tag out of a niche of the next.
+pub enum Or<A, B> {
+    First(A),
+    Rest(B),
+}
+
+macro_rules! either {
+    ($value:expr, $inner:ident => $body:expr) => {
+        match $value {
+            Or::First($inner) => $body,
+            Or::Rest($inner) => $body,
+        }
+    };
+}
+
+impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
+    #[inline(always)]
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.post(qp_type, request) })
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.ring(last) })
+    }
+
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.post_and_ring(qp_type, request) })
+    }
+
+    #[inline(always)]
+    unsafe fn post_all_and_ring<'r>(
+        &mut self,
+        qp_type: QpType,
+        next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+    ) -> Result<(), Stopped> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.post_all_and_ring(qp_type, next) })
+    }
+
+    fn restart(&mut self) {
+        either!(self, queue => queue.restart());
+    }
+}
+
+impl<A: RecvEngine, B: RecvEngine> RecvEngine for Or<A, B> {
+    #[inline(always)]
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.post(wr_id, sges) })
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        either!(self, queue => queue.ring());
+    }
+
+    #[inline(always)]
+    unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        either!(self, queue => unsafe { queue.post_and_ring(wr_id, sges) })
+    }
+
+    fn start(&mut self) {
+        either!(self, queue => queue.start());
+    }
+
+    fn restart(&mut self) {
+        either!(self, queue => queue.restart());
+    }
+}
+
+impl<A: CqEngine, B: CqEngine> CqEngine for Or<A, B> {
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        either!(self, cq => cq.poll(fields, max, deliver))
+    }
+
+    fn purge(&mut self, qp_num: u32, gone: bool) {
+        either!(self, cq => cq.purge(qp_num, gone));
+    }
+
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
+        either!(self, cq => cq.arm(solicited_only, events_read))
+    }
+
+    fn resize(&mut self, entries: u32) -> Result<u32> {
+        either!(self, cq => cq.resize(entries))
+    }
+}
