@@ -21,6 +21,15 @@ use crate::wqe::Writer;
 /// The bits of `fence_size` that are the size.
 const SIZE_MASK: u8 = (MAX_WQE / UNIT) as u8;
 
+/// A WQE in the ring.
+#[derive(Clone, Copy)]
+struct Written {
+    index: u32,
+    slot: NonNull<u8>,
+    /// Its size if BlueFlame suits it, and otherwise 0.
+    blueflame_size: u32,
+}
+
 /// The posting end of a send queue.
 ///
 /// All that is rare hides behind one comparison of `head` with `checkpoint`: a queue that may be
@@ -96,16 +105,31 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Writes the latest WQE, of `size` bytes, straight to the device, if the register can be had.
+    /// Tells the device of the WQEs up to `latest`.
     ///
     /// # Safety
     ///
-    /// The WQE before `head` must be of that size.
+    /// That must be the one before `head`.
     #[inline(always)]
-    unsafe fn push(&self, size: u32) -> bool {
+    unsafe fn announce(&mut self, latest: Written) {
+        let alone = self.rung == latest.index;
+        self.rung = latest.index.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        if !(latest.blueflame_size != 0 && alone && unsafe { self.push(latest) }) {
+            barrier::before_doorbell();
+            // SAFETY: the register is mapped while `context` lives.
+            unsafe { self.doorbell.write_volatile(self.doorbell_value) };
+        }
+    }
+
+    /// Writes a WQE straight to the device, if the register can be had.
+    ///
+    /// # Safety
+    ///
+    /// It must be the one before `head`.
+    #[inline(always)]
+    unsafe fn push(&self, Written { index, slot: wqe, blueflame_size: size }: Written) -> bool {
         let Some(blueflame) = &self.context.blueflame else { return false };
-        let index = self.head.wrapping_sub(1);
-        let wqe = self.ring.slot(index);
         // With no doorbell to say so, the WQE must name its place and its QP itself.
         let address = || {
             for (word, bits) in
@@ -239,10 +263,16 @@ fn self_contained(request: &Request<'_>) -> bool {
     )
 }
 
-impl SendEngine for SendQueue {
-    /// The note is the WQE's size if BlueFlame suits it, and otherwise 0.
+impl SendQueue {
+    /// # Safety
+    ///
+    /// As for [`SendEngine::post`].
     #[inline(always)]
-    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+    unsafe fn write(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<Written, PostError> {
         let opcode = opcode(request.operation)?;
         if let Payload::Gather(sges) = request.payload {
             check_lengths(sges)?;
@@ -276,22 +306,43 @@ impl SendEngine for SendQueue {
             (&raw mut (*control).owner_opcode)
                 .write_volatile(Be32::from_raw(owner.raw() | Be32::new(opcode).raw()));
         }
-        Ok(Posted(if self_contained(request) { wqe.size() as u32 } else { 0 }))
+        let blueflame_size = if self_contained(request) { wqe.size() as u32 } else { 0 };
+        Ok(Written { index, slot, blueflame_size })
+    }
+}
+
+impl SendEngine for SendQueue {
+    #[inline(always)]
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
+        // SAFETY: the caller's promise.
+        Ok(Posted(unsafe { self.write(qp_type, request) }?.blueflame_size))
+    }
+
+    /// Spares the doorbell finding the WQE again.
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise, and the WQE is the latest.
+        unsafe {
+            self.write(qp_type, request).map(
+                #[inline(always)]
+                |written| self.announce(written),
+            )
+        }
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
-        let waiting = self.head.wrapping_sub(self.rung);
-        self.rung = self.head;
-        match last {
-            None if waiting == 0 => {}
+        if last.is_some() || self.head != self.rung {
+            let (index, Posted(blueflame_size)) =
+                (self.head.wrapping_sub(1), last.unwrap_or_default());
             // SAFETY: the caller promises that the size is the latest WQE's.
-            Some(Posted(size @ 1..)) if waiting == 1 && unsafe { self.push(size) } => {}
-            _ => {
-                barrier::before_doorbell();
-                // SAFETY: the register is mapped while `context` lives.
-                unsafe { self.doorbell.write_volatile(self.doorbell_value) };
-            }
+            unsafe {
+                self.announce(Written { index, slot: self.ring.slot(index), blueflame_size })
+            };
         }
         Ok(())
     }
