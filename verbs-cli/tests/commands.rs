@@ -93,10 +93,8 @@ fn efa_is_listed_described_and_tested() {
     assert!(text.contains("Unspecified") && text.contains("max_rdma_write:"), "{text}");
     let out = succeeds("selftest -d sim:efa");
     assert!(out.contains("\n17 passed, 0 failed,") && out.contains("has no RC QPs"), "{out}");
-    for (arguments, says) in [("perf -d sim:efa", "RC QPs"), ("pingpong -d sim:efa", "try --ud")] {
-        let (status, _, err) = verbs(arguments);
-        assert!(status == 1 && err.contains(says), "{arguments}: {status} {err}");
-    }
+    let (status, _, err) = verbs("pingpong -d sim:efa");
+    assert!(status == 1 && err.contains("try --ud"), "{status} {err}");
     assert!(succeeds("pingpong -d sim:efa --ud -n 3").contains("3 messages verified"));
 }
 
@@ -128,6 +126,7 @@ fn a_request_that_makes_no_sense_exits_2_and_says_why() {
         ("rping", "--listen"),
         ("perf -d sim:mlx4 -s 0", "from 1 to 1G"),
         ("perf -d sim:mlx4 -s 4K..1K", "backwards"),
+        ("perf -d sim:efa -o send -s 1M", "sends up to 4096 bytes"),
         ("perf -d sim:mlx4 -o atomic", "send, write, read"),
         ("perf -d sim:mlx4 --listen 127.0.0.1", "reaches no other process"),
         ("perf --listen 127.0.0.1 -s 8", "cannot be used with"),
@@ -203,6 +202,17 @@ fn perf_measures_every_operation_and_size() {
             assert!(row["bandwidth"]["bytes_per_second"].as_f64() > Some(0.0), "{row}");
         }
     }
+}
+
+#[test]
+fn perf_on_efa_leaves_out_the_sends_that_are_too_long() {
+    let (status, out, err) = verbs("perf -d sim:efa -s 1,33,4096,70K -n 50 --depth 7 --json");
+    assert!(status == 0 && err.contains("left out"), "{status} {err}");
+    let all: Value = serde_json::from_str(&out).unwrap();
+    let rows = all["results"].as_array().unwrap();
+    let count = |name| rows.iter().filter(|row| row["operation"] == name).count();
+    assert_eq!(["send", "write", "read"].map(count), [3, 4, 4]);
+    assert!(rows.iter().all(|row| row["latency"]["min_ns"].as_u64() > Some(0)), "{out}");
 }
 
 #[test]

@@ -5,16 +5,12 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Result, bail, ensure};
-use rdma_verbs::kind::Rc;
-use rdma_verbs::state::Init;
 use rdma_verbs::*;
 
+use super::link::{INLINE, Link, Unlinked};
 use super::plan::{Operation, Plan};
-use crate::Usage;
 use crate::opened::Place;
 
-/// Short messages go inline, on devices that take so many bytes.
-const INLINE: u32 = 64;
 /// A card answers within this many empty polls. Software needs the CPU to do so.
 const SPINS: u32 = 500;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -49,11 +45,8 @@ pub(super) fn pattern(size: usize) -> Vec<u8> {
 }
 
 impl Kit {
-    pub(super) fn new(device: &Device, place: &Place, plan: &Plan) -> Result<(Self, Qp<Rc, Init>)> {
-        let (size, limit) = (plan.largest(), device.port(place.ib_port)?.max_msg_size);
-        if size > limit as usize {
-            bail!(Usage(format!("{size} bytes exceed the port's longest message of {limit}")));
-        }
+    pub(super) fn new(device: &Device, place: &Place, plan: &Plan) -> Result<(Self, Unlinked)> {
+        let size = plan.largest();
         // Two windows of sends may be unanswered, and then the message that ends a trial.
         let (pd, sends, receives) =
             (device.alloc_pd()?, plan.depth as u32, 2 * plan.depth as u32 + 2);
@@ -61,11 +54,7 @@ impl Kit {
         let mut outbox = pd.alloc_mr_with(size, Access::REMOTE_READ)?;
         outbox.write(0, &pattern(size));
         let inbox = pd.alloc_mr_with(size, Access::REMOTE_WRITE)?;
-        let qp = |inline| {
-            let qp = pd.rc_qp(cq.handle()).port(place.ib_port).gid(place.gid());
-            qp.send_depth(sends).recv_depth(receives).max_inline(inline).create()
-        };
-        let mut qp = qp(INLINE).or_else(|_| qp(0))?;
+        let mut qp = Unlinked::new(&pd, &cq.handle(), place, [sends, receives])?;
         // SAFETY: see the top of the file.
         (0..receives).try_for_each(|_| unsafe { qp.recv_queue().post(0, &[inbox.sge(..)]) })?;
         Ok((Self { cq, outbox, inbox, depth: plan.depth }, qp))
@@ -77,8 +66,7 @@ impl Kit {
 }
 
 pub(super) struct End {
-    qp: Qp,
-    _connection: Option<cm::Connection>,
+    link: Link,
     kit: Kit,
     peer: Boxes,
     /// Whether the peer has left. Dropping it tells the peer that we have.
@@ -93,18 +81,23 @@ pub(super) struct End {
 
 impl End {
     pub(super) fn new(
-        (qp, connection): (Qp, Option<cm::Connection>),
+        link: Link,
         kit: Kit,
         peer: Boxes,
         has_left: impl Fn() -> bool + Send + 'static,
     ) -> Self {
         let (inline, has_left) =
-            (pattern(qp.caps().max_inline_data.min(INLINE) as usize), Box::new(has_left));
-        Self { qp, _connection: connection, kit, peer, has_left, inline, under_way: 0, arrived: 0 }
+            (pattern(link.caps().max_inline_data.min(INLINE[0]) as usize), Box::new(has_left));
+        Self { link, kit, peer, has_left, inline, under_way: 0, arrived: 0 }
     }
 
     pub(super) fn depth(&self) -> u64 {
         self.kit.depth
+    }
+
+    /// Whether messages, and the bytes of each, arrive in order.
+    pub(super) fn in_order(&self) -> bool {
+        matches!(self.link, Link::Rc { .. })
     }
 
     /// Posts as many of `most` requests as there is room for, with one doorbell, and says how many.
@@ -117,31 +110,33 @@ impl End {
         let (from, into) = ([self.kit.outbox.sge(..size)], [self.kit.inbox.sge(..size)]);
         let payload = match self.inline.get(..size) {
             Some([]) => Payload::Gather(&[]),
-            Some(bytes) => Payload::Inline(bytes),
-            None => Payload::Gather(&from),
+            // efa, the one device without order, takes only sends inline.
+            Some(bytes) if self.in_order() || operation == Operation::Send => {
+                Payload::Inline(bytes)
+            }
+            _ => Payload::Gather(&from),
         };
         let request = match operation {
             Operation::Send => Request::send(0, payload),
             Operation::Write => Request::write(0, payload, self.peer[1]),
+            Operation::NoticedWrite => Request::write_with_imm(0, payload, self.peer[1], 0),
             Operation::Read => Request::read(0, &into, self.peer[0]),
         };
-        let (mut batch, mut posted) = (self.qp.send_queue().batch(), 0);
-        while posted < most.min(self.kit.depth - self.under_way) {
-            // SAFETY: see the top of the file.
-            match unsafe { batch.post(request) } {
-                // A kernel may free a slot just after it has queued the completion.
-                Err(PostError::QueueFull) => break,
-                result => result?,
-            }
-            posted += 1;
-        }
-        batch.ring()?;
+        // SAFETY: see the top of the file.
+        let posted =
+            unsafe { self.link.repeat(request, most.min(self.kit.depth - self.under_way)) }?;
         self.under_way += posted;
         Ok(posted)
     }
 
     pub(super) fn post(&mut self, operation: Operation, size: usize) -> Result<()> {
         self.until(|end| Ok(end.post_some(operation, size, 1)? == 1))
+    }
+
+    /// Sends an empty message, which arrives after all that was posted before it.
+    pub(super) fn signal(&mut self) -> Result<()> {
+        self.until(|end| Ok(end.in_order() || end.under_way == 0))?;
+        self.post(Operation::Send, 0)
     }
 
     /// Waits for the peer's next message.
@@ -197,7 +192,7 @@ impl End {
             None if received == 0 => return Ok(polled),
             None => self.arrived += received,
         }
-        let (mut batch, whole) = (self.qp.recv_queue().batch(), [self.kit.inbox.sge(..)]);
+        let (mut batch, whole) = (self.link.recv_queue().batch(), [self.kit.inbox.sge(..)]);
         // SAFETY: see the top of the file.
         (0..received).try_for_each(|_| unsafe { batch.post(0, &whole) })?;
         Ok(polled)

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use rdma_verbs::cm::{self, Params};
 use rdma_verbs::{Device, Endpoint, Remote, Tuning};
 use serde_json::{Value, json};
-use verbs_conformance::{ConnectedQp, connect_locally};
 
 use super::end::{Boxes, End, Kit};
+use super::link::{Link, fit, uses_srd};
 use super::plan::Plan;
 use crate::opened::Place;
 use crate::say;
@@ -35,7 +35,7 @@ fn reads(device: &Device) -> u64 {
 
 pub(super) fn locally(device: &Device, place: &Place, plan: &Plan) -> Result<[End; 2]> {
     let ((a_kit, a), (b_kit, b)) = (Kit::new(device, place, plan)?, Kit::new(device, place, plan)?);
-    let [a, b] = connect_locally(a, b, &tuning(device, u64::MAX))?;
+    let [a, b] = a.link_locally(b, &tuning(device, u64::MAX))?;
     let (a_boxes, b_boxes, both) = (a_kit.boxes(), b_kit.boxes(), Arc::new(()));
     let is_alone = |both: Arc<()>| move || Arc::strong_count(&both) == 1;
     Ok([
@@ -61,19 +61,18 @@ pub(super) fn as_client(
     line.send(&ours)?;
     let theirs = line.receive()?;
     let peer = Peer::read(&theirs, device)?;
-    let connected = match peer.endpoint {
-        Some(endpoint) => (qp.connect_with(&endpoint, &peer.params.tuning)?, None),
+    let link = match peer.endpoint {
+        Some(endpoint) => qp.link(&endpoint, &peer.params.tuning)?,
         None => {
             let port =
                 theirs["port"].as_u64().and_then(|port| port.try_into().ok()).context(NONSENSE)?;
             let server = SocketAddr::new(line.stream().peer_addr()?.ip(), port);
-            let (qp, connection) = cm::resolve(server, PATIENCE)?.connect(qp, &peer.params)?;
-            (qp, Some(connection))
+            qp.link_through(|qp| Ok(cm::resolve(server, PATIENCE)?.connect(qp, &peer.params)?))?
         }
     };
     // An siw server overlooks a message that arrives before its accept has returned.
     line.receive()?;
-    line.into_end(connected, kit, peer.boxes)
+    line.into_end(link, kit, peer.boxes)
 }
 
 pub(super) fn as_server(
@@ -87,25 +86,24 @@ pub(super) fn as_server(
     say!("listening at {}", listener.local_addr()?);
     let mut line = Line::new(listener.accept()?.0)?;
     let accepted = accept(device, place, &mut line);
-    let (connected, kit, boxes, plan) =
+    let (link, kit, boxes, plan) =
         accepted.inspect_err(|error| _ = line.send(&json!({ "error": format!("{error:#}") })))?;
     line.send(&json!({ "ready": true }))?;
-    Ok((line.into_end(connected, kit, boxes)?, plan))
+    Ok((line.into_end(link, kit, boxes)?, plan))
 }
 
-fn accept(
-    device: &Device,
-    place: &Place,
-    line: &mut Line,
-) -> Result<(ConnectedQp<rdma_verbs::Any>, Kit, Boxes, Plan)> {
+fn accept(device: &Device, place: &Place, line: &mut Line) -> Result<(Link, Kit, Boxes, Plan)> {
     let theirs = line.receive()?;
-    let (peer, plan) =
+    let (peer, mut plan) =
         (Peer::read(&theirs, device)?, Plan::from_json(&theirs["plan"]).context(NONSENSE)?);
+    if let Some(why) = fit(&mut plan, device, place)? {
+        bail!(why);
+    }
     let (kit, qp) = Kit::new(device, place, &plan)?;
-    let connected = match peer.endpoint {
+    let link = match peer.endpoint {
         Some(endpoint) => {
             line.send(&describe(device, &kit, Some(qp.endpoint()?)))?;
-            (qp.connect_with(&endpoint, &peer.params.tuning)?, None)
+            qp.link(&endpoint, &peer.params.tuning)?
         }
         None => {
             let here = line.stream().local_addr()?.ip().to_canonical();
@@ -114,11 +112,10 @@ fn accept(
             ours["port"] = listener.local_addr()?.port().into();
             line.send(&ours)?;
             let incoming = listener.wait(Some(PATIENCE))?.context("the client did not connect")?;
-            let (qp, connection) = incoming.accept(qp, &peer.params)?;
-            (qp, Some(connection))
+            qp.link_through(|qp| Ok(incoming.accept(qp, &peer.params)?))?
         }
     };
-    Ok((connected, kit, peer.boxes, plan))
+    Ok((link, kit, peer.boxes, plan))
 }
 
 /// An iWARP QP has no endpoint: it goes through the connection manager.
@@ -128,6 +125,7 @@ fn describe(device: &Device, kit: &Kit, endpoint: Option<Endpoint>) -> Value {
         "endpoint": endpoint.map(|endpoint| endpoint.to_bytes()),
         "boxes": kit.boxes().map(|Remote { addr, rkey }| (addr, rkey)),
         "reads": reads(device),
+        "srd": uses_srd(device),
     })
 }
 
@@ -147,6 +145,10 @@ impl Peer {
         ensure!(
             endpoint.is_none() == device.is_iwarp(),
             "only one of the two devices speaks iWARP"
+        );
+        ensure!(
+            field("srd").as_bool().unwrap_or(false) == uses_srd(device),
+            "only one of the two devices is an efa"
         );
         let mut params = Params::default();
         params.tuning = tuning(device, field("reads").as_u64().context(NONSENSE)?);
@@ -182,16 +184,11 @@ impl Line {
         Ok(message)
     }
 
-    fn into_end(
-        self,
-        connected: ConnectedQp<rdma_verbs::Any>,
-        kit: Kit,
-        peer: Boxes,
-    ) -> Result<End> {
+    fn into_end(self, link: Link, kit: Kit, peer: Boxes) -> Result<End> {
         let stream = self.0.into_inner();
         stream.set_nonblocking(true)?;
         let has_left =
             move || !stream.peek(&mut [0]).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
-        Ok(End::new(connected, kit, peer, has_left))
+        Ok(End::new(link, kit, peer, has_left))
     }
 }

@@ -1,6 +1,7 @@
-//! `verbs perf`: latency and bandwidth over a reliable connection.
+//! `verbs perf`: latency and bandwidth between two reliable QPs.
 
 mod end;
+mod link;
 mod meet;
 mod plan;
 mod report;
@@ -15,10 +16,10 @@ use rdma_verbs::QpType;
 use verbs_sim::Simulator;
 
 use self::end::End;
-use self::plan::{MAX_COUNT, MAX_DEPTH, Measure, Operation, Plan, Sizes};
+use self::plan::{MAX_COUNT, MAX_DEPTH, MAX_SIZE, Measure, Operation, Plan, Sizes};
 use self::report::Report;
 use crate::opened::{Opened, Place};
-use crate::{Usage, say};
+use crate::{Usage, complain, say};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -69,7 +70,11 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
     let (device, place) = (&opened.device, &args.place);
     device.port(place.ib_port)?;
-    ensure!(device.has_qp_type(QpType::Rc), "perf measures RC QPs, and {} has none", device.name());
+    ensure!(
+        link::uses_srd(device) || device.has_qp_type(QpType::Rc),
+        "perf measures RC QPs, and {} has none",
+        device.name()
+    );
     if let Some(address) = &args.listen {
         opened.introduce()?;
         let (end, plan) = meet::as_server(device, place, address, args.port)?;
@@ -77,13 +82,17 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let plan = Plan {
+    let mut plan = Plan {
         operations: args.operations.clone(),
         sizes: args.sizes.0.clone(),
         only: args.only,
         count: args.count,
         depth: args.depth,
+        longest: [MAX_SIZE; 3],
     };
+    if let Some(why) = link::fit(&mut plan, device, place)? {
+        complain!("some rows are left out: {why}");
+    }
     let measure = |end: End| Report::start(&opened, args.json)?.fill(end, &plan);
     match &args.address {
         Some(address) => measure(meet::as_client(device, place, address, args.port, &plan)?)?,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub(super) const MAX_COUNT: u64 = 10_000_000;
 pub(super) const MAX_DEPTH: u64 = 4096;
-const MAX_SIZE: usize = 1 << 30;
+pub(super) const MAX_SIZE: usize = 1 << 30;
 const MAX_SIZES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -16,6 +16,9 @@ pub(super) enum Operation {
     Send,
     Write,
     Read,
+    /// A write with an immediate value, which its target gets a completion for.
+    #[value(skip)]
+    NoticedWrite,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -71,6 +74,8 @@ pub(super) struct Plan {
     pub(super) only: Option<Measure>,
     pub(super) count: Option<u64>,
     pub(super) depth: u64,
+    /// The longest send, write and read that are measured.
+    pub(super) longest: [usize; 3],
 }
 
 /// One row of the table.
@@ -85,7 +90,9 @@ impl Plan {
     pub(super) fn trials(&self) -> impl Iterator<Item = Trial> {
         let count = |size| self.count.unwrap_or(((256 << 20) / size as u64).clamp(8, 5000));
         self.operations.iter().flat_map(move |&operation| {
-            self.sizes.iter().map(move |&size| Trial { operation, size, count: count(size) })
+            let sizes =
+                self.sizes.iter().filter(move |&&size| size <= self.longest[operation as usize]);
+            sizes.map(move |&size| Trial { operation, size, count: count(size) })
         })
     }
 
@@ -94,7 +101,7 @@ impl Plan {
     }
 
     pub(super) fn largest(&self) -> usize {
-        self.sizes.iter().copied().max().unwrap_or(1)
+        self.trials().map(|trial| trial.size).max().unwrap_or(1)
     }
 
     pub(super) fn to_json(&self) -> Value {
@@ -105,6 +112,7 @@ impl Plan {
             "only": self.only.map(word),
             "count": self.count,
             "depth": self.depth,
+            "longest": self.longest,
         })
     }
 
@@ -121,6 +129,7 @@ impl Plan {
             only: if only.is_null() { None } else { Some(named(only)?) },
             count: if count.is_null() { None } else { Some(up_to(MAX_COUNT, count)?) },
             depth: up_to(MAX_DEPTH, &plan["depth"])?,
+            longest: serde_json::from_value(plan["longest"].clone()).ok()?,
         })
     }
 }
@@ -138,7 +147,15 @@ mod tests {
     #[test]
     fn a_server_takes_no_plan_beyond_the_limits() {
         let (operations, only) = (vec![Operation::Read], Some(Measure::Latency));
-        let plan = Plan { operations, sizes: vec![1, 70], only, count: None, depth: 9 }.to_json();
+        let plan = Plan {
+            operations,
+            sizes: vec![1, 70],
+            only,
+            count: None,
+            depth: 9,
+            longest: [1, 2, 70],
+        }
+        .to_json();
         assert_eq!(Plan::from_json(&plan).unwrap().to_json(), plan);
         for (key, value) in
             [("sizes", json!("2G")), ("depth", json!(0)), ("count", json!(-1)), ("only", json!(1))]

@@ -1,15 +1,15 @@
 //! The measurements, and the server's part in each.
 //!
 //! Each ends with an empty message from the client, which the server answers once it has checked
-//! what arrived. Messages keep their order, so that also says that everything before has arrived.
+//! what arrived. That message also says that everything before it has arrived.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::end::{End, PeerLeft};
-use super::plan::Operation::{Read, Send, Write};
-use super::plan::{Measure, Plan, Trial};
+use super::plan::Operation::{NoticedWrite, Read, Send, Write};
+use super::plan::{Measure, Operation, Plan, Trial};
 
 /// The rounds before those that count.
 fn warm_up(trial: Trial) -> u64 {
@@ -21,14 +21,19 @@ fn mark(round: u64) -> u8 {
     (round % 255) as u8 + 1
 }
 
+/// Where bytes arrive in any order, the last says nothing of the others.
+fn noticeable(end: &End, operation: Operation) -> Operation {
+    if operation == Write && !end.in_order() { NoticedWrite } else { operation }
+}
+
 /// The time of each round: half of one there and back, or the whole of a read.
 pub(super) fn latency(end: &mut End, trial: Trial) -> Result<Vec<Duration>> {
-    let Trial { operation, size, count } = trial;
+    let (Trial { size, count, .. }, operation) = (trial, noticeable(end, trial.operation));
     let mut times = Vec::with_capacity((warm_up(trial) + count) as usize);
     for round in 0..warm_up(trial) + count {
         let start = Instant::now();
         match operation {
-            Send => end.post(Send, size).and_then(|()| end.receive())?,
+            Send | NoticedWrite => end.post(operation, size).and_then(|()| end.receive())?,
             Write => {
                 end.mark(size, mark(round));
                 end.post(Write, size)?;
@@ -38,7 +43,7 @@ pub(super) fn latency(end: &mut End, trial: Trial) -> Result<Vec<Duration>> {
         }
         times.push(start.elapsed() / if operation == Read { 1 } else { 2 });
     }
-    end.post(Send, 0)?;
+    end.signal()?;
     end.receive()?;
     end.check_and_clear(size - usize::from(operation == Write), size)?;
     times.drain(..warm_up(trial) as usize);
@@ -46,10 +51,10 @@ pub(super) fn latency(end: &mut End, trial: Trial) -> Result<Vec<Duration>> {
 }
 
 fn serve_latency(end: &mut End, trial: Trial) -> Result<()> {
-    let Trial { operation, size, count } = trial;
+    let (Trial { size, count, .. }, operation) = (trial, noticeable(end, trial.operation));
     for round in 0..warm_up(trial) + count {
         match operation {
-            Send => end.receive()?,
+            Send | NoticedWrite => end.receive()?,
             Write => {
                 end.until(|end| Ok(end.mark_received(size) == mark(round)))?;
                 end.mark(size, mark(round));
@@ -75,17 +80,17 @@ pub(super) fn bandwidth(
     })?;
     // On iWARP a write or a send completes before it has arrived.
     if operation == Write {
-        end.post(Send, 0)?;
+        end.signal()?;
     }
     let answers = match operation {
         Send => count.div_ceil(window),
-        Write => 1,
+        Write | NoticedWrite => 1,
         Read => 0,
     };
     end.until(|end| Ok(end.under_way == 0 && end.arrived == answers))?;
     let elapsed = start.elapsed();
     end.arrived = 0;
-    end.post(Send, 0)?;
+    end.signal()?;
     end.receive()?;
     end.check_and_clear(if operation == Read { size } else { 0 }, size)?;
     Ok(elapsed)
@@ -97,11 +102,11 @@ fn serve_bandwidth(end: &mut End, Trial { operation, size, count }: Trial) -> Re
             for received in 1..=count {
                 end.receive()?;
                 if received.is_multiple_of(end.depth()) || received == count {
-                    end.post(Send, 0)?;
+                    end.signal()?;
                 }
             }
         }
-        Write => sit_out(end).and_then(|()| end.post(Send, 0))?,
+        Write | NoticedWrite => sit_out(end).and_then(|()| end.signal())?,
         Read => {}
     }
     answer(end, size, if operation == Read { 0 } else { size })
@@ -116,7 +121,7 @@ fn sit_out(end: &mut End) -> Result<()> {
 fn answer(end: &mut End, size: usize, arrived: usize) -> Result<()> {
     sit_out(end)?;
     end.check_and_clear(arrived, size)?;
-    end.post(Send, 0)
+    end.signal()
 }
 
 /// Plays the server's part of a whole plan, and says how many measurements that was.
