@@ -2,20 +2,47 @@
 //!
 //! - The files that threads meet in take their atomics and locks from loom, and each of their
 //!   acquiring or releasing orderings gets a name by which a test can weaken it.
+//! - The safe level gets the [`SEAMS`], through which loom sees its slots, headers and counts.
 //! - The files with decoders have nothing private.
 //! - Unit tests are left out.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const SHARED: [&str; 5] = [
+const SHARED: [&str; 7] = [
     "cq/notice.rs",
     "provider/ledger.rs",
     "provider/linked_srq.rs",
     "provider/table.rs",
+    "safe/pool.rs",
+    "safe/slots.rs",
     "efa_requests.rs",
 ];
 const OPENED: [&str; 4] = ["cm/event.rs", "cm/id.rs", "cm/mod.rs", "netlink.rs"];
+
+const HEADER: &str = "use super::buffer::{Buffer, Header};";
+const WATCHED_HEADER: &str =
+    "use super::buffer::Buffer;\ntype Header = crate::loomed::Watched<super::buffer::Header>;";
+
+/// A file, some text that it must have, and what takes its place.
+const SEAMS: [(&str, &str, &str); 12] = [
+    // Every use of a buffer's header is checked for a race, and so is its freeing.
+    ("safe/buffer.rs", "NonNull<Header>", "NonNull<crate::loomed::Watched<Header>>"),
+    ("safe/buffer.rs", "*mut Header", "*mut crate::loomed::Watched<Header>"),
+    ("safe/slots.rs", HEADER, WATCHED_HEADER),
+    ("safe/pool.rs", HEADER, WATCHED_HEADER),
+    ("safe/pool.rs", "Header::new(", "Header::from(super::buffer::Header::new("),
+    ("safe/pool.rs", "region.lkey())", "region.lkey()))"),
+    // These counts order the drops of a store and of a lease. A `Hold` is the standard `Arc`.
+    ("safe/pool.rs", "use std::sync::Arc;", "use loom::sync::Arc;"),
+    ("safe/slots.rs", "use std::sync::{Arc, Mutex};", "use {loom::sync::Arc, std::sync::Mutex};"),
+    ("safe/slots.rs", "}, lease))", "}, std::sync::Arc::new(lease)))"),
+    // Zeroes are not one of loom's atomics.
+    ("safe/slots.rs", "\nstruct Slot {", "\n#[derive(Default)]\nstruct Slot {"),
+    ("safe/slots.rs", "first: memory.start().cast()", "first: crate::loomed::fill(&memory)"),
+    // The models stand in for the posts and the poll.
+    ("safe/slots.rs", "pub(super) ", "pub(crate) "),
+];
 
 fn main() {
     let (core, efa) = ("../../../verbs-core/src", "../../../providers/efa/src/requests.rs");
@@ -31,6 +58,10 @@ fn main() {
 fn copy(from: &Path, name: &str) {
     let text = fs::read_to_string(from).unwrap();
     let mut text = text.split("#[cfg(test)]\nmod tests").next().unwrap().to_owned();
+    for (_, old, new) in SEAMS.iter().filter(|seam| seam.0 == name) {
+        assert!(text.contains(old), "{name} no longer has `{old}`: change its seam to match");
+        text = text.replace(old, new);
+    }
     if SHARED.contains(&name) {
         text = on_loom(&text, name);
     } else if OPENED.contains(&name) {

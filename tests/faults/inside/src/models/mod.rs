@@ -1,14 +1,20 @@
-//! loom runs each of these in every order that its threads, and the memory model, allow.
+//! loom runs each of these in the orders that its threads, and the memory model, allow.
 
+mod card;
 mod destruction;
+mod pool;
 mod rings;
+mod slots;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::loomed::WEAKENED;
 
+trait Model: Fn() + Copy + Send + Sync + 'static {}
+impl<F: Fn() + Copy + Send + Sync + 'static> Model for F {}
+
 /// Gives the number of orders that it tried.
-fn explore(model: fn()) -> usize {
+fn explore(model: impl Model) -> usize {
     let runs = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let counted = runs.clone();
     loom::model(move || {
@@ -19,7 +25,7 @@ fn explore(model: fn()) -> usize {
 }
 
 /// The model must hold, and must have a race once any one of these functions is relaxed.
-fn check(model: fn(), needed: &[&'static str]) {
+fn check(model: impl Model, needed: &[&'static str]) {
     let runs = explore(model);
     println!("{runs} orders");
     assert!(runs > 1);
@@ -36,4 +42,13 @@ fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> loom::thread::JoinHandle<T> {
     loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()
+}
+
+fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(found) => return found,
+            None => loom::thread::yield_now(),
+        }
+    }
 }

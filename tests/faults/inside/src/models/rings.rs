@@ -12,10 +12,9 @@ use std::sync::Arc;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicU32, Ordering};
-use loom::thread::yield_now;
 use verbs_abi::linux::v7_2::rdma_driver_id;
 
-use super::{check, spawn};
+use super::{check, spawn, wait};
 use crate::provider::*;
 use crate::transport::{Mapping, Node, Protection, Transport};
 use crate::{DeviceInfo, ObjectId, PostError, Sge, efa_requests};
@@ -51,15 +50,6 @@ impl Device {
         // SAFETY: loom checks it.
         assert_eq!(self.slots[(index & mask) as usize].with(|slot| unsafe { *slot }), wr_id);
         index as u16
-    }
-}
-
-fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    loop {
-        match attempt() {
-            Some(found) => return found,
-            None => yield_now(),
-        }
     }
 }
 
