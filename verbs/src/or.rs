@@ -1,13 +1,14 @@
 //! A queue of one provider, or of any of those after it.
 #![allow(unsafe_code)] // Passes each engine's contracts on, unchanged.
 
+use std::fmt;
+
 use verbs_core::fields::Selection;
 use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine};
 use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped};
 
 /// Each link of a chain has its own tag, and takes two instructions to pass. One tag for all the
 /// providers would be searched in five or more.
-#[derive(Debug)]
 #[repr(u8)] // Keeps the tag out of a niche of the next.
 pub enum Or<A, B> {
     First(A),
@@ -21,6 +22,12 @@ macro_rules! either {
             Or::Rest($inner) => $body,
         }
     };
+}
+
+impl<A: fmt::Debug, B: fmt::Debug> fmt::Debug for Or<A, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        either!(self, queue => queue.fmt(f))
+    }
 }
 
 impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {

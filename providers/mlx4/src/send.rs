@@ -312,6 +312,7 @@ impl SendQueue {
 }
 
 impl SendEngine for SendQueue {
+    /// The note is the WQE's `blueflame_size`.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         // SAFETY: the caller's promise.
