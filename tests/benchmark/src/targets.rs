@@ -55,7 +55,7 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
                 NAMED => count(row, "floor").map(|floor| (floor * 1.35).max(floor + 15.0)),
                 _ => count(row, NAMED).map(|named| named + DISPATCH / batch),
             };
-            hold(false, what(), ours, limit.filter(|_| table.suite == "baseline"));
+            hold(false, what(), ours, limit.filter(|_| matches!(table.suite, "baseline" | "srd")));
         }
         let over =
             |other| table.ratio(column, other, INSTRUCTIONS).filter(|_| table.suite == "baseline");
@@ -146,5 +146,16 @@ mod tests {
             missed(&table),
             [(true, "mlx4 levels, b x16, safe, named: 66.00 is over 65.00".into())]
         );
+    }
+
+    #[test]
+    fn the_cost_of_finding_the_vendor_is_reported_for_each_provider() {
+        for (provider, suite) in [("mlx5", "baseline"), ("efa", "srd")] {
+            let mut table = Table::new(provider, suite);
+            table.note(NAMED, INSTRUCTIONS, vec![("a".into(), 50.0), ("b".into(), 50.0)]);
+            table.note(ANY, INSTRUCTIONS, vec![("a".into(), 60.0), ("b".into(), 61.0)]);
+            let miss = format!("{provider} {suite}, b, rdma-verbs: 61.00 is over 60.00");
+            assert_eq!(missed(&table), [(false, miss)]);
+        }
     }
 }
