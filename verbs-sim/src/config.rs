@@ -49,6 +49,8 @@ pub struct Config {
     pub(crate) inline_headers: bool,
     pub(crate) ioctl: bool,
     pub(crate) context_method: bool,
+    pub(crate) cq_method: bool,
+    pub(crate) cq_commands: bool,
     pub(crate) blueflame: bool,
     pub(crate) atomics: bool,
     pub(crate) net_raw: bool,
@@ -86,6 +88,8 @@ impl Config {
             inline_headers: true,
             ioctl: true,
             context_method: true,
+            cq_method: true,
+            cq_commands: true,
             blueflame: true,
             atomics: true,
             net_raw: true,
@@ -136,6 +140,17 @@ impl Config {
     /// older command then fails inside an ioctl, as on Linux 7.3.
     pub fn context_method(self, present: bool) -> Self {
         Self { context_method: present, ..self }
+    }
+
+    /// Whether that interface has a method for creating a CQ, as it does by default.
+    pub fn cq_method(self, present: bool) -> Self {
+        Self { cq_method: present, ..self }
+    }
+
+    /// Whether the two older commands for creating a CQ work, as they do by default. On efa,
+    /// Linux 7.2 refuses them.
+    pub fn cq_commands(self, present: bool) -> Self {
+        Self { cq_commands: present, ..self }
     }
 
     /// Whether the device has BlueFlame registers.

@@ -6,6 +6,7 @@ use std::mem::offset_of;
 use verbs_abi::linux::v7_2::*;
 use verbs_core::fields::Timestamp;
 use verbs_core::{Device, ErrorKind, Provider};
+use verbs_efa::Efa;
 use verbs_headers::{RELEASES, Release, Series};
 use verbs_mlx4::Mlx4;
 use verbs_mlx5::Mlx5;
@@ -80,7 +81,8 @@ fn both_providers_work_on_every_kernel_snapshot() {
         }
         let old = |model| {
             let config = config(model).ioctl(lens.contains_key("ib_uverbs_ioctl_hdr"));
-            let config = config.context_method(lens.contains_key("ib_uverbs_gid_entry"));
+            let has_methods = lens.contains_key("ib_uverbs_gid_entry");
+            let config = config.context_method(has_methods).cq_method(has_methods);
             lens.iter().fold(config, |config, (name, &len)| config.struct_len(name, len))
         };
         let (mlx4, mlx5) = (open::<Mlx4>(old("sim:mlx4")), open::<Mlx5>(old("sim:mlx5")));
@@ -150,6 +152,62 @@ fn a_context_is_opened_by_method_by_wrapped_command_or_by_write() {
         let device = open::<Mlx5>(config("sim:mlx5").ioctl(ioctl).context_method(method));
         assert_eq!(device.completion_vectors(), 2);
         assert_eq!(device.events().unwrap().try_next().unwrap(), None);
+    }
+}
+
+/// Makes a CQ whose event must reach its channel, and gives its size.
+fn cq_with_channel<P: Provider>(config: Config) -> verbs_core::Result<u32> {
+    let sim = Simulator::with_config(config).unwrap();
+    let device = Device::<P>::open(&sim.device_info())?;
+    let (pd, mut channel) = (device.alloc_pd()?, device.completion_channel()?);
+    let mut cq = device.cq(100).channel(&channel).vector(1).create()?;
+    cq.arm()?;
+    let mut qp = pd.ud_qp(cq.handle(), 1).create()?.activate()?;
+    let mr = pd.alloc_mr(64)?;
+    #[allow(unsafe_code)]
+    // SAFETY: nothing is sent, so the region is never written.
+    unsafe { qp.recv_queue().post(1, &[mr.sge(..)]) }.unwrap();
+    sim.step();
+    qp.flush()?;
+    sim.step();
+    assert!(channel.try_next()?.is_some());
+    Ok(cq.capacity())
+}
+
+#[test]
+fn a_cq_is_created_by_method_or_by_command() {
+    fn check<P: Provider>(model: &str) {
+        let made = |method, commands| {
+            cq_with_channel::<P>(config(model).cq_method(method).cq_commands(commands))
+        };
+        let by_method = made(true, false).unwrap();
+        assert!(by_method >= 100);
+        assert_eq!(made(false, true).unwrap(), by_method, "{model}");
+        assert_eq!(made(false, false).unwrap_err().kind(), ErrorKind::Unsupported, "{model}");
+    }
+    check::<Mlx4>("sim:mlx4");
+    check::<Mlx5>("sim:mlx5");
+    check::<Efa>("sim:efa");
+}
+
+#[test]
+fn timestamps_are_asked_for_by_method_or_by_command() {
+    for method in [true, false] {
+        let sim = config("sim:mlx4").cq_method(method).cq_commands(!method);
+        let sim = Simulator::with_config(sim).unwrap();
+        let device = Device::<Mlx4>::open(&sim.device_info()).unwrap();
+        let mut cq = device.cq(4).fields::<Timestamp>().create().unwrap();
+        let qp = device.alloc_pd().unwrap().rc_qp(cq.handle()).create().unwrap();
+        let itself = qp.endpoint().unwrap();
+        let mut qp = qp.connect(&itself).unwrap();
+        #[allow(unsafe_code)]
+        // SAFETY: it names no memory.
+        unsafe { qp.recv_queue().post(1, &[]) }.unwrap();
+        sim.set_clock(1 << 40);
+        qp.send_queue().batch().send_inline(1, b"").unwrap();
+        sim.step();
+        let stamped = cq.poll(1, |entry| assert!(entry.unwrap().timestamp() >= 1 << 40));
+        assert_eq!(stamped, Ok(1));
     }
 }
 

@@ -76,7 +76,7 @@ impl Hardware for Efa {
 
     fn configs() -> Vec<Config> {
         let old = verbs_sim::Efa::default().sub_cqs(1).events(false).writes(false);
-        vec![model("sim:efa"), Config::with_driver("sim:efa", old).ioctl(false)]
+        vec![model("sim:efa").cq_commands(false), Config::with_driver("sim:efa", old).ioctl(false)]
     }
 }
 

@@ -31,6 +31,11 @@ impl<'a> Vendor<'a> {
     pub fn reply(output: &'a mut impl Pod) -> Self {
         Self::new(&(), output)
     }
+
+    /// The same parts, for one attempt of several.
+    pub(super) fn reborrow(&mut self) -> Vendor<'_> {
+        Vendor { input: self.input, output: self.output }
+    }
 }
 
 /// Ties a request's struct to its number and its reply's struct.
@@ -230,8 +235,7 @@ impl Uverbs {
             .input(Attr::UVERBS_ATTR_WRITE_CMD.0, bytes_of(&number))
             .input(Attr::UVERBS_ATTR_CORE_IN.0, input)
             .output(Attr::UVERBS_ATTR_CORE_OUT.0, output)
-            .input(UVERBS_ATTR_UHW_IN as u32, vendor.input)
-            .output(UVERBS_ATTR_UHW_OUT as u32, vendor.output);
+            .vendor(vendor);
         // SAFETY: the caller's promise.
         unsafe { method.run(self) }
     }

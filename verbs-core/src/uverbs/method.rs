@@ -5,9 +5,12 @@ use std::marker::PhantomData;
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use rustix::io::Errno;
-use verbs_abi::linux::v7_2::{UVERBS_ATTR_F_MANDATORY, ib_uverbs_attr, ib_uverbs_ioctl_hdr};
+use verbs_abi::linux::v7_2::{
+    UVERBS_ATTR_F_MANDATORY, UVERBS_ATTR_UHW_IN, UVERBS_ATTR_UHW_OUT, ib_uverbs_attr,
+    ib_uverbs_ioctl_hdr,
+};
 
-use super::Uverbs;
+use super::{Uverbs, Vendor};
 use crate::{Error, Result};
 
 const MAX_ATTRIBUTES: usize = 16;
@@ -56,6 +59,12 @@ impl<'a> Method<'a> {
     /// Has the kernel fill `bytes`, unless there are none.
     pub fn output(&mut self, id: u32, bytes: &'a mut [u8]) -> &mut Self {
         if bytes.is_empty() { self } else { self.push(id, bytes.len(), bytes.as_mut_ptr() as u64) }
+    }
+
+    /// Passes the driver's own parts.
+    pub(super) fn vendor(&mut self, vendor: Vendor<'a>) -> &mut Self {
+        self.input(UVERBS_ATTR_UHW_IN as u32, vendor.input)
+            .output(UVERBS_ATTR_UHW_OUT as u32, vendor.output)
     }
 
     /// Names an existing object, or with handle 0 makes room for a new one's handle.

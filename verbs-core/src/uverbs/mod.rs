@@ -2,6 +2,7 @@
 #![allow(unsafe_code)] // Commands hand the kernel addresses, and take descriptors from it.
 
 mod command;
+mod cq;
 mod events;
 mod memory;
 mod method;
@@ -76,7 +77,7 @@ impl Uverbs {
     /// # Safety
     ///
     /// As for [`open`](Self::open).
-    unsafe fn create_context(&self, vendor: Vendor<'_>) -> Result<ib_uverbs_get_context_resp> {
+    unsafe fn create_context(&self, mut vendor: Vendor<'_>) -> Result<ib_uverbs_get_context_resp> {
         let fd = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
         let mut reply = ib_uverbs_get_context_resp::default();
         let vectors = uverbs_attrs_get_context_attr_ids::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS;
@@ -86,12 +87,10 @@ impl Uverbs {
         );
         method
             .output(vectors.0, bytes_of_mut(&mut reply.num_comp_vectors))
-            .input(UVERBS_ATTR_UHW_IN as u32, vendor.input)
-            .output(UVERBS_ATTR_UHW_OUT as u32, vendor.output);
+            .vendor(vendor.reborrow());
         // SAFETY: the caller's promise.
         match unsafe { method.call(self, OPEN) } {
-            // Any other refusal is the driver's own, and the older command would only obscure it.
-            Err(error) if !self.has_ioctl || error.is(Errno::PROTONOSUPPORT) => {
+            Err(error) if self.lacks_method(&error) => {
                 // SAFETY: the caller's promise.
                 return unsafe { self.execute(ib_uverbs_get_context::default(), vendor) };
             }
@@ -106,6 +105,12 @@ impl Uverbs {
         reply.async_fd =
             method.handle(fd).ok_or_else(|| Error::bad_reply(OPEN, "no descriptor for events"))?;
         Ok(reply)
+    }
+
+    /// Whether a method failed because the kernel does not have it. Any other refusal is the
+    /// driver's own, and the older command would only obscure it.
+    fn lacks_method(&self, error: &Error) -> bool {
+        !self.has_ioctl || error.is(Errno::PROTONOSUPPORT)
     }
 
     /// Whether commands go by ioctl. If not, they go by `write`, and there is no [`Method`].

@@ -1,6 +1,4 @@
-//! Commands on CQs, QPs and SRQs.
-
-use std::os::fd::AsRawFd;
+//! Commands on QPs and SRQs.
 
 use verbs_abi::Be16;
 use verbs_abi::linux::v7_2::*;
@@ -10,64 +8,10 @@ use verbs_abi::rdma_core::v65::{
 
 use super::command::CreateEthernetFlow;
 use super::{Uverbs, Vendor, blame_net_raw};
-use crate::provider::{CqSpec, QpChange, QpSpec, SrqSpec};
-use crate::{Error, FlowRule, Gid, PostError, QpState, QpType, Result, WcFlags};
+use crate::provider::{QpChange, QpSpec, SrqSpec};
+use crate::{Error, FlowRule, Gid, PostError, QpState, QpType, Result};
 
 impl Uverbs {
-    /// Creates a CQ with room for `cqe` entries.
-    ///
-    /// # Safety
-    ///
-    /// Every address in `vendor` must stay valid until the CQ is destroyed.
-    pub unsafe fn create_cq(
-        &self,
-        spec: &CqSpec<'_>,
-        cqe: u32,
-        vendor: Vendor<'_>,
-    ) -> Result<ib_uverbs_create_cq_resp> {
-        let (user_handle, comp_vector) = (spec.id.raw(), spec.vector);
-        let comp_channel = spec.channel.map_or(-1, |channel| channel.as_raw_fd());
-        // The legacy command works on every kernel, but cannot ask for timestamps.
-        if spec.fields.contains(WcFlags::TIMESTAMP) {
-            let request = ib_uverbs_ex_create_cq {
-                user_handle,
-                cqe,
-                comp_vector,
-                comp_channel,
-                flags: ib_uverbs_ex_create_cq_flags::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
-                ..Default::default()
-            };
-            // SAFETY: the caller's promise.
-            unsafe { self.execute(request, vendor) }.map(|reply| reply.base)
-        } else {
-            let request = ib_uverbs_create_cq {
-                user_handle,
-                cqe,
-                comp_vector,
-                comp_channel,
-                ..Default::default()
-            };
-            // SAFETY: the caller's promise.
-            unsafe { self.execute(request, vendor) }
-        }
-    }
-
-    /// Resizes a CQ, and gives its new room.
-    ///
-    /// # Safety
-    ///
-    /// Every address in `vendor` must stay valid until the CQ is destroyed or resized again.
-    pub unsafe fn resize_cq(&self, cq_handle: u32, cqe: u32, vendor: Vendor<'_>) -> Result<u32> {
-        let request = ib_uverbs_resize_cq { cq_handle, cqe, ..Default::default() };
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.execute(request, vendor) }?.cqe)
-    }
-
-    /// Arms a CQ whose driver has no doorbell for that.
-    pub fn arm_cq(&self, cq_handle: u32, solicited_only: bool) -> Result<()> {
-        self.ask(ib_uverbs_req_notify_cq { cq_handle, solicited_only: solicited_only.into() })
-    }
-
     /// Creates a QP, in the reset state.
     ///
     /// # Safety

@@ -5,7 +5,6 @@ use std::mem::offset_of;
 use rustix::io::{Errno, Result};
 
 use super::command::split;
-use super::device::COMPLETION_VECTORS;
 use super::{Command, Kernel, Method, require};
 use crate::memory::{Caller, Memory};
 use crate::nic::Timers;
@@ -13,8 +12,8 @@ use crate::uapi::*;
 use crate::{Call, Trace};
 
 const EXTENDED: u32 = IB_USER_VERBS_CMD_FLAG_EXTENDED;
-const DRIVER_IN: u32 = UVERBS_ATTR_UHW_IN as u32;
-const DRIVER_OUT: u32 = UVERBS_ATTR_UHW_OUT as u32;
+pub(super) const DRIVER_IN: u32 = UVERBS_ATTR_UHW_IN as u32;
+pub(super) const DRIVER_OUT: u32 = UVERBS_ATTR_UHW_OUT as u32;
 
 /// A struct of the uAPI.
 #[derive(Clone, Copy)]
@@ -38,7 +37,7 @@ macro_rules! layout {
     };
 }
 
-struct Definition {
+pub(super) struct Definition {
     number: u32,
     request: Layout,
     reply: Layout,
@@ -78,11 +77,11 @@ macro_rules! commands {
     };
 }
 
-const fn legacy(number: ib_uverbs_write_cmds) -> u32 {
+pub(super) const fn legacy(number: ib_uverbs_write_cmds) -> u32 {
     number.0
 }
 
-const fn extended(number: i32) -> u32 {
+pub(super) const fn extended(number: i32) -> u32 {
     number as u32 | EXTENDED
 }
 
@@ -155,17 +154,17 @@ const COMMANDS: &[Definition] = commands! {
 };
 
 /// The context's own method, as a command that has only the driver's part.
-const CONTEXT_METHOD: &[Definition] = commands! {
+pub(super) const CONTEXT_METHOD: &[Definition] = commands! {
     legacy(Cmd::IB_USER_VERBS_CMD_GET_CONTEXT) => open_context(()) -> () + driver;
 };
 
 /// The core's part and the driver's.
-struct Parts<T>(T, T);
+pub(super) struct Parts<T>(pub(super) T, pub(super) T);
 
 impl Kernel {
     pub(crate) fn write(&mut self, file: u32, caller: Caller, bytes: &[u8]) -> Result<()> {
         let (header, after_header) = split::<ib_uverbs_cmd_hdr>(bytes)?;
-        let definition = self.definition(header.command)?;
+        let definition = self.command(header.command)?;
         let (in_words, out_words) = (usize::from(header.in_words), usize::from(header.out_words));
         let (body, request_len, reply, reply_len);
         if header.command & EXTENDED != 0 {
@@ -213,6 +212,10 @@ impl Kernel {
                 return self.events_method(file, &mut method);
             }
         }
+        let cq = uverbs_default_objects::UVERBS_OBJECT_CQ.0;
+        if self.config.cq_method && method.is(cq, uverbs_methods_cq::UVERBS_METHOD_CQ_CREATE.0) {
+            return self.cq_method(file, caller, &mut method);
+        }
         if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
             let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
             self.faults.admit(Call::Command)?;
@@ -229,40 +232,22 @@ impl Kernel {
         }
         let request = Parts(method.input(CORE_IN)?, method.input(DRIVER_IN)?);
         let reply = Parts(method.output(CORE_OUT)?, method.output(DRIVER_OUT)?);
-        self.run(self.definition(number)?, file, caller, request, reply)?;
+        self.run(self.command(number)?, file, caller, request, reply)?;
         method.mark_written(CORE_OUT);
         method.mark_written(DRIVER_OUT);
         Ok(())
     }
 
-    fn context_method(&mut self, file: u32, caller: Caller, method: &mut Method) -> Result<()> {
-        type Attribute = uverbs_attrs_get_context_attr_ids;
-        const VECTORS: u32 = Attribute::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS.0;
-        const SUPPORT: u32 = Attribute::UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT.0;
-
-        method.accept(&[VECTORS, SUPPORT, DRIVER_IN, DRIVER_OUT])?;
-        for (id, value) in [(VECTORS, &COMPLETION_VECTORS.to_ne_bytes()[..]), (SUPPORT, &[0; 8])] {
-            if !method.output(id)?.is_empty() {
-                method.answer(id, value)?;
-            }
+    /// The command that a user may send under this number.
+    fn command(&self, number: u32) -> Result<&'static Definition> {
+        let definition = self.definition(number)?;
+        if !self.config.cq_commands && definition.name.starts_with("create_cq") {
+            return Err(Errno::OPNOTSUPP);
         }
-        let request = Parts(Vec::new(), method.input(DRIVER_IN)?);
-        let reply = Parts(Memory::default(), method.output(DRIVER_OUT)?);
-        self.run(&CONTEXT_METHOD[0], file, caller, request, reply)?;
-        method.mark_written(DRIVER_OUT);
-        Ok(())
+        Ok(definition)
     }
 
-    fn events_method(&mut self, file: u32, method: &mut Method) -> Result<()> {
-        const FD: u32 = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
-        self.faults.admit(Call::Command)?;
-        method.accept(&[FD])?;
-        let place = method.handle(FD)?;
-        *place = self.claim_events(file)?.into();
-        Ok(())
-    }
-
-    fn definition(&self, number: u32) -> Result<&'static Definition> {
+    pub(super) fn definition(&self, number: u32) -> Result<&'static Definition> {
         require(number & !(EXTENDED | IB_USER_VERBS_CMD_COMMAND_MASK as u32) == 0)?;
         let definition = COMMANDS.iter().find(|definition| definition.number == number);
         definition.filter(|found| self.known_len(found.request) > 0).ok_or(Errno::OPNOTSUPP)
@@ -280,7 +265,7 @@ impl Kernel {
         self.config.known_len(layout.name, layout.len)
     }
 
-    fn run(
+    pub(super) fn run(
         &mut self,
         definition: &Definition,
         file: u32,

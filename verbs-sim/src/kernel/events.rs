@@ -11,6 +11,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use super::{Command, Kernel};
+use crate::memory::Caller;
 use crate::nic::{Event, Source};
 use crate::uapi::*;
 
@@ -141,6 +142,13 @@ impl Kernel {
         let inode = fstat(&receiver)?.st_ino;
         let found = self.mailboxes.iter().find(|(_, mailbox)| mailbox.inode == inode);
         Ok(Channel(found.ok_or(Errno::BADF)?.0, receiver))
+    }
+
+    /// Refuses any file but the one for this context's asynchronous events.
+    pub(super) fn require_events_file(&mut self, file: u32, caller: Caller, fd: i32) -> Result<()> {
+        let mailbox = self.context(file)?.async_events;
+        let is_ours = fstat(caller.descriptor(fd)?)?.st_ino == self.mailboxes[mailbox].inode;
+        is_ours.then_some(()).ok_or(Errno::BADF)
     }
 
     /// Forgets the channels that their users have closed.

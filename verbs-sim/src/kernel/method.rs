@@ -1,5 +1,6 @@
 //! An ioctl request: a header and its attributes.
 
+use bytemuck::Pod;
 use rustix::io::{Errno, Result};
 use rustix::param::page_size;
 
@@ -61,7 +62,30 @@ impl<'a> Method<'a> {
 
     /// A mandatory input that selects among constants.
     pub fn constant(&mut self, id: u32) -> Result<u64> {
-        self.input(id)?.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::INVAL)
+        self.value(id)
+    }
+
+    /// A mandatory input of fixed size.
+    pub(super) fn value<T: Pod>(&mut self, id: u32) -> Result<T> {
+        bytemuck::try_pod_read_unaligned(&self.input(id)?).map_err(|_| Errno::INVAL)
+    }
+
+    /// Optional flags, which may come in four bytes or in eight.
+    pub(super) fn flags(&mut self, id: u32) -> Result<u64> {
+        match self.attribute(id).map(|attribute| attribute.len) {
+            None => Ok(0),
+            Some(4) => self.value::<u32>(id).map(u64::from),
+            Some(_) => self.value(id),
+        }
+    }
+
+    /// An optional file descriptor.
+    pub(super) fn descriptor(&mut self, id: u32) -> Result<Option<i32>> {
+        if self.attribute(id).is_none() {
+            return Ok(None);
+        }
+        let fd = i32::try_from(self.handle(id)?.cast_signed()).map_err(|_| Errno::INVAL)?;
+        if fd < 0 { Err(Errno::BADF) } else { Ok(Some(fd)) }
     }
 
     /// An output's buffer; empty if it is absent.

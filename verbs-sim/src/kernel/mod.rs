@@ -2,6 +2,7 @@
 
 mod addressing;
 mod command;
+mod core_methods;
 mod device;
 mod dispatch;
 mod events;
