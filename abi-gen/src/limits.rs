@@ -15,7 +15,7 @@ pub(crate) const HEADERS: usize = 4096;
 pub(crate) const NESTING: usize = 64;
 
 /// Members of one struct, counting those of the structs inside it.
-pub(crate) const MEMBERS: u64 = 8192;
+pub(crate) const MEMBERS: u64 = 32768;
 
 /// Bytes in one struct.
 pub(crate) const RECORD_BYTES: u64 = 1 << 32;

@@ -1,5 +1,6 @@
 //! Model to Rust.
 
+mod bit_layouts;
 mod enums;
 mod flags;
 mod module;
@@ -17,7 +18,7 @@ use quote::quote;
 use verbs_headers::{Release, Series};
 
 use crate::error::{Error, Result, bail};
-use crate::model::{Item, Model, is_identifier};
+use crate::model::{Item, Model, bit_layout_name, is_identifier};
 use crate::release::{Index, find_release};
 use crate::target::{Target, Targets};
 
@@ -30,6 +31,7 @@ const BASELINE: [&str; 2] = ["7.2", "rdma-core-65"];
 pub struct Generator {
     targets: Targets,
     vendors: Option<Vec<String>>,
+    bit_layouts: Option<Vec<String>>,
     releases: Vec<&'static Release>,
     models: Vec<(Option<String>, Model)>,
 }
@@ -37,12 +39,19 @@ pub struct Generator {
 impl Generator {
     /// A file that compiles for `targets`, with every vendor and as yet no module.
     pub fn new(targets: Targets) -> Self {
-        Self { targets, vendors: None, releases: Vec::new(), models: Vec::new() }
+        Self { targets, vendors: None, bit_layouts: None, releases: Vec::new(), models: Vec::new() }
     }
 
     /// Keeps only the vendor-neutral headers and those of these vendors, such as `mlx5`.
     pub fn vendors(&mut self, vendors: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
         self.vendors = Some(vendors.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Of the bit layouts of `mlx5_ifc.h`, keeps only these and the ones inside them. They are named
+    /// as in Rust: `qpc` for `struct mlx5_ifc_qpc_bits`.
+    pub fn bit_layouts(&mut self, names: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
+        self.bit_layouts = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
@@ -65,6 +74,16 @@ impl Generator {
     pub fn generate(&self) -> Result<String> {
         let flags = FlagSets::load();
         let mut file = support()?;
+        if self.models.iter().any(|(_, model)| model.has_bit_layouts()) {
+            let items = tokens(include_str!("bit_support.rs"))?;
+            file.extend(quote!(#[allow(dead_code)] mod bit_support { #items }));
+        }
+        for name in self.bit_layouts.iter().flatten() {
+            let mut items = self.models.iter().flat_map(|(_, model)| &model.items);
+            if !items.any(|item| bit_layout_name(&item.name).as_ref() == Some(name)) {
+                bail!("there is no bit layout `{name}`");
+            }
+        }
         if !self.releases.is_empty() {
             file.extend(self.release_modules(&flags)?);
         }
@@ -75,7 +94,10 @@ impl Generator {
             }
             let relatives =
                 Relatives { models: vec![model], flags: &flags, index: &Index::default() };
-            let items = select::select(model, self.vendors.as_deref());
+            let mut items = select::select(model, self.vendors.as_deref());
+            if let Some(names) = &self.bit_layouts {
+                select::keep_bit_layouts(model, names, &mut items);
+            }
             let body = self.body(&relatives, model, &items, &HashMap::new());
             file.extend(match name {
                 Some(name) => wrap(name, model.title(), &quote!(super), &body),
@@ -143,9 +165,18 @@ impl Generator {
     ) -> TokenStream {
         let scope = |target| Scope { relatives, model, target };
         let (mut body, mut functions) = (TokenStream::new(), TokenStream::new());
+        let is_firmware = model.has_bit_layouts();
+        body.extend(is_firmware.then(|| {
+            quote!(
+                use super::bit_support::*;
+            )
+        }));
         for item in items {
             let targets = item.targets & self.targets;
-            body.extend(self.gate(targets, |target| scope(target).item(item, homes)));
+            body.extend(self.gate(targets, |target| match is_firmware {
+                true => scope(target).firmware_item(item),
+                false => scope(target).item(item, homes),
+            }));
             functions.extend(self.gate(targets, |target| scope(target).function(item)));
         }
         for set in borrowed_flag_sets(relatives, model, items) {
@@ -219,9 +250,12 @@ fn module_names(release: &Release) -> (&'static str, String) {
     }
 }
 
+fn tokens(text: &str) -> Result<TokenStream> {
+    text.parse::<TokenStream>().map_err(|cause| Error::new(cause.to_string()))
+}
+
 fn support() -> Result<TokenStream> {
-    let items = include_str!("support.rs").parse::<TokenStream>();
-    let items = items.map_err(|cause| Error::new(cause.to_string()))?;
+    let items = tokens(include_str!("support.rs"))?;
     Ok(quote! {
         #[allow(dead_code, unsafe_code, clippy::undocumented_unsafe_blocks)]
         mod support { #items }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::{Item, Model};
+use crate::model::{Item, Model, bit_layout_name};
 
 /// The vendor whose header `file` is, by the start of its name. Other headers are neutral.
 fn vendor(file: &str) -> Option<&str> {
@@ -34,4 +34,19 @@ pub(super) fn select<'a>(model: &'a Model, vendors: Option<&[String]>) -> Vec<&'
     }
     let is_named = |item: &Item| item.is_tag() && named.contains(item.name.as_str());
     model.items.iter().filter(|item| is_wanted(item) || is_named(item)).collect()
+}
+
+/// Drops the bit layouts that are neither in `names` nor inside an item that stays.
+pub(super) fn keep_bit_layouts<'a>(model: &'a Model, names: &[String], items: &mut Vec<&'a Item>) {
+    let is_wanted = |item: &&Item| bit_layout_name(&item.name).is_none_or(|it| names.contains(&it));
+    let mut pending: Vec<_> = items.iter().copied().filter(is_wanted).collect();
+    let mut inside = HashSet::new();
+    while let Some(item) = pending.pop() {
+        item.for_each_tag(&mut |name| {
+            if inside.insert(name) {
+                pending.extend(model.definitions(name));
+            }
+        });
+    }
+    items.retain(|item| is_wanted(item) || inside.contains(item.name.as_str()));
 }

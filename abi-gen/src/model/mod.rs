@@ -1,5 +1,6 @@
 //! The facts of one set of headers, on every target.
 
+mod bit_layout;
 mod flatten;
 mod same;
 mod types;
@@ -7,6 +8,7 @@ mod validate;
 
 use std::collections::HashMap;
 
+pub(crate) use bit_layout::{BitField, BitLayout, Content, bit_layout_name};
 pub(crate) use flatten::{Hole, Member};
 pub(crate) use types::{Scalar, Signature, Type};
 pub(crate) use validate::is_identifier;
@@ -302,9 +304,9 @@ impl Item {
 
     pub(crate) fn family(&self) -> Family {
         match self.file.split_once('/') {
-            Some(("rdma", _)) => Family::Kernel,
+            _ if self.file.starts_with('<') => Family::Foreign,
             Some(("infiniband", _)) => Family::RdmaCore,
-            _ => Family::Foreign,
+            _ => Family::Kernel,
         }
     }
 

@@ -8,6 +8,7 @@
 
 use std::ffi::{CStr, CString, c_int, c_uint};
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::ptr;
 
@@ -81,7 +82,7 @@ impl Unit {
         let owned = arguments.iter().map(|it| c_string(it)).collect::<Result<Vec<_>>>()?;
         let pointers: Vec<_> = owned.iter().map(|argument| argument.as_ptr()).collect();
         let (argv, argc) = (pointers.as_ptr(), pointers.len() as c_int);
-        let options = CXTranslationUnit_DetailedPreprocessingRecord;
+        let options = CXTranslationUnit_DetailedPreprocessingRecord | CXTranslationUnit_KeepGoing;
 
         let index = ffi!(clang_createIndex(0, 0));
         let no_files = ptr::null_mut();
@@ -162,6 +163,12 @@ impl<'unit> Cursor<'unit> {
 
     pub(super) fn place(self) -> Place {
         place(ffi!(clang_getCursorLocation(self.0)))
+    }
+
+    /// Its first and last line.
+    pub(super) fn lines(self) -> RangeInclusive<u32> {
+        let extent = ffi!(clang_getCursorExtent(self.0));
+        place(ffi!(clang_getRangeStart(extent))).line..=place(ffi!(clang_getRangeEnd(extent))).line
     }
 
     /// The file that an `#include` found.
@@ -302,7 +309,68 @@ pub(super) enum Value {
 #[derive(Clone, Copy)]
 pub(super) struct Ty<'unit>(CXType, PhantomData<&'unit Unit>);
 
+/// The outermost layer of a type.
+pub(super) enum Form<'unit> {
+    Void,
+    Scalar(Scalar),
+    Typedef(String, Ty<'unit>),
+    Record(Cursor<'unit>),
+    Enum(Cursor<'unit>),
+    Pointer(Ty<'unit>),
+    /// A flexible array has length 0.
+    Array(Ty<'unit>, u64),
+    Function {
+        params: Vec<Ty<'unit>>,
+        returns: Ty<'unit>,
+        is_variadic: bool,
+    },
+}
+
 impl<'unit> Ty<'unit> {
+    /// `None` for what the model has no word for, such as a vector or a complex number.
+    pub(super) fn form(self) -> Option<Form<'unit>> {
+        let (it, ty) = (self.0, |raw| Self(raw, PhantomData));
+        Some(match it.kind {
+            CXType_Void => Form::Void,
+            CXType_Bool => Form::Scalar(Scalar::Bool),
+            CXType_Char_S | CXType_Char_U => Form::Scalar(Scalar::Char),
+            CXType_Int128 => Form::Scalar(Scalar::I128),
+            CXType_UInt128 => Form::Scalar(Scalar::U128),
+            CXType_Float => Form::Scalar(Scalar::F32),
+            CXType_Double => Form::Scalar(Scalar::F64),
+            CXType_Record => Form::Record(self.tag()?),
+            CXType_Enum => Form::Enum(self.tag()?),
+            CXType_Elaborated => return ty(ffi!(clang_Type_getNamedType(it))).form(),
+            CXType_Typedef => {
+                let typedef = Cursor(ffi!(clang_getTypeDeclaration(it)), PhantomData);
+                Form::Typedef(typedef.name(), typedef.declared_ty())
+            }
+            CXType_Pointer => Form::Pointer(ty(ffi!(clang_getPointeeType(it)))),
+            CXType_ConstantArray | CXType_IncompleteArray => {
+                let len = ffi!(clang_getArraySize(it)).max(0).unsigned_abs();
+                Form::Array(ty(ffi!(clang_getElementType(it))), len)
+            }
+            CXType_FunctionProto | CXType_FunctionNoProto => {
+                let count = ffi!(clang_getNumArgTypes(it)).max(0) as c_uint;
+                Form::Function {
+                    params: (0..count).map(|at| ty(ffi!(clang_getArgType(it, at)))).collect(),
+                    returns: ty(ffi!(clang_getResultType(it))),
+                    is_variadic: count > 0 && ffi!(clang_isFunctionTypeVariadic(it)) != 0,
+                }
+            }
+            other if other != self.canonical().kind => return ty(self.canonical()).form(),
+            _ => Form::Scalar(self.integer()?),
+        })
+    }
+
+    pub(super) fn is_function(self) -> bool {
+        matches!(self.canonical().kind, CXType_FunctionProto | CXType_FunctionNoProto)
+    }
+
+    pub(super) fn is_const(self) -> bool {
+        ffi!(clang_isConstQualifiedType(self.canonical())) != 0
+    }
+
     pub(super) fn spelling(self) -> String {
         string(ffi!(clang_getTypeSpelling(self.0)))
     }

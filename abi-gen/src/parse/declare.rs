@@ -244,7 +244,7 @@ impl Filler<'_> {
 }
 
 /// The types at which resolving typedefs stops, because they mean the same on every target.
-fn builtin(name: &str) -> Option<Type> {
+pub(super) fn builtin(name: &str) -> Option<Type> {
     use Scalar::*;
     Some(Type::Scalar(match name {
         "c_void" => return Some(Type::Void),

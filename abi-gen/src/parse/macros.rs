@@ -27,7 +27,9 @@ pub(super) fn macros(
     // The last definition of a name is the one that a program sees.
     let definitions: BTreeMap<_, _> = top_level
         .iter()
-        .filter(|it| it.kind() == CXCursor_MacroDefinition && stage.is_subject(&it.place().path))
+        .filter(|it| {
+            it.kind() == CXCursor_MacroDefinition && stage.wants(&it.place().path, || it.name())
+        })
         .map(|&it| (it.name(), it))
         .collect();
 
@@ -55,10 +57,9 @@ pub(super) fn macros(
     }
 
     let (file, first_line) = stage.write_probes(&probes)?;
-    let mut arguments = stage.arguments(target);
-    arguments.push("-ferror-limit=0".to_owned());
-    let unit = Unit::parse(&file, &arguments)?;
-    let failed: HashSet<_> = unit.errors().iter().map(|it| it.place.line).collect();
+    let unit = Unit::parse(&file, &stage.arguments(target))?;
+    let errors = unit.errors().into_iter().filter(|it| file.as_os_str() == &*it.place.path);
+    let failed: HashSet<_> = errors.map(|it| it.place.line).collect();
     for probe in unit.top_level().into_iter().filter(|it| it.kind() == CXCursor_VarDecl) {
         let position = probe.name().strip_prefix(PROBE).and_then(|it| it.parse::<usize>().ok());
         let line = probe.place().line;

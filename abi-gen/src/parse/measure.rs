@@ -13,9 +13,10 @@ use clang_sys::{
     CXCursor_StructDecl, CXCursor_TypedefDecl, CXCursor_UnionDecl,
 };
 
-use super::clang::{Cursor, Token, Ty};
+use super::clang::{Cursor, Diagnostic, Token, Ty};
 use super::extent::Extents;
 use super::stage::Stage;
+use super::translate::{portable, translate};
 use crate::error::{Error, Result};
 use crate::limits::{self, Exceeded};
 use crate::model::{
@@ -32,8 +33,16 @@ pub(super) struct Measured {
 }
 
 /// Measures what the staged headers declare, and every type that they refer to.
-pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -> Result<Measured> {
+///
+/// None of `errors` may lie in what is measured.
+pub(super) fn measure(
+    top_level: &[Cursor<'_>],
+    errors: &[Diagnostic],
+    stage: &Stage,
+    target: Target,
+) -> Result<Measured> {
     let mut walk = Walk {
+        errors,
         stage,
         target,
         names: HashMap::new(),
@@ -44,12 +53,14 @@ pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -
     };
     let mut ordinary_names = HashSet::new();
     for &cursor in top_level {
-        let is_ours = || stage.is_subject(&cursor.place().path);
+        let is_ours = || stage.wants(&cursor.place().path, || cursor.name());
+        let holds_ours =
+            || enumerators(cursor).any(|it| stage.wants(&it.place().path, || it.name()));
         match cursor.kind() {
             CXCursor_StructDecl | CXCursor_UnionDecl if !cursor.is_unnamed() && is_ours() => {
                 walk.enqueue(cursor, "");
             }
-            CXCursor_EnumDecl if is_ours() => drop(walk.enqueue(cursor, "")),
+            CXCursor_EnumDecl if is_ours() || holds_ours() => drop(walk.enqueue(cursor, "")),
             CXCursor_TypedefDecl | CXCursor_FunctionDecl
                 if is_ours() && ordinary_names.insert(cursor.name()) =>
             {
@@ -59,6 +70,7 @@ pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -
         }
     }
     while let Some((cursor, name)) = walk.queue.pop_front() {
+        walk.require_sound(cursor.definition().unwrap_or(cursor))?;
         let (cursor, def) = match cursor.definition() {
             None => (cursor, Def::Opaque),
             Some(it) if it.kind() == CXCursor_EnumDecl => (it, Def::Enum(walk.enumeration(it)?)),
@@ -71,6 +83,7 @@ pub(super) fn measure(top_level: &[Cursor<'_>], stage: &Stage, target: Target) -
 
 struct Walk<'a> {
     stage: &'a Stage,
+    errors: &'a [Diagnostic],
     target: Target,
     /// The name given to each struct, union and enum met so far.
     names: HashMap<usize, String>,
@@ -88,6 +101,19 @@ impl<'a> Walk<'a> {
 
     fn fault(&self, cursor: Cursor<'a>, fault: impl Display) -> Error {
         self.stage.error(&cursor.place(), &format!("`{}` {fault}", cursor.name()))
+    }
+
+    /// clang mends a faulty declaration as best it can, and its layout is then not to be trusted.
+    fn require_sound(&self, cursor: Cursor<'a>) -> Result<()> {
+        if self.errors.is_empty() {
+            return Ok(());
+        }
+        let (path, lines) = (cursor.place().path, cursor.lines());
+        match self.errors.iter().find(|it| it.place.path == path && lines.contains(&it.place.line))
+        {
+            Some(it) => Err(self.stage.error(&it.place, &format!("error: {}", it.message))),
+            None => Ok(()),
+        }
     }
 
     /// Names a struct, union or enum and has it measured once. `path` names an unnamed struct.
@@ -124,15 +150,23 @@ impl<'a> Walk<'a> {
             }
             pending.extend(ty.parts().into_iter().map(|part| (part, depth + 1)));
         }
-        Ok(placeholder)
+        if self.stage.excerpt().is_none() {
+            return Ok(placeholder);
+        }
+        translate(owner.declared_ty(), &self.names)
+            .ok_or_else(|| self.fault(owner, "uses a type that has no Rust form"))
     }
 
     fn typedef_or_function(&mut self, cursor: Cursor<'a>) -> Result<()> {
         self.extents.check(cursor).map_err(|limit| self.fault(cursor, limit))?;
+        self.require_sound(cursor)?;
         let name = cursor.name();
         let placeholder = self.follow(cursor, &format!("{name}.#0"))?;
         if cursor.kind() == CXCursor_FunctionDecl {
-            let signature = Signature { params: vec![], is_variadic: false, returns: Type::Void };
+            let signature = match placeholder {
+                Type::Function(signature) => *signature,
+                _ => Signature { params: vec![], is_variadic: false, returns: Type::Void },
+            };
             let is_inline = cursor.is_inline();
             let params = cursor.children().into_iter().filter(|it| it.kind() == CXCursor_ParmDecl);
             let params = params.zip(1..).map(|(param, position)| Param {
@@ -144,7 +178,9 @@ impl<'a> Walk<'a> {
             let function = Function { signature, params: params.collect(), is_inline };
             self.push(cursor, name, Def::Function(function));
         } else if cursor.ty().tag().is_none_or(|tag| self.names[&tag.identity()] != name) {
-            self.push(cursor, name, Def::Alias(placeholder));
+            let ty =
+                portable(&name).filter(|_| self.stage.excerpt().is_some()).unwrap_or(placeholder);
+            self.push(cursor, name, Def::Alias(ty));
         }
         Ok(())
     }

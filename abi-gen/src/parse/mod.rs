@@ -9,7 +9,9 @@ mod extent;
 mod macros;
 mod measure;
 mod merge;
+mod options;
 mod stage;
+mod translate;
 mod tree;
 
 use std::collections::HashMap;
@@ -20,6 +22,7 @@ use clang::{Diagnostic, Unit};
 use clang_sys::CXCursor_InclusionDirective;
 use declare::Declarations;
 use merge::Merger;
+pub(crate) use options::Options;
 use stage::Stage;
 use tree::{Header, Tree};
 
@@ -33,16 +36,16 @@ impl Model {
     /// # Errors
     /// There is no RDMA header at `path`, one does not parse, or libclang is not installed.
     pub fn from_headers(path: &Path, targets: Targets) -> Result<Self> {
-        Self::from_family(path, targets, None)
+        Self::parse(path, targets, &Options::default())
     }
 
-    pub(crate) fn from_family(path: &Path, targets: Targets, only: Option<Family>) -> Result<Self> {
-        let tree = Tree::find(path, only)?;
+    pub(crate) fn parse(path: &Path, targets: Targets, options: &Options) -> Result<Self> {
+        let tree = Tree::find(path, options.only)?;
         let mut merger = Merger::default();
         // Apart, because rdma-core installs its own copies of two kernel headers.
         for family in [Family::Kernel, Family::RdmaCore] {
             if tree.headers.iter().any(|header| header.family == family) {
-                let stage = Stage::new(&tree, family)?;
+                let stage = Stage::new(&tree, family, options)?;
                 let mut declarations = HashMap::new();
                 for target in targets.iter() {
                     let items = parse(&stage, target, &mut declarations).map_err(|cause| {
@@ -71,13 +74,21 @@ fn parse(
     cache: &mut HashMap<u64, Declarations>,
 ) -> Result<Vec<Item>> {
     let unit = Unit::parse(&stage.main_file(), &stage.arguments(target))?;
-    if let Some(Diagnostic { place, message, note }) = unit.errors().first() {
+    let (errors, top_level) = (unit.errors(), unit.top_level());
+    if let Some(keep) = stage.excerpt() {
+        let mut items = measure::measure(&top_level, &errors, stage, target)?.items;
+        items.extend(macros::macros(&top_level, &items, stage, target)?);
+        let enumerators = items.iter().filter_map(Item::enumeration).flat_map(|it| &it.members);
+        let names = items.iter().map(|it| &*it.name).chain(enumerators.map(|it| &*it.name));
+        keep.require_use("--keep", names)?;
+        return Ok(items);
+    }
+    if let Some(Diagnostic { place, message, note }) = errors.first() {
         // An unclosed brace is reported where our own file ends.
         let place =
             note.as_ref().filter(|_| stage.main_file() == Path::new(&place.path)).unwrap_or(place);
         return Err(stage.error(place, &format!("error: {message}")));
     }
-    let top_level = unit.top_level();
     for include in top_level.iter().filter(|it| it.kind() == CXCursor_InclusionDirective) {
         let path = include.included_path();
         if stage.include_name(&path, target).is_none() {
@@ -86,7 +97,8 @@ fn parse(
         }
     }
 
-    let measure::Measured { mut items, fingerprint } = measure::measure(&top_level, stage, target)?;
+    let measure::Measured { mut items, fingerprint } =
+        measure::measure(&top_level, &[], stage, target)?;
     let declarations = match cache.entry(fingerprint) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(slot) => slot.insert(Declarations::read(stage, target)?),

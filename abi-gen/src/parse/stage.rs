@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::clang::Place;
 use super::extent::MacroBodies;
+use super::options::{Globs, Options};
 use super::tree::{Header, Tree};
 use crate::error::{Error, Result};
 use crate::model::{Def, Family, Item};
@@ -20,10 +21,16 @@ pub(super) struct Stage {
     /// Where the user has each staged header.
     originals: HashMap<String, PathBuf>,
     include_paths: HashMap<Target, Vec<PathBuf>>,
+    /// The user's `-D` and `--include`.
+    flags: Vec<String>,
+    /// The user's `-I`.
+    include_folders: Vec<PathBuf>,
+    /// The names of an excerpt.
+    keep: Globs,
 }
 
 impl Stage {
-    pub(super) fn new(tree: &Tree, family: Family) -> Result<Self> {
+    pub(super) fn new(tree: &Tree, family: Family, options: &Options) -> Result<Self> {
         let folder = TempDir::with_prefix("abi-gen-");
         let folder = folder.map_err(|cause| Error::at(&std::env::temp_dir(), cause))?;
         let at = |name: &str| folder.path().join(name);
@@ -32,6 +39,11 @@ impl Stage {
         }
 
         let (mut main, mut originals) = ("#include \"first.h\"\n".to_owned(), HashMap::new());
+        let include_folders = options.include_folders.iter().map(|it| locate("-I", it));
+        let include_folders = include_folders.collect::<Result<Vec<_>>>()?;
+        for file in &options.first_includes {
+            main += &format!("#include \"{}\"\n", locate("--include", file)?.display());
+        }
         let (mut homes, mut macros) = (Vec::new(), MacroBodies::default());
         let mut guards = HashMap::new();
         for header in tree.headers.iter().filter(|header| header.family == family) {
@@ -57,7 +69,9 @@ impl Stage {
         write(&at("main.c"), main.as_bytes())?;
 
         let include_path = |target| {
-            let mut path = vec![at("subject"), at("libc")];
+            let mut path = vec![at("subject")];
+            path.extend(include_folders.iter().cloned());
+            path.push(at("libc"));
             // The stand-in asm/ precedes the tree, whose asm/ may be another target's.
             path.extend(tree.arch_root(target));
             path.extend([at("arch"), tree.root.clone(), at("kernel")]);
@@ -66,7 +80,19 @@ impl Stage {
             (target, path)
         };
         let include_paths = Targets::ALL.iter().map(include_path).collect();
-        Ok(Self { folder, main, originals, include_paths })
+        let flags = options.definitions.iter().map(|it| format!("-D{it}")).collect();
+        let keep = Globs::new("--keep", &options.keep)?;
+        Ok(Self { folder, main, originals, include_paths, flags, include_folders, keep })
+    }
+
+    /// The names that are read, if only some are. Errors elsewhere then do not count.
+    pub(super) fn excerpt(&self) -> Option<&Globs> {
+        Some(&self.keep).filter(|it| !it.is_empty())
+    }
+
+    /// Whether the declaration of `name` in `path` is read for its own sake.
+    pub(super) fn wants(&self, path: &str, name: impl FnOnce() -> String) -> bool {
+        self.is_subject(path) && self.excerpt().is_none_or(|keep| keep.matches(&name()))
     }
 
     pub(super) fn main_file(&self) -> PathBuf {
@@ -89,6 +115,8 @@ impl Stage {
         let fixed = ["-std=gnu11", "-nostdinc", "-Wno-everything", "-fno-spell-checking"];
         let mut arguments = vec![format!("--target={triple}")];
         arguments.extend(fixed.map(str::to_owned));
+        arguments.push("-ferror-limit=0".to_owned());
+        arguments.extend(self.flags.iter().cloned());
         arguments
             .extend(self.include_paths[&target].iter().map(|it| format!("-I{}", it.display())));
         arguments
@@ -96,7 +124,8 @@ impl Stage {
 
     /// Whether `path` is one of the headers that are read for their own sake.
     pub(super) fn is_subject(&self, path: &str) -> bool {
-        self.originals.contains_key(path)
+        let is_given = || self.include_folders.iter().any(|it| Path::new(path).starts_with(it));
+        self.originals.contains_key(path) || self.excerpt().is_some() && is_given()
     }
 
     /// How `#include` names `path`, unless it lies outside the tree and the stand-ins.
@@ -123,6 +152,11 @@ impl Stage {
         }
         Error::new(format!("{}:{}:{}: {message}", path.display(), place.line, place.column))
     }
+}
+
+fn locate(flag: &str, path: &Path) -> Result<PathBuf> {
+    fs::canonicalize(path)
+        .map_err(|cause| Error::new(format!("{flag} {}: {cause}", path.display())))
 }
 
 fn read(header: &Header) -> Result<Vec<u8>> {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result, bail};
 use crate::limits;
 use crate::model::{Family, Model};
+use crate::parse::Options;
 use crate::release::{find_release, release_names};
 use crate::target::Targets;
 
@@ -18,13 +19,13 @@ use crate::target::Targets;
 pub struct Source {
     name: PathBuf,
     targets: Targets,
-    only: Option<Family>,
+    options: Options,
 }
 
 impl Source {
     /// A file or folder of this name comes before a release of it.
     pub fn new(name: impl Into<OsString>) -> Self {
-        Self { name: name.into().into(), targets: Targets::ALL, only: None }
+        Self { name: name.into().into(), targets: Targets::ALL, options: Options::default() }
     }
 
     /// Parses headers for these targets and not for all.
@@ -35,8 +36,42 @@ impl Source {
 
     /// Parses only this family's headers, in a tree that has both.
     #[must_use]
-    pub fn only(self, only: Option<Family>) -> Self {
-        Self { only, ..self }
+    pub fn only(mut self, only: Option<Family>) -> Self {
+        self.options.only = only;
+        self
+    }
+
+    /// Looks for included headers in these folders first, like a C compiler's `-I`.
+    #[must_use]
+    pub fn include_folders(
+        mut self,
+        folders: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Self {
+        self.options.include_folders.extend(folders.into_iter().map(Into::into));
+        self
+    }
+
+    /// Defines macros, each `NAME` or `NAME=VALUE`, like a C compiler's `-D`.
+    #[must_use]
+    pub fn define(mut self, macros: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.definitions.extend(macros.into_iter().map(Into::into));
+        self
+    }
+
+    /// Reads these files before the headers, like a C compiler's `--include`.
+    #[must_use]
+    pub fn include_first(mut self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.options.first_includes.extend(files.into_iter().map(Into::into));
+        self
+    }
+
+    /// Reads only the declarations whose names match these globs, and the types in them, from the
+    /// headers and from what they include out of the [folders](Self::include_folders). The rest
+    /// need not compile.
+    #[must_use]
+    pub fn keep(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.keep.extend(globs.into_iter().map(Into::into));
+        self
     }
 
     /// Loads the model.
@@ -45,7 +80,7 @@ impl Source {
     /// The source does not exist, does not parse, or is a snapshot that lacks one of the targets.
     pub fn load(&self) -> Result<Model> {
         let (path, name) = (&self.name, self.name.to_string_lossy());
-        let parse = |path: &Path| Model::from_family(path, self.targets, self.only);
+        let parse = |path: &Path| Model::parse(path, self.targets, &self.options);
         let mut model = if path.is_dir()
             || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("h")) && path.exists()
         {

@@ -58,7 +58,7 @@ fn limits_are_named() {
         format!("struct s0 {{ char a; }};\n{}", (0..links).map(link).collect::<String>())
     };
     assert_refused(&chain(20_000, "a"), &["limit of 64 levels"]);
-    assert_refused(&chain(28, "a, b"), &["limit of 8192"]);
+    assert_refused(&chain(28, "a, b"), &["limit of 32768"]);
     assert_refused("struct s { char a[1ULL << 33]; };", &["limit of 4294967296 bytes"]);
     assert_refused(&" ".repeat(9 << 20), &["limit of 8 MiB"]);
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use abi_gen::{Family, Rule, Target, Verdict};
+use abi_gen::{Family, Rule, Source, Target, Verdict};
 use clap::{Args, Parser, ValueEnum};
 
 const AFTER_HELP: &str = "\
@@ -42,6 +42,8 @@ pub(crate) enum Command {
         /// Parse only these headers of a tree that has both
         #[arg(long)]
         only: Option<Headers>,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Write a source as Rust, with compile-time layout checks
     Generate {
@@ -52,6 +54,8 @@ pub(crate) enum Command {
         /// Only these targets [default: all]
         #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
         targets: Vec<Target>,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Print layouts, with their holes, and values
     Show {
@@ -61,6 +65,8 @@ pub(crate) enum Command {
         name: Option<String>,
         #[command(flatten)]
         view: View,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Judge the changes from one source to another
     Diff {
@@ -97,6 +103,8 @@ pub(crate) enum Command {
         sources: Vec<OsString>,
         #[command(flatten)]
         output: Output,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Print the script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
@@ -138,6 +146,35 @@ pub(crate) struct Check {
     pub(crate) all: bool,
     #[command(flatten)]
     pub(crate) output: Output,
+    #[command(flatten)]
+    pub(crate) reading: Reading,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Reading headers")]
+pub(crate) struct Reading {
+    /// Look for included headers in this folder first
+    #[arg(short = 'I', value_name = "FOLDER")]
+    include_folders: Vec<PathBuf>,
+    /// Define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    definitions: Vec<String>,
+    /// Read this file before the headers
+    #[arg(long = "include", value_name = "FILE")]
+    first_includes: Vec<PathBuf>,
+    /// Read only declarations of these names, also from the -I folders; the rest need not compile
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    keep: Vec<String>,
+}
+
+impl Reading {
+    pub(crate) fn source(&self, name: impl Into<OsString>) -> Source {
+        Source::new(name)
+            .include_folders(&self.include_folders)
+            .define(&self.definitions)
+            .include_first(&self.first_includes)
+            .keep(&self.keep)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
