@@ -23,17 +23,26 @@ fetch_crates() {
     cp -r "${unpacked[0]}" files
 }
 
-# With lists of its own, so that the system's apt is left alone. $2 is the suite.
-fetch_debian() {
+# private_apt TYPE SUITE ARGUMENT... has lists of its own, so that the system's apt is left alone.
+private_apt() {
     mkdir -p lists/partial && touch status
     # shellcheck disable=SC2016 # It is apt that expands this.
     local mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
     [ -n "$mirror" ] || { echo "apt knows no Debian archive: run apt-get update, or set DEBIAN_MIRROR" >&2 && return 1; }
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >sources.list
+    echo "$1 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >sources.list
     local apt=(apt-get -qq -o "Dir::Etc::sourcelist=$PWD/sources.list" -o Dir::Etc::sourceparts=-
         -o "Dir::State::lists=$PWD/lists" -o "Dir::State::status=$PWD/status" -o "Dir::Cache=$PWD"
-        -o APT::Architecture=amd64 -o Acquire::Languages=none)
-    "${apt[@]}" update && "${apt[@]}" download "$1" && dpkg-deb -x ./*.deb files && rm -r lists
+        -o APT::Architecture=amd64 -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update && "${apt[@]}" "${@:3}" && rm -r lists
+}
+
+# $2 is the suite.
+fetch_debian() { private_apt deb "$2" download "$1" && dpkg-deb -x ./*.deb files; }
+
+# Only upstream's own archive matters, and a mirror may lack Debian's additions to it.
+fetch_debian_source() {
+    private_apt deb-src "$2" source --download-only "$1" || true
+    mkdir files && tar -xf ./*.orig.tar.* -C files --strip-components 1
 }
 
 # fetch REGISTRY PACKAGE prints a folder in which files/ is the unpacked package.
@@ -49,9 +58,21 @@ fetch() {
         conda) fetch_conda "$package" ;;
         crates) fetch_crates "$package" ;;
         debian:*) fetch_debian "$package" "${registry#*:}" ;;
+        debian-source:*) fetch_debian_source "$package" "${registry#*:}" ;;
         *) false ;;
         esac && touch complete
     ) </dev/null >&2
+}
+
+fetch_or_say() { fetch "$@" || { echo "$2 cannot be fetched from $1; its snapshot is kept" >&2 && return 1; }; }
+
+# Prints whether the script's arguments are --check, and refuses any others.
+check_flag() {
+    case $* in
+    '') echo false ;;
+    --check) echo true ;;
+    *) echo "usage: $0 [--check]" >&2 && return 2 ;;
+    esac
 }
 
 # require_digest PACKAGE FOLDER SHA256

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use abi_gen::{Generator, RELEASES, Target};
+use abi_gen::{Generator, Model, RELEASES, Target};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -24,6 +24,9 @@ fn generate() -> Result<(), Box<dyn Error>> {
             generator.release(release);
         }
     }
+    if features.split(',').any(|it| it == "efa") {
+        generator.model(Some("efa_io_v65"), Model::from_snapshot(include_str!("efa-io/v65.abi"))?);
+    }
     #[cfg(feature = "parse-headers")]
     generator.model(Some("local"), local_headers(target)?);
 
@@ -33,9 +36,9 @@ fn generate() -> Result<(), Box<dyn Error>> {
 }
 
 #[cfg(feature = "parse-headers")]
-fn local_headers(target: Target) -> abi_gen::Result<abi_gen::Model> {
+fn local_headers(target: Target) -> abi_gen::Result<Model> {
     println!("cargo::rerun-if-env-changed=VERBS_ABI_HEADERS");
     let tree = PathBuf::from(env::var_os("VERBS_ABI_HEADERS").unwrap_or("/usr/include".into()));
     println!("cargo::rerun-if-changed={}", tree.display());
-    abi_gen::Model::from_headers(&tree, target.into())
+    Model::from_headers(&tree, target.into())
 }

@@ -12,7 +12,7 @@ use verbs_core::provider::*;
 use verbs_core::transport::{Mapping, Protection};
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 
-use crate::hardware::{self, CQ_ARM, CQ_SEQUENCE_SHIFT, Cqe, Doorbell, head};
+use crate::hardware::{self, CQ_ARM, Cqe, Doorbell, head};
 use crate::qp::Link;
 use crate::sub_cq::SubCq;
 use crate::{Efa, send};
@@ -106,18 +106,18 @@ fn received(first: u32, cqe: &Cqe, qp: &Link, fields: impl Selection) -> Option<
     let mut entry =
         Entry::new(wr_id, if written { Opcode::RecvWriteWithImm } else { Opcode::Recv });
     if fields.has(WcFlags::BYTE_LEN) {
-        let high = if written { u16::from_le(cqe.length_high) } else { 0 };
-        entry.byte_len = u32::from(high) << 16 | u32::from(u16::from_le(cqe.length));
+        let high = if written { u16::from_le(cqe.u.rdma_write().length_hi) } else { 0 };
+        entry.byte_len = u32::from(high) << 16 | u32::from(u16::from_le(cqe.base.length));
     }
     if fields.has(WcFlags::IMM) {
         entry.flags = EntryFlags::IMM.only_if(first & head::HAS_IMM != 0);
-        entry.word = u32::from_le(cqe.imm);
+        entry.word = u32::from_le(cqe.base.imm);
     }
     if fields.has(WcFlags::SRC_QP) {
-        entry.src_qp = u16::from_le(cqe.src_qp).into();
+        entry.src_qp = u16::from_le(cqe.base.src_qp_num).into();
     }
     if fields.has(WcFlags::SLID) {
-        entry.slid = u16::from_le(cqe.ah);
+        entry.slid = u16::from_le(cqe.base.ah);
     }
     Some(entry)
 }
@@ -140,14 +140,18 @@ fn on_qp(mut entry: Entry, qp_num: u32) -> Entry {
 /// Decodes every field of any entry. A flush of no request gives `None`: the device may flush a QP
 /// as it destroys it, which is after its purge.
 fn decode(qps: &mut QpTable<Link>, first: u32, cqe: &Cqe) -> Option<Decoded> {
-    let (qp_num, id) = (u16::from_le(cqe.qp_num).into(), first & head::ID);
+    let (qp_num, id) = (u16::from_le(cqe.base.common.qp_num).into(), first & head::ID);
     let code = (first >> head::STATUS_SHIFT) as u8;
     let status = hardware::status(code);
     let decoded = qps.get(qp_num).ok_or(PollError::UnknownQp(qp_num)).and_then(|qp| {
         let requests = match first & head::QUEUE {
             head::OF_SEND_QUEUE => &qp.sends,
             head::OF_RECEIVE_QUEUE => &qp.receives,
-            _ => return Err(PollError::UnknownOpcode(first >> 24 & !1)),
+            _ => {
+                return Err(PollError::UnknownOpcode(
+                    (first & !head::EVEN_LAP) >> head::FLAGS_SHIFT,
+                ));
+            }
         };
         let outcome = match status {
             None => (received(first, cqe, qp, WcFlags::all()).or_else(|| sent(first, qp)))
@@ -210,7 +214,7 @@ impl Cq {
 
     #[inline(always)]
     fn ring(&self, events_read: u32, command: u32) {
-        let value = u32::from(self.consumed) | (events_read & 3) << CQ_SEQUENCE_SHIFT | command;
+        let value = hardware::cq_progress(self.consumed, events_read) | command;
         barrier::before_release();
         self.doorbell.ring(value);
     }
@@ -228,7 +232,7 @@ impl CqEngine for Cq {
         while taken < max
             && let Some((first, cqe)) = self.find()
         {
-            let qp_num = u16::from_le(cqe.qp_num).into();
+            let qp_num = u16::from_le(cqe.base.common.qp_num).into();
             if let Some(qp) = self.qps.get_quickly(qp_num) {
                 // Each kind has its own call, so that its fields stay in registers.
                 if let Some(entry) = received(first, cqe, qp, fields) {

@@ -9,7 +9,7 @@ use verbs_core::provider::{RecvEngine, barrier};
 use verbs_core::transport::Mapping;
 use verbs_core::{PostError, Sge};
 
-use crate::hardware::{Descriptor, Doorbell, KEY, descriptor};
+use crate::hardware::{Descriptor, Doorbell, descriptor};
 use crate::qp::Link;
 use crate::requests::{Ids, START};
 
@@ -58,12 +58,13 @@ impl RecvEngine for RecvQueue {
         let sges = if sges.is_empty() { slice::from_ref(&NOTHING) } else { sges };
         let (ring, mask, head) = (self.ring.start().cast::<Descriptor>(), self.mask, self.head);
         self.head = head.wrapping_add(sges.len() as u16);
-        let mut start = u64::from(self.ids.take(wr_id, None)) | descriptor::FIRST;
+        let mut start =
+            u64::from(self.ids.take(wr_id, None)) << descriptor::ID_SHIFT | descriptor::FIRST;
         for (nth, sge) in sges.iter().enumerate() {
             // No message is as long as the longest buffer that a descriptor can name.
             let control = std::mem::take(&mut start)
                 | u64::from(sge.len.min(0xffff)) << descriptor::LENGTH_SHIFT
-                | u64::from(sge.lkey & KEY) << descriptor::KEY_SHIFT
+                | u64::from(sge.lkey & descriptor::KEY) << descriptor::KEY_SHIFT
                 | if nth + 1 == sges.len() { descriptor::LAST } else { 0 };
             let index = head.wrapping_add(nth as u16) & mask;
             // SAFETY: the index is masked to the ring. With an id free, the device has read it.

@@ -10,7 +10,7 @@ use verbs_core::provider::*;
 use verbs_core::transport::Mapping;
 use verbs_core::{Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge};
 
-use crate::hardware::{Doorbell, KEY, WQE_INLINE, Wqe, wqe};
+use crate::hardware::{Doorbell, WQE_INLINE, Wqe, wqe};
 use crate::qp::Link;
 use crate::requests::{Ids, START};
 
@@ -134,13 +134,8 @@ struct Body {
 }
 
 #[inline(always)]
-fn buffer(len: u32, key: u32, address: u64) -> [u64; 2] {
-    [(u64::from(key) << 32 | u64::from(len)).to_le(), address.to_le()]
-}
-
-#[inline(always)]
 fn local(sge: Option<&Sge>) -> [u64; 2] {
-    sge.map_or([0; 2], |sge| buffer(sge.len, sge.lkey & KEY, sge.addr))
+    sge.map_or([0; 2], |sge| wqe::local_buffer(sge.len, sge.lkey, sge.addr))
 }
 
 #[inline(always)]
@@ -190,7 +185,7 @@ impl Body {
         if sges.len() > 1 {
             return refuse(PostError::TooManySges);
         }
-        let buffers = [buffer(len, remote.rkey, remote.addr), local(sges.first())];
+        let buffers = [wqe::remote_buffer(len, remote.rkey, remote.addr), local(sges.first())];
         Ok(Self::new(
             operation,
             sges.len(),
@@ -229,12 +224,11 @@ impl SendEngine for SendQueue {
         // SAFETY: before the checkpoint it is a slot of the ring.
         self.next = unsafe { slot.add(1) };
         let id = self.ids.take(wr_id, Some(body.note));
-        let header = [
-            u64::from(id) | control | body.control | u64::from(to.qp_num) << wqe::PEER_SHIFT,
-            u64::from(imm.unwrap_or(0)) | u64::from(crate::ah_number(to.ah)) << 32,
-            to.qkey.into(),
-            0,
-        ];
+        let first = u64::from(id) << wqe::ID_SHIFT
+            | control
+            | body.control
+            | u64::from(to.qp_num) << wqe::PEER_SHIFT;
+        let header = wqe::header(first, imm.unwrap_or(0), crate::ah_number(to.ah), to.qkey);
         // One array, since the compiler does not unroll a chain of two.
         for (at, &word) in [header.map(u64::to_le), body.words].as_flattened().iter().enumerate() {
             // SAFETY: a slot has eight words. With an id free, the device has read this one.

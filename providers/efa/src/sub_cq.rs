@@ -113,11 +113,11 @@ impl SubCq {
         // Other QPs may go on completing. The bound also takes the walk beyond the old `kept`.
         for _ in 0..self.kept.len() + self.entries as usize {
             let Some((first, &entry)) = self.peek() else { break };
-            if u32::from(u16::from_le(entry.qp_num)) == qp_num {
+            if u32::from(u16::from_le(entry.base.common.qp_num)) == qp_num {
                 removed += 1;
             } else {
                 let mut entry = entry;
-                entry.head = (first | head::EVEN_LAP).to_le();
+                entry.base.common.flags = ((first | head::EVEN_LAP) >> head::FLAGS_SHIFT) as u8;
                 kept.push(entry);
             }
             self.advance();
