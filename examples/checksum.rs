@@ -1,5 +1,4 @@
 //! Sends a UDP packet whose checksums the device fills in, and receives it with them verified.
-//! The Ethernet port must get its own frames back, as a simulated one does.
 #![allow(unsafe_code)]
 
 use anyhow::{Result, ensure};
@@ -13,7 +12,8 @@ fn main() -> Result<()> {
     let (device, _simulator) = verbs_examples::open()?;
     let (pd, mut cq) = (device.alloc_pd()?, device.cq(4).create()?);
     let inbox = pd.alloc_mr(2048)?;
-    let mut qp = pd.raw_packet_qp(cq.handle()).max_inline(64).create()?.activate()?;
+    let qp = pd.raw_packet_qp(cq.handle()).self_loopback().max_inline(64);
+    let mut qp = qp.create()?.activate()?;
     // The answer depends on the device, the QP's type and its port's link layer.
     ensure!(qp.caps().checksum, "this QP has no checksum offload");
     let _flow = qp.add_flow(&FlowRule::to_mac(LISTENER))?;

@@ -8,11 +8,11 @@ use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{OFlags, fcntl_setfl};
-use verbs_abi::linux::v7_2::rdma_driver_id;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::{DeviceInfo, Error, ObjectId, Result};
 
 use crate::cq::SharedCq;
+use crate::driver::Driver;
 use crate::library::{Library, Raw, made};
 
 const OPEN: &str = "open the device";
@@ -60,7 +60,7 @@ pub(crate) struct Context {
     pub(crate) library: &'static Library,
     pub(crate) raw: Raw<ibv_context>,
     pub(crate) transport: ibv_transport_type,
-    pub(crate) is_rxe: bool,
+    pub(crate) driver: Driver,
     pub(crate) copies_on_fork: bool,
     pub(crate) objects: Mutex<Objects>,
 }
@@ -96,11 +96,10 @@ impl Context {
             made(OPEN, (library.ibv_open_device)(device)).map(|raw| (raw, transport))
         });
         let (raw, transport) = opened.ok_or_else(|| unlisted(info))??;
-        let is_rxe = info.driver_id() == Some(rdma_driver_id::RDMA_DRIVER_RXE.0)
-            || info.node().attribute("node_desc").is_ok_and(|text| text.trim() == "rxe");
+        let driver = Driver::of(info);
         let copies_on_fork = info.node().copies_on_fork();
         let context =
-            Self { library, raw, transport, is_rxe, copies_on_fork, objects: Mutex::default() };
+            Self { library, raw, transport, driver, copies_on_fork, objects: Mutex::default() };
         fcntl_setfl(context.events()?, OFlags::NONBLOCK).map_err(|e| Error::os(OPEN, e))?;
         Ok(context)
     }

@@ -16,6 +16,7 @@ use verbs_core::*;
 use crate::attr;
 use crate::context::{Context, Object, extended_op, lacks, lock, window_index};
 use crate::cq::SharedCq;
+use crate::driver::Driver;
 use crate::library::{done, made};
 
 const READ_EVENT: &str = "read an event";
@@ -40,8 +41,11 @@ fn found_event(status: i32) -> Result<bool> {
 }
 
 impl Context {
-    fn is_iwarp(&self) -> bool {
-        self.transport == ibv_transport_type::IBV_TRANSPORT_IWARP
+    /// Why no QP of this device can go back to the reset state, if none can.
+    fn against_reset(&self) -> Option<&'static str> {
+        // Its drivers say yes, and do nothing or fail the QP.
+        let is_iwarp = self.transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
+        is_iwarp.then_some("an iWARP QP serves one connection").or(self.driver.against_reset())
     }
 
     fn modify(&self, qp: u32, (mut attr, mask): (ibv_qp_attr, ibv_qp_attr_mask)) -> Result<()> {
@@ -69,7 +73,9 @@ impl Control for Context {
             let status = unsafe { (self.library.ibv_query_device)(context, &mut from.orig_attr) };
             done("query the device", status)?;
         }
-        Ok(attr::device(&from))
+        let mut attr = attr::device(&from);
+        attr.tso.take_if(|_| !self.driver.has_sound_tso());
+        Ok(attr)
     }
 
     fn completion_vectors(&self) -> u32 {
@@ -174,16 +180,14 @@ impl Control for Context {
     }
 
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
-        if self.is_iwarp() && change.state == QpState::Reset {
-            // Drivers say yes, and do nothing or fail the QP.
-            return Err(Error::unsupported("reset a QP", "an iWARP QP serves one connection")
-                .with_cure("make another"));
+        if let Some(cause) = self.against_reset().filter(|_| change.state == QpState::Reset) {
+            return Err(Error::unsupported("reset a QP", cause).with_cure("make another"));
         }
         self.modify(qp, attr::change(change))
     }
 
     unsafe fn stop_qp(&self, qp: u32) -> Result<()> {
-        if !self.is_iwarp() && self.modify(qp, attr::state(QpState::Reset)).is_ok() {
+        if self.against_reset().is_none() && self.modify(qp, attr::state(QpState::Reset)).is_ok() {
             return Ok(());
         }
         // The flushes that this leads to may come late. The CQ drops them whenever they do.
@@ -234,6 +238,9 @@ impl Control for Context {
             head: ibv_flow_attr,
             spec: ibv_flow_spec_eth,
         }
+        if self.driver == Driver::Mlx5 {
+            check_mlx5_priority(rule)?;
+        }
         let create = extended_op!(self, ibv_create_flow).ok_or_else(|| lacks(VERB))?;
         let mut whole = Rule::default();
         let Rule { head, spec } = &mut whole;
@@ -248,7 +255,11 @@ impl Control for Context {
         }
         // SAFETY: the one spec that the head announces follows it.
         let flow = made(VERB, unsafe { create(self.qp(qp)?, (&raw mut whole).cast()) });
-        Ok(self.keep(Object::Flow(flow.map_err(blame_net_raw)?)))
+        let flow = flow.map_err(blame_net_raw).map_err(|error| match self.driver {
+            Driver::Mlx4 => blame_mlx4_steering(error),
+            _ => error,
+        });
+        Ok(self.keep(Object::Flow(flow?)))
     }
 
     unsafe fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {

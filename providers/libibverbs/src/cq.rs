@@ -4,18 +4,21 @@
 //! their own accord. So a purge takes everything out, and keeps the other QPs' entries in a backlog.
 
 use std::cell::UnsafeCell;
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use rustix::io::Errno;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
 use verbs_core::provider::{CqEngine, CqSpec, Decoded, Entry};
 use verbs_core::{Failure, PollError, Result, WcFlags};
 
 use crate::context::{Context, as_context, extended_op, lacks, lock};
+use crate::driver::Driver;
 use crate::library::{Raw, done, made};
+use crate::tagged::TaggedReceives;
 use crate::wc::{self, BATCH, Source};
 
 const CREATE: &str = "create a CQ";
@@ -28,7 +31,7 @@ type Taken = (u32, Decoded);
 pub struct SharedCq {
     pub(crate) raw: Raw<ibv_cq>,
     source: Source,
-    is_rxe: bool,
+    driver: Driver,
     state: Mutex<State>,
     _channel: Option<Box<Channel>>,
 }
@@ -40,6 +43,8 @@ struct State {
     /// The QPs that are purged and not yet destroyed. One that could only be put in the error
     /// state may go on flushing.
     stopped: HashSet<u32>,
+    /// By their tags.
+    tagged: HashMap<u64, Arc<TaggedReceives>>,
 }
 
 /// The struct by which the library knows a CQ's channel. It counts references in there.
@@ -84,8 +89,8 @@ impl SharedCq {
                 source,
             )
         };
-        let (raw, is_rxe) = (made(CREATE, raw)?, context.is_rxe);
-        Ok(Self { raw, source, is_rxe, state: Mutex::default(), _channel: owned_channel })
+        let (raw, driver) = (made(CREATE, raw)?, context.driver);
+        Ok(Self { raw, source, driver, state: Mutex::default(), _channel: owned_channel })
     }
 
     pub(crate) fn capacity(&self) -> u32 {
@@ -94,15 +99,23 @@ impl SharedCq {
     }
 
     /// Moves up to `max` entries to the backlog, and says whether the library may have more.
-    fn fetch(&self, State { backlog, stopped }: &mut State, max: usize) -> bool {
+    fn fetch(&self, State { backlog, stopped, tagged }: &mut State, max: usize) -> bool {
         let take = |wc: &ibv_wc, timestamp| {
+            let receives = if tagged.is_empty() { None } else { tagged.get(&wc.wr_id) };
+            let wc = &receives.map_or(*wc, |receives| receives.complete(wc));
             if stopped.is_empty() || !stopped.contains(&wc.qp_num) {
-                backlog.push_back((wc.qp_num, wc::decode(wc, timestamp, self.is_rxe)));
+                backlog.push_back((wc.qp_num, wc::decode(wc, timestamp, self.driver)));
             }
         };
         // SAFETY: the CQ is live, and was made for this source.
         match unsafe { self.source.poll(self.raw.get(), max, take) } {
             Ok(count) => count == max.min(BATCH),
+            // So the library's efa drops a late flush of a QP that is destroyed.
+            Err(PollError::Provider(status))
+                if self.driver == Driver::Efa && status == -Errno::INVAL.raw_os_error() =>
+            {
+                true
+            }
             Err(error) => {
                 backlog.push_back((u32::MAX, Err(error)));
                 false
@@ -132,10 +145,13 @@ impl SharedCq {
         cqs.sort_by_key(|cq| Arc::as_ptr(cq));
         cqs.dedup_by_key(|cq| Arc::as_ptr(cq));
         let mut locked: Vec<_> = cqs.into_iter().map(|cq| (cq, lock(&cq.state))).collect();
+        // Some providers can make nothing of an entry once its QP is gone.
+        locked.iter_mut().for_each(|(cq, state)| cq.remove(state, qp_num));
         let status = destroy();
         for (cq, state) in locked.iter_mut().filter(|_| status == 0) {
             cq.remove(state, qp_num);
             state.stopped.remove(&qp_num);
+            state.tagged.retain(|_, receives| receives.qp_num != qp_num);
         }
         status
     }
@@ -143,6 +159,11 @@ impl SharedCq {
     /// Waits until no destruction of an earlier QP of the same number can be under way.
     pub(crate) fn attach(&self) {
         drop(lock(&self.state));
+    }
+
+    /// From now on, mends the completions of these receives.
+    pub(crate) fn expect(&self, receives: Arc<TaggedReceives>) {
+        lock(&self.state).tagged.insert(receives.tag, receives);
     }
 }
 

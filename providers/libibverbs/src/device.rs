@@ -10,10 +10,13 @@ use verbs_core::{DeviceInfo, LinkLayer, QpType, Result};
 use crate::context::{Context, Object, as_context, extended_op, lacks, unlisted};
 use crate::control::blame_net_raw;
 use crate::cq::{Cq, SharedCq};
+use crate::driver::Driver;
 use crate::library::{Library, Raw, made};
+use crate::mlx5;
 use crate::post::{RecvQueue, SendQueue};
+use crate::tagged::TaggedReceives;
 
-const CREATE_QP: &str = "create a QP";
+pub(crate) const CREATE_QP: &str = "create a QP";
 
 /// A device that the system's libibverbs has opened.
 #[derive(Debug)]
@@ -24,8 +27,11 @@ pub struct Libibverbs {
 
 impl Libibverbs {
     /// Has the library create a QP, and leaves in `attr` what it offers.
-    fn create(&self, attr: &mut ibv_qp_init_attr_ex) -> Result<Raw<ibv_qp>> {
+    fn create(&self, spec: &QpSpec, attr: &mut ibv_qp_init_attr_ex) -> Result<Raw<ibv_qp>> {
         let context = &self.context;
+        if context.driver == Driver::Mlx5 {
+            return mlx5::create_qp(context, spec, attr);
+        }
         if attr.max_tso_header == 0 {
             // SAFETY: the parents are live, and the plain struct is the start of the extended one.
             let qp =
@@ -86,6 +92,7 @@ unsafe impl Provider for Libibverbs {
         else {
             return Err(lacks(CREATE_QP));
         };
+        caps.check_inline(context.driver.max_inline())?;
         let qp_type = match spec.qp_type {
             QpType::Rc => ibv_qp_type::IBV_QPT_RC,
             QpType::Uc => ibv_qp_type::IBV_QPT_UC,
@@ -110,7 +117,7 @@ unsafe impl Provider for Libibverbs {
             max_tso_header: caps.tso.map_or(0, |tso| tso.max_header),
             ..Default::default()
         };
-        let qp = self.create(&mut attr).map_err(|error| match spec.qp_type {
+        let qp = self.create(spec, &mut attr).map_err(|error| match spec.qp_type {
             QpType::RawPacket => blame_net_raw(error),
             _ => error,
         })?;
@@ -124,13 +131,18 @@ unsafe impl Provider for Libibverbs {
         }
         // Datagrams have checksums only as IP over InfiniBand.
         caps.checksum &= spec.qp_type != QpType::Ud || spec.link_layer == LinkLayer::InfiniBand;
+        caps.in_order &= context.driver != Driver::Efa;
+        // SAFETY: it was made just now.
+        let number = unsafe { (*qp.get()).qp_num };
+        let tagged = ((context.driver, spec.qp_type) == (Driver::Mlx5, QpType::RawPacket))
+            .then(|| Arc::new(TaggedReceives::new(number, caps.max_recv_wr)));
+        tagged.iter().for_each(|receives| links.recv_cq.expect(receives.clone()));
         Ok(NewQp::new(
             context.keep(Object::Qp(qp, cqs)),
-            // SAFETY: it was made just now.
-            unsafe { (*qp.get()).qp_num },
+            number,
             caps,
             SendQueue::new(context.clone(), qp, post_send, caps.max_send_wr, self.max_read_sges),
-            spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv)),
+            spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv, context.driver, tagged)),
         ))
     }
 
@@ -147,7 +159,7 @@ unsafe impl Provider for Libibverbs {
         let srq =
             unsafe { (context.library.ibv_create_srq)(context.pd(spec.pd.handle)?, &mut init) };
         let (srq, ibv_srq_attr { max_wr, max_sge, .. }) = (made(VERB, srq)?, init.attr);
-        let (handle, engine) = (context.keep(Object::Srq(srq)), RecvQueue::new(srq, post));
-        Ok(NewSrq::new(handle, max_wr, max_sge, engine, ()))
+        let engine = RecvQueue::new(srq, post, context.driver, None);
+        Ok(NewSrq::new(context.keep(Object::Srq(srq)), max_wr, max_sge, engine, ()))
     }
 }

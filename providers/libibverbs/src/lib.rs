@@ -26,8 +26,11 @@ mod context;
 mod control;
 mod cq;
 mod device;
+mod driver;
 mod library;
+mod mlx5;
 mod post;
+mod tagged;
 mod wc;
 
 pub use device::Libibverbs;

@@ -10,9 +10,9 @@ use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags}
 use verbs_core::{Binding, Payload, PostError, QpType, Remote, Request, Sge};
 
 use crate::context::{Context, Objects, lock, window_index};
+use crate::driver::Driver;
 use crate::library::{Raw, errno};
-
-const ETHERNET_HEADER: u64 = 14;
+use crate::tagged::TaggedReceives;
 
 /// `post_send`, `post_recv` or `post_srq_recv`.
 pub(crate) type Post<Queue, Wr> = unsafe extern "C" fn(*mut Queue, *mut Wr, *mut *mut Wr) -> i32;
@@ -40,7 +40,8 @@ struct List(Vec<ibv_sge>);
 
 impl List {
     /// Leaves out the empty ones: some devices take them for 2 GiB, and siw crashes on them.
-    fn fill(&mut self, payload: Payload<'_>) -> Result<(*mut ibv_sge, i32), PostError> {
+    /// If that leaves none and the driver `needs_one`, it gets one that names nothing.
+    fn fill(&mut self, payload: Payload<'_>, needs_one: bool) -> Result<&mut [ibv_sge], PostError> {
         if payload.size() > i32::MAX as u64 {
             return Err(PostError::MessageTooLong);
         }
@@ -59,7 +60,10 @@ impl List {
             }
         }
         self.0.retain(|sge| sge.length != 0);
-        Ok((self.0.as_mut_ptr(), self.0.len() as i32))
+        if needs_one && self.0.is_empty() {
+            self.0.push(ibv_sge::default());
+        }
+        Ok(&mut self.0)
     }
 }
 
@@ -91,19 +95,16 @@ impl SendQueue {
     }
 
     fn encode(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<ibv_send_wr, PostError> {
-        let (sg_list, num_sge) = self.list.fill(request.payload)?;
+        let driver = self.context.driver;
+        driver.admit(qp_type, request)?;
+        let list = self.list.fill(request.payload, driver.send_needs_an_sge())?;
+        let (num_sge, sg_list) = (list.len() as i32, list.as_mut_ptr());
+        if matches!(request.operation, Operation::Read(_))
+            && num_sge as u32 > self.max_read_sges.max(1)
+        {
+            return Err(PostError::TooManySges);
+        }
         let mut wr = ibv_send_wr { wr_id: request.wr_id, sg_list, num_sge, ..Default::default() };
-        let mut head = request.payload.size();
-        match request.operation {
-            Operation::Read(_) if num_sge as u32 > self.max_read_sges.max(1) => {
-                return Err(PostError::TooManySges);
-            }
-            Operation::Tso { header, .. } => head = header.len() as u64,
-            _ => {}
-        }
-        if qp_type == QpType::RawPacket && head < ETHERNET_HEADER {
-            return Err(PostError::FrameTooShort);
-        }
         wr.opcode = operation(&mut wr, request.operation)?;
         for (ours, theirs) in [
             (SendFlags::SIGNALED, Flag::IBV_SEND_SIGNALED),
@@ -210,7 +211,12 @@ impl SendEngine for SendQueue {
             0 => {}
             // A failure that blames no request is that of a software device's doorbell.
             status if refused.is_null() => self.doorbell_errno = Some(errno_of(status)),
-            status => return Err(refusal(status)),
+            status => {
+                return Err(match refusal(status) {
+                    PostError::Unsupported => self.context.driver.invalid(qp_type, request),
+                    other => other,
+                });
+            }
         }
         self.batched += 1;
         Ok(Posted::default())
@@ -232,31 +238,42 @@ pub struct RecvQueue<Queue> {
     queue: Raw<Queue>,
     post: Post<Queue, ibv_recv_wr>,
     list: List,
+    driver: Driver,
+    tagged: Option<Arc<TaggedReceives>>,
 }
 
 impl<Queue> RecvQueue<Queue> {
-    pub(crate) fn new(queue: Raw<Queue>, post: Post<Queue, ibv_recv_wr>) -> Self {
-        Self { queue, post, list: List::default() }
+    pub(crate) fn new(
+        queue: Raw<Queue>,
+        post: Post<Queue, ibv_recv_wr>,
+        driver: Driver,
+        tagged: Option<Arc<TaggedReceives>>,
+    ) -> Self {
+        Self { queue, post, list: List::default(), driver, tagged }
     }
 }
 
 impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        let (sg_list, num_sge) = self.list.fill(Payload::Gather(sges))?;
-        let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
-        // SAFETY: the queue is live, and the memory is the caller's promise.
-        let post = |wr| match unsafe { (self.post)(self.queue.get(), wr, &mut ptr::null_mut()) } {
-            0 => Ok(()),
-            status => Err(refusal(status)),
-        };
-        match post(&raw mut wr) {
-            // The library's siw provider wants an SGE, and takes an empty one.
-            Err(PostError::Unsupported) if num_sge == 0 => {
-                let mut empty = ibv_sge::default();
-                (wr.sg_list, wr.num_sge) = (&raw mut empty, 1);
-                post(&raw mut wr)
+        let list = self.list.fill(Payload::Gather(sges), self.driver.receive_needs_an_sge())?;
+        let longest = self.driver.longest_receive_sge();
+        list.iter_mut().for_each(|sge| sge.length = sge.length.min(longest));
+        let (num_sge, sg_list) = (list.len() as i32, list.as_mut_ptr());
+        let post = |wr_id| {
+            let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
+            // SAFETY: the queue is live, and the memory is the caller's promise.
+            match unsafe { (self.post)(self.queue.get(), &mut wr, &mut ptr::null_mut()) } {
+                0 => Ok(()),
+                status => Err(refusal(status)),
             }
-            posted => posted,
+        };
+        match &self.tagged {
+            Some(tagged) => tagged.post(wr_id, post),
+            None => post(wr_id),
         }
+    }
+
+    fn restart(&mut self) {
+        self.tagged.iter().for_each(|tagged| tagged.restart());
     }
 }

@@ -5,6 +5,8 @@ use verbs_abi::rdma_core::v65::{ibv_wc_flags as Flag, ibv_wc_opcode as Op, *};
 use verbs_core::provider::{Decoded, Entry, EntryFlags};
 use verbs_core::{Failure, Opcode, PollError, Status};
 
+use crate::driver::Driver;
+
 /// The most completions that one call takes.
 pub(crate) const BATCH: usize = 32;
 
@@ -28,7 +30,7 @@ impl Source {
         self,
         cq: *mut ibv_cq,
         max: usize,
-        mut take: impl FnMut(&ibv_wc, u64),
+        mut take: impl FnMut(&ibv_wc, Option<u64>),
     ) -> Result<usize, PollError> {
         let max = max.min(BATCH);
         match self {
@@ -39,7 +41,7 @@ impl Source {
                 // SAFETY: the caller's promise, and there is room for `max`.
                 let status = unsafe { poll(cq, max as i32, batch.as_mut_ptr()) };
                 let count = usize::try_from(status).map_err(|_| PollError::Provider(status))?;
-                batch[..count].iter().for_each(|wc| take(wc, 0));
+                batch[..count].iter().for_each(|wc| take(wc, None));
                 Ok(count)
             }
             // SAFETY: the caller's promise. An extended CQ starts as a plain one does.
@@ -55,7 +57,7 @@ unsafe fn poll_extended(
     cq: *mut ibv_cq_ex,
     fields: ibv_create_cq_wc_flags,
     max: usize,
-    mut take: impl FnMut(&ibv_wc, u64),
+    mut take: impl FnMut(&ibv_wc, Option<u64>),
 ) -> Result<usize, PollError> {
     let empty = Errno::NOENT.raw_os_error();
     // SAFETY: the caller's promise. Entries are read between a start that succeeded and its end.
@@ -68,7 +70,7 @@ unsafe fn poll_extended(
         let (mut status, mut count) = (start(cq, &mut ibv_poll_cq_attr::default()), 0);
         while status == 0 {
             let (wc, timestamp) = current(cq, fields);
-            take(&wc, timestamp);
+            take(&wc, Some(timestamp));
             count += 1;
             status = if count < max { next(cq) } else { empty };
         }
@@ -110,19 +112,20 @@ unsafe fn current(cq: *mut ibv_cq_ex, fields: ibv_create_cq_wc_flags) -> (ibv_wc
     }
 }
 
-pub(crate) fn decode(wc: &ibv_wc, timestamp: u64, is_rxe: bool) -> Decoded {
+pub(crate) fn decode(wc: &ibv_wc, timestamp: Option<u64>, driver: Driver) -> Decoded {
     if let Some(status) = Status::from_code(wc.status.0) {
         return Ok(Err(Failure::new(wc.wr_id, wc.qp_num, status, wc.vendor_err)));
     }
     let opcode = Opcode::from_code(wc.opcode.0).ok_or(PollError::UnknownOpcode(wc.opcode.0))?;
     let mut entry = Entry::new(wc.wr_id, opcode);
-    (entry.timestamp, entry.byte_len, entry.qp_num) = (timestamp, wc.byte_len, wc.qp_num);
+    entry.timestamp = timestamp.map_or(0, |written| driver.timestamp(written));
+    (entry.byte_len, entry.qp_num) = (wc.byte_len, wc.qp_num);
     if !opcode.is_recv() {
         return Ok(Ok(entry));
     }
     (entry.src_qp, entry.slid, entry.sl) = (wc.src_qp, wc.slid, wc.sl);
     entry.path_bits = wc.dlid_path_bits;
-    let flags = if is_rxe { rxe_flags(wc) } else { wc.wc_flags };
+    let flags = if driver == Driver::Rxe { rxe_flags(wc) } else { wc.wc_flags };
     entry.flags.set(EntryFlags::GRH, flags.contains(Flag::IBV_WC_GRH));
     entry.flags.set(EntryFlags::CHECKSUM_OK, flags.contains(Flag::IBV_WC_IP_CSUM_OK));
     if flags.contains(Flag::IBV_WC_WITH_IMM) {

@@ -7,7 +7,7 @@ use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
 use verbs_core::transport::{Mapping, Protection};
-use verbs_core::{DeviceAttr, DeviceInfo, Error, Provider, Result, Route, TsoCaps};
+use verbs_core::{DeviceAttr, DeviceInfo, Error, FlowRule, Provider, Result, Route, TsoCaps};
 
 use crate::hardware::{CHUNK, page};
 use crate::wqe::DataSegments;
@@ -117,6 +117,10 @@ impl Control for Mlx4 {
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         let segment = address::datagram_segment(&self.context.kernel, pd, route)?;
         Ok(NewAh::new(None, AddressVector::new(&segment)))
+    }
+
+    fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {
+        self.context.kernel.create_flow(qp, port, rule).map_err(blame_mlx4_steering)
     }
 
     fn read_clock(&self) -> Result<u64> {

@@ -133,13 +133,8 @@ impl Control for Mlx5 {
         address::create(&self.context, pd, route)
     }
 
-    /// The driver would answer a priority that it lacks with "out of memory".
     fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {
-        const PRIORITIES: u16 = 16;
-        if rule.priority >= PRIORITIES {
-            let cause = format!("mlx5 has priorities below {PRIORITIES}, not {}", rule.priority);
-            return Err(Error::invalid("add a flow rule", cause));
-        }
+        check_mlx5_priority(rule)?;
         self.context.kernel.create_flow(qp, port, rule)
     }
 

@@ -121,13 +121,16 @@ pub(crate) fn create(
     let key = user_index.as_ref().map(|index| index.number);
     let uar = context.uars.choose(kernel);
     let page_id = uar.as_ref().and_then(|uar| uar.page_id);
+    let loopback = (MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC) as u32;
     let mut request = mlx5_ib_create_qp {
         buf_addr: recv_start.as_ptr() as u64,
         db_addr: memory.record.address(),
         sq_wqe_count: send_blocks,
         rq_wqe_count: caps.max_recv_wr,
         rq_wqe_shift: recv_stride.checked_ilog2().unwrap_or(0),
-        flags: options.flags() | page_id.map_or(0, |_| MLX5_QP_FLAG_UAR_PAGE_INDEX as u32),
+        flags: options.flags()
+            | if spec.self_loopback { loopback } else { 0 }
+            | page_id.map_or(0, |_| MLX5_QP_FLAG_UAR_PAGE_INDEX as u32),
         uidx: key.unwrap_or(NUMBER_MASK),
         bfreg_index: page_id.unwrap_or(0),
         ..Default::default()

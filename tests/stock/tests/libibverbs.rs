@@ -1,15 +1,23 @@
 //! The libibverbs provider, over rdma-core's own providers on the models.
+#![allow(unsafe_code)] // Names a device, and posts at the raw level.
 
 use verbs_conformance::{Options, Outcome};
-use verbs_core::{Device, DeviceInfo};
+use verbs_core::fields::Timestamp;
+use verbs_core::kind::Ud;
+use verbs_core::*;
 use verbs_libibverbs::Libibverbs;
-use verbs_sim::Simulator;
+use verbs_sim::{Config, Simulator};
+
+const QKEY: u32 = 7;
 
 fn open(model: &str) -> (Simulator, Device<Libibverbs>) {
-    let sim = Simulator::new(model).unwrap();
+    open_with(Config::new(model).unwrap())
+}
+
+fn open_with(config: Config) -> (Simulator, Device<Libibverbs>) {
+    let sim = Simulator::with_config(config).unwrap();
     let (info, name) = (sim.device_info(), verbs_preload::install(sim.clone()));
     // SAFETY: only the name differs.
-    #[allow(unsafe_code)]
     let info =
         unsafe { DeviceInfo::new(name, info.driver_id(), info.abi_version(), info.node().clone()) };
     (sim, Device::open(&info).unwrap())
@@ -17,27 +25,130 @@ fn open(model: &str) -> (Simulator, Device<Libibverbs>) {
 
 /// One test, because the library's list of devices must not change while it is being read.
 #[test]
-fn it_passes_the_suite_but_for_the_librarys_faults_in_tso() {
-    for (model, least, faulty, symptom) in [
-        ("sim:mlx4", 61, &["tso_ipv4", "tso_ipv6", "tso_limits"][..], "lacks the operation"),
-        // Only the longer header comes to wrap round the ring.
-        ("sim:mlx5", 64, &["tso_ipv6"], "an SGE is outside its region"),
-        // Without its own kind of QP, it has only datagrams.
-        ("sim:efa", 3, &[], "nothing"),
-    ] {
+fn it_passes_the_suite_and_keeps_each_drivers_rules() -> Result<()> {
+    the_suite_passes();
+    mlx4_keeps_its_rules()?;
+    mlx5_keeps_its_rules()?;
+    efa_keeps_its_rules()
+}
+
+/// The `wr_id` and the outcome of all that has completed.
+fn drain<F: fields::Selection>(
+    sim: &Simulator,
+    cq: &mut Cq<Libibverbs, F>,
+) -> Vec<(u64, Option<Status>)> {
+    sim.step();
+    let mut found = Vec::new();
+    cq.poll(64, |entry| {
+        found
+            .push(entry.map_or_else(|f| (f.wr_id(), Some(f.status())), |done| (done.wr_id(), None)))
+    })
+    .unwrap();
+    found.sort_by_key(|(wr_id, _)| *wr_id);
+    found
+}
+
+fn mlx4_keeps_its_rules() -> Result<()> {
+    let (sim, device) = open_with(Config::new("sim:mlx4").unwrap().lockstep(true));
+    let (pd, mut cq) = (device.alloc_pd()?, device.cq(16).fields::<Timestamp>().create()?);
+    let mut qp = pd.raw_packet_qp(cq.handle()).max_inline(64).create()?.activate()?;
+    assert_eq!(qp.send_queue().batch().send_inline(1, &[0; 16]), Err(PostError::FrameTooShort));
+
+    // In lockstep a step takes a fixed time, so the second stamp has zeroes for its low 16 bits.
+    let mut stamp_from = |ticks: u64| {
+        sim.set_clock(ticks);
+        qp.send_queue().batch().send_inline(1, &[0; 60]).unwrap();
+        sim.step();
+        let mut stamp = 0;
+        assert_eq!(cq.poll(1, |entry| stamp = entry.unwrap().timestamp()), Ok(1));
+        stamp
+    };
+    let step = stamp_from(1) - 1;
+    assert_eq!(stamp_from((5 << 32) - step), 5 << 32);
+    Ok(())
+}
+
+fn mlx5_keeps_its_rules() -> Result<()> {
+    let (sim, device) = open("sim:mlx5");
+    let (pd, mut cq) = (device.alloc_pd()?, device.cq(16).create()?);
+    let mut raw = pd.raw_packet_qp(cq.handle()).max_inline(64).create()?.activate()?;
+    assert_eq!(raw.send_queue().batch().send_inline(1, &[0; 17]), Err(PostError::FrameTooShort));
+    let mut rule = FlowRule::to_mac([2; 6]);
+    rule.priority = 16;
+    assert_eq!(raw.add_flow(&rule).unwrap_err().kind(), ErrorKind::InvalidInput);
+
+    // If the library's poll delivered this message, it would write through the wrong key.
+    let qp = pd.rc_qp(cq.handle()).max_inline(16).create()?;
+    let itself = qp.endpoint()?;
+    let mut qp = qp.connect(&itself)?;
+    let mr = pd.alloc_mr_with(64, Access::LOCAL_WRITE | Access::BIND_WINDOWS)?;
+    let mut window = pd.alloc_mw()?;
+    let nothing = window.binding(&qp, &mr, 0..0, Access::REMOTE_WRITE);
+    // SAFETY: the region outlives the QP, and is read only after the completions.
+    unsafe {
+        assert_eq!(qp.send_queue().post(Request::bind(1, &nothing)), Err(PostError::Unsupported));
+        qp.recv_queue().post(2, &[Sge { lkey: mr.sge(..).lkey ^ 1, ..mr.sge(..) }])?;
+    }
+    qp.send_queue().batch().send_inline(3, b"short")?;
+    assert_eq!(drain(&sim, &mut cq)[0], (2, Some(Status::LocalProtection)));
+    let mut found = [1; 5];
+    mr.read(0, &mut found);
+    assert_eq!(found, [0; 5]);
+    Ok(())
+}
+
+fn efa_keeps_its_rules() -> Result<()> {
+    let (sim, device) = open("sim:efa");
+    let (pd, mut cq) = (device.alloc_pd()?, device.cq(64).create()?);
+    let mr = pd.alloc_mr(1 << 16)?;
+    let create = || pd.ud_qp(cq.handle(), QKEY).max_inline(8).create()?.activate();
+    let [mut qp, mut dropped]: [Qp<Libibverbs, Ud>; 2] = [create()?, create()?];
+    assert!(!qp.caps().in_order);
+    let ah = pd.create_ah(&qp.route_to(&qp.endpoint()?.address)?)?;
+    let send = |qp: &mut Qp<_, Ud>, wr_id, qp_num| {
+        let to = Destination { ah: &ah, qp_num, qkey: QKEY };
+        // SAFETY: the payload is inline, and the address handle outlives its use.
+        unsafe { qp.send_queue().post(Request::send(wr_id, Payload::Inline(b"short")).to(to)) }
+    };
+    let number = qp.number();
+    assert_eq!(send(&mut qp, 1, 1 << 16 | number), Err(PostError::WrongDestination));
+
+    // SAFETY: nothing reads the region, which outlives both QPs' use of it.
+    unsafe {
+        qp.recv_queue().post(2, &[mr.sge(..)])?;
+        dropped.recv_queue().post(3, &[mr.sge(..64)])?;
+    }
+    send(&mut dropped, 4, number)?;
+    sim.step();
+    drop(dropped);
+    assert_eq!(drain(&sim, &mut cq), [(2, None)], "a buffer of 64 KiB takes a message");
+
+    // SAFETY: it names no memory.
+    unsafe { qp.recv_queue().post(5, &[]) }?;
+    qp.flush()?;
+    assert_eq!(drain(&sim, &mut cq), [(5, Some(Status::Flushed))]);
+    assert_eq!(qp.reset(&mut cq).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(sim.violations(), []);
+    Ok(())
+}
+
+fn the_suite_passes() {
+    // Without its own kind of QP, efa has only datagrams.
+    for (model, least) in [("sim:mlx4", 63), ("sim:mlx5", 63), ("sim:efa", 3)] {
         let (sim, device) = open(model);
+        assert_eq!(device.attr().tso, None, "the library's TSO is faulty on {model}");
         let _running = sim.spawn();
         for port in 1..=device.attr().ports {
-            let (mut options, mut failed) = (Options::default(), Vec::new());
+            let mut options = Options::default();
             options.port = port;
             let summary = verbs_conformance::run(&device, &options, |case, outcome| {
-                if let Outcome::Failed(why) = outcome {
-                    assert!(why.contains(symptom), "{model}, port {port}, {case}: {why}");
-                    failed.push(case.trim_start_matches("offloads/"));
-                }
+                assert!(
+                    !matches!(outcome, Outcome::Failed(_)),
+                    "{model}, port {port}, {case}: {outcome:?}"
+                );
             });
             println!("{model}, port {port}: {summary}");
-            assert!(summary.passed >= least && failed == faulty, "{summary}: {failed:?}");
+            assert!(summary.passed >= least, "{model}: {summary}");
         }
         assert_eq!(sim.violations(), []);
     }

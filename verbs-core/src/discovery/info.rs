@@ -7,15 +7,12 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
+use verbs_abi::linux::v7_2::{RDMA_NODE_RNIC, rdma_driver_id};
 
 use crate::transport::{Node, SystemNode, node_error};
 use crate::{Error, ErrorKind, Result};
 
 const OPEN: &str = "open the device";
-
-pub(crate) fn is_iwarp(node: &dyn Node) -> bool {
-    node.attribute("node_type").is_ok_and(|node_type| node_type.contains("RNIC"))
-}
 
 /// A device that discovery found, or that a simulator offers.
 #[derive(Clone, Debug)]
@@ -25,6 +22,8 @@ pub struct DeviceInfo {
     pub(super) node_guid: Option<u64>,
     /// The kernel's number for the device, by which the connection manager names it.
     pub(crate) index: Option<u32>,
+    /// Its `RDMA_NODE_*`, if netlink gave that.
+    pub(super) node_type: Option<u8>,
     abi_version: u32,
     node: Arc<dyn Node>,
     file: File,
@@ -71,6 +70,7 @@ impl DeviceInfo {
             driver_id,
             node_guid: None,
             index: None,
+            node_type: None,
             abi_version,
             node,
             file,
@@ -108,8 +108,11 @@ impl DeviceInfo {
         uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
     }
 
+    /// The safe level's rules depend on this, so it must not rest on sysfs, which may be masked.
     pub(crate) fn is_iwarp(&self) -> bool {
-        is_iwarp(&*self.node)
+        self.driver_id == Some(rdma_driver_id::RDMA_DRIVER_SIW.0)
+            || self.node_type.is_some_and(|code| i32::from(code) == RDMA_NODE_RNIC)
+            || self.node.attribute("node_type").is_ok_and(|text| text.contains("RNIC"))
     }
 
     /// The version of the driver's own command layouts.

@@ -7,7 +7,6 @@ mod sysfs;
 use std::path::Path;
 
 pub use info::DeviceInfo;
-pub(crate) use info::is_iwarp;
 pub(crate) use nldev::kernel_copies_on_fork;
 
 use crate::{Error, ErrorKind, Result};

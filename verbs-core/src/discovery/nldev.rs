@@ -46,6 +46,7 @@ fn describe(netlink: &Netlink, device: &Message) -> Option<DeviceInfo> {
     let mut info = DeviceInfo::of_system(Path::new("/sys"), name, node);
     info.driver_id = chardev.and_then(|c| c.value(Attr::RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID.0));
     info.index = Some(index);
+    info.node_type = device.attributes().value(Attr::RDMA_NLDEV_ATTR_DEV_NODE_TYPE.0);
     info.node_guid = device.attributes().value(Attr::RDMA_NLDEV_ATTR_NODE_GUID.0);
     Some(info)
 }

@@ -11,6 +11,7 @@ mod completion_ring;
 mod control;
 mod cqe;
 mod engine;
+mod flow_rules;
 mod ledger;
 mod linked_srq;
 mod made;
@@ -29,6 +30,8 @@ pub use completion_ring::CompletionRing;
 pub use control::Control;
 pub use cqe::{CqeFormat, Decoded, Written};
 pub use engine::{CqEngine, Posted, RecvEngine, SendEngine};
+#[doc(hidden)] // Shared among this project's providers, and no part of the stable API.
+pub use flow_rules::{blame_mlx4_steering, check_mlx5_priority};
 pub use ledger::{Apart, Ledger, WorkRing};
 pub use linked_srq::{LinkedSrq, SrqSlots};
 pub use made::{NewAh, NewCq, NewQp, NewSrq};

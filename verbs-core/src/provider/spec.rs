@@ -175,6 +175,8 @@ pub struct QpSpec {
     /// and the provider clears it if the link layer rules it out. It clears `in_order` if sends
     /// may overtake each other.
     pub caps: QpCaps,
+    /// Whether a raw packet QP must also receive frames that this context sends.
+    pub self_loopback: bool,
 }
 
 /// The queues that a new QP attaches to.

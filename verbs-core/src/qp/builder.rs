@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::handle::{Life, Settings, Shared};
-use super::kind::{Connected, Kind};
+use super::kind::{Connected, Kind, RawPacket};
 use super::state::Init;
 use super::{Qp, QpCaps, QpHandle, QpType, Receiver, RecvQueue, SendQueue, TsoLimits};
 use crate::error::at_most;
@@ -32,6 +32,7 @@ pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
     caps: QpCaps,
     max_tso_header: u16,
     port: Option<u8>,
+    self_loopback: bool,
     settings: Settings,
     options: P::QpOptions,
     kind: PhantomData<K>,
@@ -49,6 +50,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             caps: QpCaps { max_send_wr: 64, max_recv_wr: 64, ..QpCaps::default() },
             max_tso_header: 0,
             port: None,
+            self_loopback: false,
             settings: Settings {
                 pkey_index: 0,
                 qkey,
@@ -145,6 +147,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             srq: self.srq.as_ref().map(|srq| srq.0.object.handle()),
             link_layer,
             caps: self.wanted_caps()?,
+            self_loopback: self.self_loopback,
         };
         let (mut sends, send_lease) = L::queue(&self.send_cq.level, spec.caps.max_send_wr)?;
         let (receives, recv_lease) = L::queue(&self.recv_cq.level, spec.caps.max_recv_wr)?;
@@ -259,6 +262,14 @@ impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {
     /// Takes its receives from an SRQ, and has no receive queue of its own.
     pub fn srq(self, srq: SrqHandle<P>) -> Self {
         Self { srq: Some(srq), ..self }
+    }
+}
+
+impl<P: Provider, L: Level> QpBuilder<P, RawPacket, L> {
+    /// Lets it receive frames that were sent through the same [`Device`](crate::Device), if they
+    /// match its rules. An mlx5 device holds those back otherwise; mlx4 needs no asking.
+    pub fn self_loopback(self) -> Self {
+        Self { self_loopback: true, ..self }
     }
 }
 

@@ -35,6 +35,7 @@ pub struct Uverbs {
     transport: Box<dyn Transport>,
     node: Arc<dyn Node>,
     driver_id: u32,
+    is_iwarp: bool,
     has_ioctl: bool,
     /// `None` only while the context is being made.
     async_events: Option<OwnedFd>,
@@ -58,6 +59,7 @@ impl Uverbs {
             transport: info.node().open().map_err(|error| info.open_error(error))?,
             node: info.node().clone(),
             driver_id: driver.0,
+            is_iwarp: info.is_iwarp(),
             has_ioctl: false,
             async_events: None,
             completion_vectors: 0,

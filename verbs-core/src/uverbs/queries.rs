@@ -8,7 +8,6 @@ use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
 
 use super::{Method, Uverbs, Vendor};
-use crate::discovery::is_iwarp;
 use crate::{DeviceAttr, Error, ErrorKind, Gid, GidEntry, GidType, LinkLayer, PortAttr, Result};
 
 impl Uverbs {
@@ -78,7 +77,7 @@ impl Uverbs {
     fn gids_by_sysfs(&self, port: u8) -> Result<Vec<GidEntry>> {
         let attr = self.query_port(port)?;
         // sysfs has one name for InfiniBand and RoCE v1.
-        let is_roce = attr.link_layer == LinkLayer::Ethernet && !is_iwarp(&*self.node);
+        let is_roce = attr.link_layer == LinkLayer::Ethernet && !self.is_iwarp;
         let read = |table: &str, index: u32| {
             let text = self.node.attribute(&format!("ports/{port}/{table}/{index}")).ok()?;
             Some(text.trim().to_owned())

@@ -22,6 +22,8 @@ const NO_REGISTER: u32 = 1 << 31;
 const SCATTER: u32 = MLX5_QP_FLAG_SCATTER_CQE as u32;
 const SCATTER_RESPONSES: u32 = MLX5_QP_FLAG_ALLOW_SCATTER_CQE as u32;
 const NAMES_PAGE: u32 = MLX5_QP_FLAG_UAR_PAGE_INDEX as u32;
+const SELF_LOOPBACK: u32 =
+    (MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC) as u32;
 
 pub(super) struct Context {
     pub(super) device: Mlx5,
@@ -128,7 +130,7 @@ impl DriverContext for Context {
         if qp.create_flags != 0 {
             return Err(Errno::OPNOTSUPP);
         }
-        let flags = request.flags;
+        let flags = request.flags & if qp.kind == QpType::RawPacket { !SELF_LOOPBACK } else { !0 };
         require(flags & !(SCATTER | SCATTER_RESPONSES | NAMES_PAGE) == 0 && request.reserved == 0)?;
         require(qp.caps.recv_wr <= MAX_WQES)?;
         if qp.srq.is_some() || qp.caps.recv_wr == 0 {

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use verbs_core::*;
 
+use crate::quirks::software_driver;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -75,6 +76,10 @@ pub(super) fn unreliable<P: Provider>(rig: &Rig<'_, P>) -> Check {
     a.expect(3, Opcode::Write)?;
     check_eq!(b.expect(2, Opcode::RecvWriteWithImm)?.imm(), Some(7));
     check_eq!(a.post(Request::read(4, &[from], b.mr.remote())), Err(PostError::Unsupported));
+    if software_driver(rig.device.info()) == Some("rxe") {
+        let request = Request::send_with_invalidate(5, &from, 1);
+        check_eq!(a.post(request), Err(PostError::Unsupported));
+    }
     holds(&b.mr, 9000, b"written")
 }
 

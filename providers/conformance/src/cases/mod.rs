@@ -41,6 +41,6 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
             inline_receive;
         owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
-            overtaken_read dropped_qp reset datagrams tso;
+            empty_requests overtaken_read dropped_qp reset datagrams tso;
     }
 }

@@ -29,6 +29,7 @@ impl<P: Provider> Wire<P> {
             let qp = rig
                 .pd
                 .raw_packet_qp(cq.handle())
+                .self_loopback()
                 .send_sges(3)
                 .max_inline(128)
                 .max_tso_header(max_tso_header);

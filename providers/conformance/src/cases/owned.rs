@@ -108,6 +108,27 @@ pub(super) fn write_and_read<P: Provider>(rig: &Rig<'_, P>) -> Check {
     holds(&theirs, 0, &pattern(1, 3000))
 }
 
+/// A request of no bytes must not touch the buffer that its slot in the ring named before.
+pub(super) fn empty_requests<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let ([mut a, mut b], mut theirs) = (pair(rig)?, rig.region()?);
+    let other = rig.region()?;
+    theirs.write(0, &pattern(2, 64));
+    let held = a.message(1, 64)?;
+    let slots = a.qp.caps().max_send_wr.max(DEPTH as u32).next_power_of_two();
+    let held = (0..=slots).try_fold(held, |buffer, _| {
+        a.carry_out(Request::write(buffer, other.remote()), 1, Opcode::Write)
+    })?;
+
+    let read = Request::read(a.pool.take()?, 0, theirs.remote());
+    let empty = a.carry_out(read, 0, Opcode::Read)?;
+    check!(*held == pattern(1, 64), "a read of no bytes wrote to an earlier request's buffer");
+    let empty = a.carry_out(Request::write(empty, theirs.remote()), 0, Opcode::Write)?;
+    b.receive([3])?;
+    a.carry_out(Request::send(empty), 0, Opcode::Send)?;
+    check_eq!(b.expect(3, Opcode::Recv)?.len(), 0);
+    holds(&theirs, 0, &pattern(2, 64))
+}
+
 /// The length of the write is not that of the receive's buffer, which it never touches.
 pub(super) fn write_with_immediate<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let ([mut a, mut b], theirs) = (pair(rig)?, rig.region()?);
@@ -283,7 +304,8 @@ pub(super) fn tso<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (header, mss, len) = (packet::tso_header(Ip::V4), 1400, 8000_usize);
     let end = |max_tso_header| {
         let cq = cq(rig)?;
-        let qp = sized(rig.pd.raw_packet_qp(cq.handle())).max_tso_header(max_tso_header);
+        let qp =
+            sized(rig.pd.raw_packet_qp(cq.handle()).self_loopback()).max_tso_header(max_tso_header);
         End::new(rig, qp.create().or_skip()?.activate()?, cq)
     };
     let (mut a, mut b) = (end(header.len() as u16)?, end(0)?);

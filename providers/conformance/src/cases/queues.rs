@@ -6,6 +6,7 @@ use std::{mem, thread};
 
 use verbs_core::*;
 
+use crate::quirks::software_driver;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -126,6 +127,12 @@ pub(super) fn refused_request<P: Provider>(rig: &Rig<'_, P>) -> Check {
     ] {
         // SAFETY: see the top of the file.
         check_eq!(unsafe { batch.post(request) }, Err(error));
+    }
+    if software_driver(rig.device.info()) == Some("siw") {
+        // Its kernel would never finish this request, nor start another.
+        let request = Request::send_with_invalidate(9, Payload::Inline(b"inline"), 1);
+        // SAFETY: as above.
+        check_eq!(unsafe { batch.post(request) }, Err(PostError::Unsupported));
     }
     batch.send_inline(1, &1_u64.to_le_bytes())?;
     batch.ring()?;

@@ -60,7 +60,17 @@ pub(super) fn fence<P: Provider>(rig: &Rig<'_, P>) -> Check {
     a.post(Request::send(3, &buffer).fenced())?;
     a.expect(2, Opcode::Read)?;
     a.expect(3, Opcode::Send)?;
-    b.expect_message(1, 0, &bytes).map(drop)
+    b.expect_message(1, 0, &bytes)?;
+
+    // A device that cannot fence a read must say so, and not leave the queue stuck.
+    match a.post(Request::read(4, &[buffer], b.mr.remote()).fenced()) {
+        Err(PostError::Unsupported) => {}
+        posted => {
+            posted?;
+            a.expect(4, Opcode::Read)?;
+        }
+    }
+    exchange(&mut a, &mut b, 5, 8).map(drop)
 }
 
 pub(super) fn atomics<P: Provider>(rig: &Rig<'_, P>) -> Check {
