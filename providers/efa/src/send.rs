@@ -229,11 +229,9 @@ impl SendEngine for SendQueue {
             | body.control
             | u64::from(to.qp_num) << wqe::PEER_SHIFT;
         let header = wqe::header(first, imm.unwrap_or(0), crate::ah_number(to.ah), to.qkey);
-        // One array, since the compiler does not unroll a chain of two.
-        for (at, &word) in [header.map(u64::to_le), body.words].as_flattened().iter().enumerate() {
-            // SAFETY: a slot has eight words. With an id free, the device has read this one.
-            unsafe { slot.cast::<u64>().add(at).write_volatile(word) };
-        }
+        let ([a, b, c, d], [e, f, g, h]) = (header.map(u64::to_le), body.words);
+        // SAFETY: a slot is such a block. With an id free, the device has read this one.
+        unsafe { write_block(slot.cast(), [a, b, c, d, e, f, g, h]) };
         Ok(Posted::default())
     }
 

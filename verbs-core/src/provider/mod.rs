@@ -35,7 +35,7 @@ pub use flow_rules::{blame_mlx4_steering, check_mlx5_priority};
 pub use ledger::{Apart, Ledger, WorkRing};
 pub use linked_srq::{LinkedSrq, SrqSlots};
 pub use made::{NewAh, NewCq, NewQp, NewSrq};
-pub use mmio::{BlueFlame, ClockPage, Register64};
+pub use mmio::{BlueFlame, ClockPage, Register64, write_block};
 pub use neighbour::Neighbour;
 pub use purge::{Backlog, purge};
 pub use records::{Record, RecordPool};
