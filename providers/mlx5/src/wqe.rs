@@ -30,6 +30,7 @@ impl ScatterFormat for DataSegments {
         lkey: Be32::new(MLX5_INVALID_LKEY as u32),
         addr: Be64::new(0),
     };
+    const LIKES_ORDER: bool = true;
 
     #[inline(always)]
     fn entry(&Sge { addr, len, lkey }: &Sge) -> Self::Entry {

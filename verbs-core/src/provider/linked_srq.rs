@@ -2,9 +2,13 @@
 //! takes free ones from its head, and pollers append used ones to its tail.
 //!
 //! A WQE's first entry holds the index of the next in its bytes 2 and 3. The others list buffers.
+//!
+//! Left to itself the list ends up shuffled. Where that slows the device, the poster sorts the part
+//! that it knows to be free whenever it meets a jump.
 
 use std::hint::cold_path;
 use std::marker::PhantomData;
+use std::mem;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -101,6 +105,10 @@ pub struct LinkedSrq<S> {
     posted: u32,
     /// The count of posts at which `returned` must be read again.
     checkpoint: u32,
+    /// The checkpoint up to which the list is sorted.
+    sorted: u32,
+    /// Room to sort every index in, if they are ever sorted.
+    order: Vec<u16>,
 }
 
 impl<S: ScatterFormat> LinkedSrq<S> {
@@ -150,8 +158,37 @@ impl<S: ScatterFormat> LinkedSrq<S> {
             head: 0,
             posted: Ledger::FIRST,
             checkpoint: Ledger::FIRST,
+            sorted: Ledger::FIRST,
+            order: Vec::with_capacity(if S::LIKES_ORDER { count as usize } else { 0 }),
         };
         Ok(NewSrq::new(handle, count - 1, spec.max_sge, engine, slots.clone()).holding(slots))
+    }
+
+    /// Sorts the WQEs after `taken`, the one being posted, unless they are sorted already. The last
+    /// that is known to be free keeps its place, since its link may be a poller's.
+    #[cold]
+    #[inline(never)]
+    fn sort_after(&mut self, taken: u32) {
+        let (slots, mask) = (&*self.slots, self.slots.ring.slots() - 1);
+        let is_wrap = self.head == (taken + 1) & mask;
+        if is_wrap || mem::replace(&mut self.sorted, self.checkpoint) == self.checkpoint {
+            return;
+        }
+        let mut last = self.head;
+        self.order.clear();
+        for _ in 1..self.checkpoint.wrapping_sub(self.posted) {
+            self.order.push((last.wrapping_sub(taken) & mask) as u16);
+            // SAFETY: it is free and has a successor, so its link is ours.
+            last = unsafe { slots.next_of(last).read_volatile() }.get().into();
+        }
+        self.order.sort_unstable();
+        let sorted = self.order.iter().map(|&ahead| (taken + u32::from(ahead)) & mask);
+        self.head = sorted.clone().next().unwrap_or(last);
+        sorted.chain([last]).fold(taken, |from, to| {
+            // SAFETY: as above, and the device has not been told of `taken` yet.
+            unsafe { slots.next_of(from).write_volatile(Be16::new(to as u16)) };
+            to
+        });
     }
 }
 
@@ -167,14 +204,17 @@ impl<S: ScatterFormat> RecvEngine for LinkedSrq<S> {
                 return Err(PostError::QueueFull);
             }
         }
-        let in_use = slots.in_use(self.head);
-        let list = slots.ring.claim(self.head, wr_id).cast::<S::Entry>();
+        let (taken, in_use) = (self.head, slots.in_use(self.head));
+        let list = slots.ring.claim(taken, wr_id).cast::<S::Entry>();
         // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit.
         unsafe {
-            self.head = slots.next_of(self.head).read_volatile().get().into();
+            self.head = slots.next_of(taken).read_volatile().get().into();
             write_list::<S>(list.add(1), slots.room, sges);
         }
         in_use.store(true, Ordering::Release);
+        if S::LIKES_ORDER && self.head != taken + 1 {
+            self.sort_after(taken);
+        }
         self.posted = self.posted.wrapping_add(1);
         Ok(())
     }

@@ -18,6 +18,8 @@ pub trait ScatterFormat: Debug + Send + Sync + 'static {
     type Entry: Pod;
     /// Ends a list that is shorter than its slot.
     const END: Self::Entry;
+    /// Whether the device fetches an SRQ's WQEs faster where each follows the last in memory.
+    const LIKES_ORDER: bool = false;
 
     /// Encodes one buffer.
     fn entry(sge: &Sge) -> Self::Entry;

@@ -66,6 +66,8 @@ pub(crate) struct Referee {
     ours: Side,
     /// Whether our send queue is deeper than stock's, for each slot.
     deeper: [bool; QPS],
+    /// Whether the QP of each number takes from an SRQ whose WQEs we sort.
+    on_sorted_srq: BTreeMap<u32, bool>,
     pub(crate) stock_has_srd_writes: bool,
     pub(crate) operations: usize,
     /// Flips a bit of the first send from this operation on, in our stack only.
@@ -107,6 +109,7 @@ impl Referee {
             stock: Side { sim: stock_sim, stack: Box::new(stock) },
             ours: Side { sim: our_sim, stack: Box::new(ours) },
             deeper: [false; _],
+            on_sorted_srq: BTreeMap::new(),
             operations: 0,
             sabotage: None,
             coverage: BTreeMap::new(),
@@ -147,7 +150,17 @@ impl Referee {
         let mut answer = stack.run(op);
         sim.step();
         assert_eq!(sim.violations(), [], "at {op:x?}");
-        let (trace, frames) = (sim.take_trace(), sim.take_frames());
+        let (mut trace, frames) = (sim.take_trace(), sim.take_frames());
+        if let (Op::CreateQp(_, plan), Answer::Created(qp)) = (op, &answer) {
+            self.on_sorted_srq.insert(qp.number, plan.srq && self.setup.is_mlx5());
+        }
+        for entry in &mut trace {
+            if let Trace::Receive { qp_num, index, .. } = entry
+                && self.on_sorted_srq.get(qp_num) == Some(&true)
+            {
+                *index = 0;
+            }
+        }
         if let Answer::Polled(completions) = &mut answer
             && self.setup.inline_delivery
         {

@@ -105,6 +105,7 @@ struct Lengths;
 impl ScatterFormat for Lengths {
     type Entry = u32;
     const END: u32 = 0;
+    const LIKES_ORDER: bool = true;
 
     fn entry(sge: &Sge) -> u32 {
         sge.len
