@@ -26,7 +26,7 @@ impl Ah {
 impl<P: Provider> Pd<P> {
     /// Makes an address handle. [`Qp::route_to`](crate::Qp::route_to) gives the usual route.
     pub fn create_ah(&self, route: &Route) -> Result<Ah> {
-        let port = self.device().port(route.port)?;
+        let port = self.device().addressing(route.port)?;
         if route.global.is_none() && (port.grh_required || port.link_layer == LinkLayer::Ethernet) {
             let cause = format!("port {} takes only routes with a GID", route.port);
             return Err(Error::invalid("create an address handle", cause));

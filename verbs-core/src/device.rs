@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::attr::fixed::{Addressing, AddressingByPort};
 use crate::provider::Control;
 use crate::{
     AsyncEvents, Clock, CompletionChannel, CqBuilder, DeviceAttr, DeviceInfo, Error, ErrorKind,
@@ -20,6 +21,7 @@ struct Facts {
     info: DeviceInfo,
     attr: DeviceAttr,
     iwarp: bool,
+    addressing: AddressingByPort,
     control: Arc<dyn Control>,
 }
 
@@ -41,7 +43,8 @@ impl<P: Provider> Device<P> {
         let provider = Arc::new(P::open(info)?);
         let control = provider.control();
         let attr = control.query_device()?;
-        let facts = Facts { info: info.clone(), attr, iwarp: info.is_iwarp(), control };
+        let (iwarp, addressing) = (info.is_iwarp(), AddressingByPort::default());
+        let facts = Facts { info: info.clone(), attr, iwarp, addressing, control };
         Ok(Self { provider, facts: Arc::new(facts) })
     }
 
@@ -157,6 +160,10 @@ impl<P: Provider> Device<P> {
 
     pub(crate) fn control(&self) -> Arc<dyn Control> {
         self.facts.control.clone()
+    }
+
+    pub(crate) fn addressing(&self, port: u8) -> Result<Addressing> {
+        self.facts.addressing.get(port, || self.port(port))
     }
 
     /// A port that must be able to carry traffic for `verb` to make sense.

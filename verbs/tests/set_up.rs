@@ -10,7 +10,7 @@ use rdma_verbs::fields::{Slid, Timestamp};
 use rdma_verbs::transport::{Mapping, Node, Protection, Transport};
 use rdma_verbs::*;
 use verbs_abi::linux::v7_2::{uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr, *};
-use verbs_sim::{Config, Simulator};
+use verbs_sim::{Call, Config, Simulator};
 
 fn simulated(name: &str) -> (Simulator, Device) {
     let simulator = Simulator::new(name).unwrap();
@@ -333,4 +333,55 @@ fn an_mlx5_receive_queue_may_be_deeper_than_a_send_queue() {
     let qp = |depth| pd.rc_qp(cq.handle()).recv_depth(depth).create();
     assert_eq!((device.attr().max_qp_wr, qp(32768).unwrap().caps().max_recv_wr), (8192, 32768));
     refused(qp(32769), ErrorKind::InvalidInput, "outstanding receives");
+}
+
+#[test]
+fn an_address_handle_costs_no_port_query_and_no_whole_gid_table() {
+    let (simulator, device) = simulated("sim:mlx5");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let routes = [1, 2].map(|port| {
+        let qp = pd.ud_qp(cq.handle(), 1).port(port).create().unwrap();
+        let route = qp.route_to(&qp.endpoint().unwrap().address).unwrap();
+        drop(pd.create_ah(&route).unwrap());
+        route
+    });
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let seen = calls.clone();
+    simulator.fail_calls(move |call| {
+        seen.lock().unwrap().push(call);
+        Ok(())
+    });
+    let _handles = routes.map(|route| pd.create_ah(&route).unwrap());
+    // Only Ethernet needs any: the method that this kernel lacks, the entry's files, and the handle.
+    use Call::{Attribute, Command};
+    assert_eq!(*calls.lock().unwrap(), [Command, Attribute, Attribute, Attribute, Command]);
+
+    let mut nowhere = routes[1];
+    nowhere.global.as_mut().unwrap().source_index = 9;
+    refused(pd.create_ah(&nowhere), ErrorKind::NoGid, "no GID at index 9");
+}
+
+#[test]
+fn on_infiniband_an_end_that_has_a_gid_gets_its_peers() {
+    let (simulator, device) = simulated("sim:mlx5");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let [plain, global] = [GidChoice::Best, GidChoice::Index(0)]
+        .map(|choice| pd.rc_qp(cq.handle()).gid(choice).create().unwrap());
+    assert_eq!(plain.endpoint().unwrap().address.gid, None);
+    assert_eq!(plain.global_endpoint().unwrap().address, global.endpoint().unwrap().address);
+    assert!(global.route_to(&plain.global_endpoint().unwrap().address).unwrap().global.is_some());
+    let _connected = plain.connect_pair(global).unwrap();
+    assert_eq!(simulator.violations(), []);
+}
+
+#[test]
+fn mlx4_names_the_parameter_that_flow_rules_need() {
+    const EOPNOTSUPP: i32 = 95;
+    let (simulator, device) = simulated("sim:mlx4");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let qp = pd.raw_packet_qp(cq.handle()).create().unwrap();
+    simulator.fail_calls(|_| Err(io::Error::from_raw_os_error(EOPNOTSUPP)));
+    let added = qp.add_flow(&FlowRule::to_mac([2; 6]));
+    simulator.fail_calls(|_| Ok(()));
+    refused(added, ErrorKind::Unsupported, "log_num_mgm_entry_size=-1");
 }

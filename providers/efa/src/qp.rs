@@ -56,6 +56,17 @@ pub struct Link {
     pub(crate) receives: Requests,
 }
 
+/// How many buffers a full receive queue lists. The device's limit counts those, not requests.
+fn listed_buffers(caps: &QpCaps, most: u32) -> Result<u32> {
+    let QpCaps { max_recv_wr: receives, max_recv_sge: sges, .. } = *caps;
+    receives.checked_mul(sges).filter(|&buffers| buffers <= most).ok_or_else(|| {
+        let cause = format!(
+            "{receives} receives of {sges} SGEs asked for, but a queue lists {most} buffers at most"
+        );
+        Error::invalid(CREATE, cause)
+    })
+}
+
 /// The sizes to ask the kernel for, and the number of receive descriptors.
 fn rounded(device: &Efa, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
     let mut most = caps;
@@ -70,8 +81,8 @@ fn rounded(device: &Efa, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
             Error::invalid(CREATE, format!("a queue lists {MAX_RING} buffers at most"))
         })
     };
-    let descriptors = ring(caps.max_recv_wr.checked_mul(caps.max_recv_sge))?;
     let most_receives = device.attr.max_recv_wr.unwrap_or(device.attr.max_qp_wr);
+    let descriptors = ring(Some(listed_buffers(&caps, most_receives.min(MAX_RING))?))?;
     caps = most;
     caps.max_send_wr = ring(Some(caps.max_send_wr.max(device.context.min_sq_wr.into())))?;
     caps.max_recv_wr = (descriptors / caps.max_recv_sge).min(most_receives);
@@ -134,4 +145,22 @@ pub(crate) fn create(
         let recv = RecvQueue::new(recv_ring, descriptors, recv_doorbell, recv_ids, link);
         Ok(NewQp::new(reply.qp_handle, reply.qpn, caps, send, Some(recv)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_devices_limit_on_receives_counts_their_buffers() {
+        let mut caps = QpCaps::default();
+        (caps.max_recv_wr, caps.max_recv_sge) = (512, 2);
+        assert_eq!(listed_buffers(&caps, 1024).unwrap(), 1024);
+        caps.max_recv_sge = 3;
+        let refusal = listed_buffers(&caps, 1024).unwrap_err().to_string();
+        assert!(
+            refusal.contains("512 receives of 3 SGEs") && refusal.contains("1024"),
+            "{refusal}"
+        );
+    }
 }

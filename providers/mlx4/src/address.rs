@@ -1,9 +1,9 @@
 //! Address handles, which on mlx4 are made without the kernel and copied into each datagram's WQE.
 
-use verbs_abi::rdma_core::v65::{mlx4_av, mlx4_wqe_datagram_seg};
+use verbs_abi::rdma_core::v65::{IB_GRH_FLOWLABEL_MASK, mlx4_av, mlx4_wqe_datagram_seg};
 use verbs_abi::{Be16, Be32};
-use verbs_core::provider::{Neighbour, PdId, Uverbs};
-use verbs_core::{Error, ErrorKind, Gid, GlobalRoute, LinkLayer, PortAttr, Result, Route};
+use verbs_core::provider::{Addressing, Neighbour, PdId, Uverbs};
+use verbs_core::{Gid, GlobalRoute, LinkLayer, Result, Route};
 
 use crate::hardware::{AV_GLOBAL, AV_MULTICAST_LOOPBACK, AV_RATE_OFFSET, AV_VLAN};
 
@@ -16,7 +16,7 @@ pub(crate) fn datagram_segment(
     pd: PdId,
     route: &Route,
 ) -> Result<mlx4_wqe_datagram_seg> {
-    let port = kernel.query_port(route.port)?;
+    let port = kernel.addressing(route.port)?;
     let mut segment = mlx4_wqe_datagram_seg::default();
     let mut av = mlx4_av::default();
     let mut port_pd = u32::from(route.port) << 24 | pd.number;
@@ -28,12 +28,13 @@ pub(crate) fn datagram_segment(
     if let Some(global) = &route.global {
         (av.g_slid, av.gid_index) = (AV_GLOBAL, global.source_index);
         (av.hop_limit, av.dgid) = (global.hop_limit, global.destination.0);
-        class = u32::from(global.traffic_class) << 20 | global.flow_label & 0xf_ffff;
+        class = u32::from(global.traffic_class) << 20
+            | global.flow_label & IB_GRH_FLOWLABEL_MASK as u32;
     }
     match &route.global {
         Some(global) if port.link_layer == LinkLayer::Ethernet => {
             class |= u32::from(route.sl) << 29;
-            let (mac, vlan) = next_hop(kernel, route.port, &port, global)?;
+            let (mac, vlan) = next_hop(kernel, route.port, port, global)?;
             segment.mac = mac;
             if let Some(vlan) = vlan {
                 port_pd |= AV_VLAN;
@@ -58,19 +59,11 @@ pub(crate) fn datagram_segment(
 fn next_hop(
     kernel: &Uverbs,
     port: u8,
-    attr: &PortAttr,
+    addressing: Addressing,
     global: &GlobalRoute,
 ) -> Result<([u8; 6], Option<u16>)> {
-    let index = u32::from(global.source_index);
-    let mut source =
-        kernel.gids(port)?.into_iter().find(|entry| entry.index == index).ok_or_else(|| {
-            Error::new(
-                ErrorKind::NoGid,
-                "create an address handle",
-                format!("no GID at index {index}"),
-            )
-        })?;
-    if attr.ip_based_gids {
+    let mut source = kernel.source_gid(port, global)?;
+    if addressing.ip_based_gids {
         let hop = Neighbour::resolve(&source, global.destination)?;
         return Ok((hop.mac, hop.vlan));
     }

@@ -2,7 +2,9 @@
 
 use std::mem::offset_of;
 
-use verbs_abi::rdma_core::v65::{mlx4_cqe, mlx4_err_cqe, mlx4_wqe_ctrl_seg, mlx4_wqe_data_seg};
+use verbs_abi::rdma_core::v65::{
+    MLX4_INLINE_ALIGN, mlx4_cqe, mlx4_err_cqe, mlx4_wqe_ctrl_seg, mlx4_wqe_data_seg,
+};
 
 /// The pages that the driver maps, by their offset in pages.
 pub(crate) mod page {
@@ -13,8 +15,9 @@ pub(crate) mod page {
 
 /// WQE sizes count in these units.
 pub(crate) const UNIT: usize = 16;
-/// The device fetches a WQE in chunks of this size, and takes each by its first word.
-pub(crate) const CHUNK: usize = 64;
+/// The device fetches a WQE in chunks of this size, and takes each by its first word. That is why
+/// inline data may not cross one's end.
+pub(crate) const CHUNK: usize = MLX4_INLINE_ALIGN as usize;
 /// The size field has six bits.
 pub(crate) const MAX_WQE: usize = 63 * UNIT;
 /// How far beyond the last valid WQE the device may have read.

@@ -1,21 +1,28 @@
 //! Address handles, which are copied into each datagram's WQE.
 
+use std::hash::{BuildHasher, RandomState};
+
 use verbs_abi::linux::v7_2::{mlx5_ib_create_ah_resp, mlx5_user_cmds_supp_uhw};
-use verbs_abi::rdma_core::v65::mlx5_wqe_av;
+use verbs_abi::rdma_core::v65::{
+    IB_GRH_FLOWLABEL_MASK, IB_ROCE_UDP_ENCAP_VALID_PORT_MIN, ibv_rate as Rate, mlx5_wqe_av,
+};
 use verbs_abi::{Be16, Be32};
 use verbs_core::provider::{AddressVector, Neighbour, NewAh, PdId};
-use verbs_core::{Error, ErrorKind, GidType, LinkLayer, Result, Route};
+use verbs_core::{GidType, LinkLayer, Result, Route};
 
 use crate::device::Context;
-use crate::hardware::AV_GLOBAL;
+use crate::hardware::{AV_GLOBAL, AV_RATE_OFFSET};
 
-const FLOW_LABEL_MASK: u32 = 0xf_ffff;
+const FLOW_LABEL_MASK: u32 = IB_GRH_FLOWLABEL_MASK as u32;
 
 /// Fills in all of an address vector but the peer's QP and key.
 pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh> {
     let kernel = &context.kernel;
-    let ethernet = kernel.query_port(route.port)?.link_layer == LinkLayer::Ethernet;
-    let mut av = mlx5_wqe_av { stat_rate_sl: rate(route.static_rate) << 4, ..Default::default() };
+    let ethernet = kernel.addressing(route.port)?.link_layer == LinkLayer::Ethernet;
+    let mut av = mlx5_wqe_av {
+        stat_rate_sl: rate(Rate(route.static_rate.into())) << 4,
+        ..Default::default()
+    };
     let mut handle = None;
 
     if let Some(global) = &route.global {
@@ -28,15 +35,7 @@ pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh
     }
     match &route.global {
         Some(global) if ethernet => {
-            let index = u32::from(global.source_index);
-            let source = kernel.gids(route.port)?.into_iter().find(|entry| entry.index == index);
-            let source = source.ok_or_else(|| {
-                Error::new(
-                    ErrorKind::NoGid,
-                    "create an address handle",
-                    format!("no GID at index {index}"),
-                )
-            })?;
+            let source = kernel.source_gid(route.port, global)?;
             av.stat_rate_sl |= (route.sl & 7) << 1;
             if source.gid_type == GidType::RoceV2 {
                 av.rlid = Be16::new(udp_source_port(global.flow_label));
@@ -58,22 +57,40 @@ pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh
     Ok(NewAh::new(handle, AddressVector::new(&av)))
 }
 
-/// The flow label folded into the ports that RoCE v2 sends from, as the kernel does it.
+/// The flow label folded into the ports that RoCE v2 sends from, as the kernel does it. Without a
+/// label each handle gets a random port, by which routers spread the traffic over their paths.
 fn udp_source_port(flow_label: u32) -> u16 {
-    let label = flow_label & FLOW_LABEL_MASK;
-    0xc000 | (label ^ label >> 14) as u16
+    let label = match flow_label & FLOW_LABEL_MASK {
+        0 => RandomState::new().hash_one(()) as u32,
+        label => label,
+    };
+    IB_ROCE_UDP_ENCAP_VALID_PORT_MIN as u16 | (label ^ label >> 14) as u16
 }
 
-/// The device's code for the slowest of its limits that allows an `ibv_rate`. 0 is no limit.
-fn rate(static_rate: u8) -> u8 {
-    /// The device knows InfiniBand's first rates, 2.5 to 120 Gb/s, by their code plus this.
-    const OFFSET: u8 = 5;
-    match static_rate {
-        2..=10 => static_rate + OFFSET,
-        11 => rate(6),       // 14 Gb/s as 20
-        15 | 19 => rate(4),  // 25 and 28 as 30
-        12 | 20 => rate(8),  // 56 and 50 as 60
-        13 | 16 => rate(10), // 112 and 100 as 120
-        _ => 0,
+/// The device's code for the slowest of its limits that allows `most`. 0 is no limit.
+fn rate(most: Rate) -> u8 {
+    let known = match most {
+        Rate::IBV_RATE_14_GBPS => Rate::IBV_RATE_20_GBPS,
+        Rate::IBV_RATE_25_GBPS | Rate::IBV_RATE_28_GBPS => Rate::IBV_RATE_30_GBPS,
+        Rate::IBV_RATE_50_GBPS | Rate::IBV_RATE_56_GBPS => Rate::IBV_RATE_60_GBPS,
+        Rate::IBV_RATE_100_GBPS | Rate::IBV_RATE_112_GBPS => Rate::IBV_RATE_120_GBPS,
+        other => other,
+    };
+    let first_rates = Rate::IBV_RATE_2_5_GBPS.0..=Rate::IBV_RATE_120_GBPS.0;
+    if first_rates.contains(&known.0) { known.0 as u8 + AV_RATE_OFFSET } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn handles_without_a_flow_label_spread_over_the_udp_ports() {
+        let ports = |label| HashSet::<u16>::from_iter((0..64).map(|_| udp_source_port(label)));
+        assert_eq!(ports(0x5_4321), HashSet::from([0xc334]));
+        let spread = ports(0);
+        assert!(spread.len() > 32 && spread.iter().all(|&port| port >= 0xc000), "{spread:?}");
     }
 }

@@ -37,6 +37,8 @@ pub(crate) const CQE_GRH: u32 = 3 << 28;
 
 /// In an address vector's `grh_gid_fl`, on InfiniBand.
 pub(crate) const AV_GLOBAL: u32 = 1 << 30;
+/// The device knows InfiniBand's first rates, 2.5 to 120 Gb/s, by their code plus this.
+pub(crate) const AV_RATE_OFFSET: u8 = 5;
 
 const _: () = {
     assert!(size_of::<mlx5_wqe_ctrl_seg>() == UNIT && size_of::<mlx5_wqe_data_seg>() == UNIT);

@@ -80,16 +80,18 @@ pub(crate) struct Uars {
     pub(crate) first: Arc<Uar>,
     all: Mutex<Vec<Arc<Uar>>>,
     register: u32,
+    /// How many a page of the system holds: 16 if that has 64 KiB.
+    per_page: u32,
 }
 
 impl Uars {
     pub(crate) fn new(kernel: &Uverbs, limits: &mlx5_ib_alloc_ucontext_resp) -> Result<Self> {
-        let register = limits.bf_reg_size;
+        let (register, per_page) = (limits.bf_reg_size, limits.num_uars_per_page.max(1));
         let all = match limits.tot_bfregs {
-            0 => vec![allocate(kernel, register)?],
+            0 => allocate(kernel, register, per_page)?,
             _ => map_static(kernel, limits)?,
         };
-        Ok(Self { first: all[0].clone(), all: Mutex::new(all), register })
+        Ok(Self { first: all[0].clone(), all: Mutex::new(all), register, per_page })
     }
 
     /// The UAR for a new QP, unless the driver picks one itself.
@@ -104,7 +106,7 @@ impl Uars {
             && all.iter().all(|uar| qps(&uar) > 0)
         {
             // Sharing one is slower, but no reason to fail.
-            all.extend(allocate(kernel, self.register));
+            all.extend(allocate(kernel, self.register, self.per_page).unwrap_or_default());
         }
         all.iter().min_by_key(qps).cloned()
     }
@@ -123,15 +125,23 @@ fn map_static(kernel: &Uverbs, limits: &mlx5_ib_alloc_ucontext_resp) -> Result<V
     let mut uars = Vec::new();
     for index in 0..u64::from(pages) {
         let offset = page_of(mlx5_ib_mmap_cmd::MLX5_IB_MMAP_REGULAR_PAGE) | index;
-        let page = Arc::new(kernel.map_page(offset, Protection::Write)?);
-        for nth in 0..per_page as usize {
-            uars.push(Arc::new(Uar::new(page.clone(), nth, limits.bf_reg_size, None)?));
-        }
+        let page = kernel.map_page(offset, Protection::Write)?;
+        uars.extend(carve(page, per_page, limits.bf_reg_size, None)?);
     }
     Ok(uars)
 }
 
-fn allocate(kernel: &Uverbs, register: u32) -> Result<Arc<Uar>> {
+/// The UARs of one page, which are numbered on from the first's `page_id`.
+fn carve(page: Mapping, count: u32, register: u32, page_id: Option<u32>) -> Result<Vec<Arc<Uar>>> {
+    let page = Arc::new(page);
+    let uar = |nth| {
+        Uar::new(page.clone(), nth as usize, register, page_id.map(|id| id.wrapping_add(nth)))
+    };
+    (0..count).map(|nth| uar(nth).map(Arc::new)).collect()
+}
+
+/// Allocates a page, and gives its UARs.
+fn allocate(kernel: &Uverbs, register: u32, per_page: u32) -> Result<Vec<Arc<Uar>>> {
     type Attribute = mlx5_ib_uar_alloc_attrs;
     // A driver that cannot combine writes reports no BlueFlame register.
     let kind = match register {
@@ -152,13 +162,13 @@ fn allocate(kernel: &Uverbs, register: u32) -> Result<Arc<Uar>> {
     unsafe { method.call(kernel, "allocate a doorbell page") }?;
     let handle = method.handle(Attribute::MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE.0);
     let page = kernel.map(offset, size as usize, Protection::Write);
-    let uar = page.and_then(|page| Uar::new(Arc::new(page), 0, register, Some(page_id)));
-    if let (Err(_), Some(handle)) = (&uar, handle) {
+    let uars = page.and_then(|page| carve(page, per_page, register, Some(page_id)));
+    if let (Err(_), Some(handle)) = (&uars, handle) {
         let mut method =
             Method::new(object, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_DESTROY.0);
         method.object(mlx5_ib_uar_obj_destroy_attrs::MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE.0, handle);
         // SAFETY: there is no input.
         let _ = unsafe { method.call(kernel, "free a doorbell page") };
     }
-    uar.map(Arc::new)
+    uars
 }

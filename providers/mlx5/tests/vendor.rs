@@ -1,6 +1,8 @@
 //! What only mlx5 has, and what neither the conformance suite nor rdma-core can judge.
 #![allow(unsafe_code)] // Posting. Each test's region outlives its QPs, and is read between steps.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
@@ -8,7 +10,7 @@ use verbs_core::fields::{ByteLen, Timestamp};
 use verbs_core::kind::Rc;
 use verbs_core::*;
 use verbs_mlx5::{CqOptions, Mlx5, QpOptions};
-use verbs_sim::{Config, Simulator, Trace};
+use verbs_sim::{Call, Config, Simulator, Trace};
 
 struct Rig {
     cq: Cq<Mlx5, (ByteLen, Timestamp)>,
@@ -169,6 +171,62 @@ fn more_qps_than_registers_post_from_their_own_threads() {
         });
         assert_eq!(rig.poll(500), [Ok(None); 400]);
     }
+}
+
+/// This says most where pages have 64 KiB, as in one of the runs of `tests/processors`.
+#[test]
+fn every_uar_of_a_page_is_used_before_another_page() {
+    let mut rig = Rig::in_lockstep();
+    let maps = Arc::new(AtomicUsize::new(0));
+    let counter = maps.clone();
+    rig.sim.fail_calls(move |call| {
+        counter.fetch_add((call == Call::Map).into(), Ordering::Relaxed);
+        Ok(())
+    });
+    for mut qp in Vec::from_iter((0..8).map(|_| rig.qp(|qp| qp))) {
+        // SAFETY: see the module.
+        unsafe { qp.send_queue().post(rig.write(1, b"through its own UAR")) }.unwrap();
+        assert_eq!(rig.poll(1), [Ok(None)]);
+    }
+    let pages = (8 * 4096_usize).div_ceil(rustix::param::page_size());
+    assert_eq!(1 + maps.load(Ordering::Relaxed), pages);
+}
+
+#[test]
+fn an_srq_hands_out_its_wqes_in_runs_in_whatever_order_they_came_back() {
+    const DEPTH: usize = 128;
+    let rig = Rig::in_lockstep();
+    let srq = rig.pd.srq(DEPTH as u32).create_shared().unwrap();
+    let mut ends = Vec::from_iter((0..4).map(|_| {
+        let cq = rig.pd.device().cq(256).create().unwrap();
+        let qp = rig.pd.rc_qp(cq.handle()).srq(srq.handle()).max_inline(8).create().unwrap();
+        let itself = qp.endpoint().unwrap();
+        (qp.connect(&itself).unwrap(), cq)
+    }));
+    // SAFETY: see the module.
+    let refill =
+        |count| (0..count).for_each(|_| unsafe { srq.post(0, &[rig.mr.sge(..)]) }.unwrap());
+    refill(DEPTH);
+    let mut used = Vec::new();
+    for _ in 0..64 {
+        // The QPs take WQEs in turn, and each CQ then returns all of its own.
+        for turn in 0..32 {
+            ends[turn % 4].0.send_queue().batch().send_inline(0, b"message").unwrap();
+            rig.sim.step();
+        }
+        for (_, cq) in ends.iter_mut().rev() {
+            assert_eq!(cq.poll(99, |entry| assert!(entry.is_ok(), "{entry:?}")), Ok(16));
+        }
+        refill(32);
+        used.extend(rig.sim.take_trace().into_iter().filter_map(|seen| match seen {
+            Trace::Receive { index, .. } => Some(index),
+            _ => None,
+        }));
+    }
+    assert_eq!((used.len(), rig.sim.violations()), (64 * 32, vec![]));
+    let jumps = used.windows(2).filter(|pair| pair[1] != pair[0] + 1).count();
+    println!("{jumps} jumps among {} WQEs", used.len());
+    assert!(jumps < used.len() / 8, "{jumps} jumps");
 }
 
 #[test]

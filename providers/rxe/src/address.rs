@@ -12,11 +12,9 @@ const AF_INET6: u16 = 10;
 
 pub(crate) fn vector(kernel: &Uverbs, route: &Route) -> Result<rxe_av> {
     let no_gid =
-        || Error::new(ErrorKind::NoGid, "create an address handle", "the route's own GID is gone");
+        || Error::new(ErrorKind::NoGid, "create an address handle", "the route has no GID");
     let global = route.global.ok_or_else(no_gid)?;
-    let gids = kernel.gids(route.port)?;
-    let source =
-        gids.iter().find(|entry| entry.index == global.source_index.into()).ok_or_else(no_gid)?;
+    let source = kernel.source_gid(route.port, &global)?;
     let network = if global.destination.ip().is_ipv4() {
         RXE_NETWORK_TYPE_IPV4
     } else {
@@ -25,7 +23,7 @@ pub(crate) fn vector(kernel: &Uverbs, route: &Route) -> Result<rxe_av> {
     Ok(rxe_av {
         port_num: route.port,
         network_type: network as u8,
-        dmac: Neighbour::resolve(source, global.destination)?.mac,
+        dmac: Neighbour::resolve(&source, global.destination)?.mac,
         grh: rxe_global_route {
             dgid: cast(global.destination.0),
             flow_label: global.flow_label,

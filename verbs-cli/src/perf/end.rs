@@ -51,9 +51,14 @@ impl Kit {
         let (pd, sends, receives) =
             (device.alloc_pd()?, plan.depth as u32, 2 * plan.depth as u32 + 2);
         let cq = device.cq(sends + receives).fields().create()?;
-        let mut outbox = pd.alloc_mr_with(size, Access::REMOTE_READ)?;
+        // Some devices lack reads or writes, and refuse a region that is open to those.
+        let open_to = |operation, access| match plan.trials().any(|it| it.operation == operation) {
+            true => access,
+            false => Access::LOCAL_WRITE,
+        };
+        let mut outbox = pd.alloc_mr_with(size, open_to(Operation::Read, Access::REMOTE_READ))?;
         outbox.write(0, &pattern(size));
-        let inbox = pd.alloc_mr_with(size, Access::REMOTE_WRITE)?;
+        let inbox = pd.alloc_mr_with(size, open_to(Operation::Write, Access::REMOTE_WRITE))?;
         let mut qp = Unlinked::new(&pd, &cq.handle(), place, [sends, receives])?;
         // SAFETY: see the top of the file.
         (0..receives).try_for_each(|_| unsafe { qp.recv_queue().post(0, &[inbox.sge(..)]) })?;

@@ -87,6 +87,14 @@ impl Unlinked {
         })
     }
 
+    /// Its endpoint with a GID, for a peer that has one.
+    pub(super) fn global_endpoint(&self) -> Result<Endpoint> {
+        Ok(match self {
+            Self::Rc(qp) => qp.global_endpoint()?,
+            Self::Srd(qp, _) => qp.global_endpoint()?,
+        })
+    }
+
     pub(super) fn link(self, peer: &Endpoint, tuning: &Tuning) -> Result<Link> {
         match self {
             Self::Rc(qp) => Ok((qp.connect_with(peer, tuning)?, None).into()),

@@ -58,6 +58,10 @@ pub(super) fn as_client(
     )?;
     let mut ours = describe(device, &kit, (!device.is_iwarp()).then(|| qp.endpoint()).transpose()?);
     ours["plan"] = plan.to_json();
+    // Only the server knows whether its port takes packets without a GID.
+    if !device.is_iwarp() {
+        ours["global_endpoint"] = json!(qp.global_endpoint()?.to_bytes());
+    }
     line.send(&ours)?;
     let theirs = line.receive()?;
     let peer = Peer::read(&theirs, device)?;
@@ -101,8 +105,14 @@ fn accept(device: &Device, place: &Place, line: &mut Line) -> Result<(Link, Kit,
     }
     let (kit, qp) = Kit::new(device, place, &plan)?;
     let link = match peer.endpoint {
-        Some(endpoint) => {
-            line.send(&describe(device, &kit, Some(qp.endpoint()?)))?;
+        Some(mut endpoint) => {
+            let mut ours = qp.endpoint()?;
+            if endpoint.address.gid.is_some() {
+                ours = qp.global_endpoint()?;
+            } else if ours.address.gid.is_some() {
+                endpoint = peer.global_endpoint.unwrap_or(endpoint);
+            }
+            line.send(&describe(device, &kit, Some(ours)))?;
             qp.link(&endpoint, &peer.params.tuning)?
         }
         None => {
@@ -131,6 +141,8 @@ fn describe(device: &Device, kit: &Kit, endpoint: Option<Endpoint>) -> Value {
 
 struct Peer {
     endpoint: Option<Endpoint>,
+    /// A client's endpoint with a GID. Older ones give none.
+    global_endpoint: Option<Endpoint>,
     boxes: Boxes,
     params: Params,
 }
@@ -139,8 +151,12 @@ impl Peer {
     fn read(description: &Value, device: &Device) -> Result<Self> {
         ensure!(description["protocol"] == PROTOCOL, NONSENSE);
         let field = |name| description[name].clone();
-        let endpoint: Option<[u8; 32]> =
-            serde_json::from_value(field("endpoint")).context(NONSENSE)?;
+        let read_endpoint = |name| -> Result<_> {
+            let bytes: Option<[u8; 32]> = serde_json::from_value(field(name)).context(NONSENSE)?;
+            Ok(bytes.as_ref().map(Endpoint::from_bytes))
+        };
+        let (endpoint, global_endpoint) =
+            (read_endpoint("endpoint")?, read_endpoint("global_endpoint")?);
         let boxes: [(u64, u32); 2] = serde_json::from_value(field("boxes")).context(NONSENSE)?;
         ensure!(
             endpoint.is_none() == device.is_iwarp(),
@@ -153,7 +169,7 @@ impl Peer {
         let mut params = Params::default();
         params.tuning = tuning(device, field("reads").as_u64().context(NONSENSE)?);
         let boxes = boxes.map(|(addr, rkey)| Remote { addr, rkey });
-        Ok(Self { endpoint: endpoint.as_ref().map(Endpoint::from_bytes), boxes, params })
+        Ok(Self { endpoint, global_endpoint, boxes, params })
     }
 }
 

@@ -108,3 +108,49 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use rdma_verbs::Device;
+    use verbs_sim::{Config, Efa};
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        place: Place,
+    }
+
+    #[test]
+    fn an_efa_without_reads_or_writes_has_the_other_rows_measured() -> Result<()> {
+        use Operation::{Read, Send, Write};
+        let place = &Line::parse_from(["perf"]).place;
+        for (reads, rows) in [(true, &[Send, Read][..]), (false, &[Send])] {
+            let model = Efa::default().reads(reads).writes(false);
+            let simulator = Simulator::with_config(Config::with_driver("sim:efa", model))?;
+            let (device, _running) = (Device::open(&simulator.device_info())?, simulator.spawn());
+            let mut plan = Plan {
+                operations: vec![Send, Write, Read],
+                sizes: vec![64],
+                only: Some(Measure::Latency),
+                count: Some(3),
+                depth: 4,
+                longest: [MAX_SIZE; 3],
+            };
+            assert!(link::fit(&mut plan, &device, place)?.is_some());
+            assert!(plan.trials().map(|trial| trial.operation).eq(rows.iter().copied()));
+            let [mut client, server] = meet::locally(&device, place, &plan)?;
+            thread::scope(|scope| -> Result<()> {
+                let server = scope.spawn(|| trials::serve(server, &plan));
+                for trial in plan.trials() {
+                    assert_eq!(trials::latency(&mut client, trial)?.len(), 3);
+                }
+                drop(client);
+                server.join().unwrap().map(drop)
+            })?;
+        }
+        Ok(())
+    }
+}

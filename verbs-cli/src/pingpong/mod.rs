@@ -147,8 +147,9 @@ fn play<K: Transport>(opened: &Opened, args: &Args) -> Result<()> {
     let (qp, kit) = prepare::<K>(opened, args)?;
     say!("poll variant: {}", kit.cq.variant());
     let (mut client, mut server) = if args.is_remote() {
-        let ours = qp.endpoint()?;
-        let (rendezvous, theirs) = Rendezvous::meet(args, &ours)?;
+        let (rendezvous, theirs) = Rendezvous::meet(args, &qp.endpoint()?)?;
+        let ours =
+            if theirs.address.gid.is_some() { qp.global_endpoint()? } else { qp.endpoint()? };
         let player = K::meet(qp, kit, &theirs)?;
         rendezvous.finish(&ours)?;
         if args.listen { (None, Some(player)) } else { (Some(player), None) }

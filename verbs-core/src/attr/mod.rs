@@ -1,6 +1,7 @@
 //! What devices and ports say about themselves, and how peers are addressed.
 
 mod device;
+pub(crate) mod fixed;
 mod gid;
 mod port;
 mod route;

@@ -46,6 +46,7 @@ pub use spec::{
 };
 pub use table::{QpTable, QpTableHandle};
 
+pub use crate::attr::fixed::Addressing;
 pub use crate::cq::completion::{Entry, EntryFlags};
 pub use crate::object::Hold;
 pub use crate::qp::request::{Operation, SendFlags};

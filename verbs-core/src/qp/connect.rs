@@ -83,10 +83,21 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         &self.send.qp.device
     }
 
-    /// What a peer needs to reach it.
+    /// What a peer needs to reach it. On InfiniBand that has no GID, unless its port needs one or
+    /// one was chosen.
     pub fn endpoint(&self) -> Result<Endpoint> {
+        self.describe(false)
+    }
+
+    /// As [`endpoint`](Self::endpoint), always with a GID. Answer with this a peer whose own
+    /// endpoint has one: its port may take no packet without, as that of a virtual function does.
+    pub fn global_endpoint(&self) -> Result<Endpoint> {
+        self.describe(true)
+    }
+
+    fn describe(&self, with_gid: bool) -> Result<Endpoint> {
         let port = self.device().active_port("describe a QP to its peer", self.port)?;
-        let gid = self.routes_globally(&port).then(|| self.source()).transpose()?;
+        let gid = (with_gid || self.routes_globally(&port)).then(|| self.source()).transpose()?;
         let address = Address { lid: port.lid, gid: gid.map(|entry| entry.gid) };
         let endpoint = Endpoint::new(address, self.number, self.send.qp.settings.psn);
         Ok(Endpoint { mtu: Some(port.active_mtu), ..endpoint })
@@ -169,9 +180,8 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
                 return Ok(Route::new(self.port, peer.lid, None));
             }
             let cause = format!("port {} routes by GID, and the peer gave none", self.port);
-            return Err(
-                Error::new(ErrorKind::NoGid, VERB, cause).with_cure("have the peer choose a GID")
-            );
+            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
+                .with_cure("have the peer choose a GID, or give its `global_endpoint`"));
         };
         let source = self.source()?;
         if source.gid.ip().is_ipv4() != destination.ip().is_ipv4() {
@@ -220,7 +230,10 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     /// Connects two QPs of this process to each other.
     #[allow(clippy::type_complexity)] // Twice the same type.
     pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
-        let (ours, theirs) = (self.endpoint()?, other.endpoint()?);
+        let (mut ours, mut theirs) = (self.endpoint()?, other.endpoint()?);
+        if ours.address.gid.is_some() != theirs.address.gid.is_some() {
+            (ours, theirs) = (self.global_endpoint()?, other.global_endpoint()?);
+        }
         Ok((self.connect(&theirs)?, other.connect(&ours)?))
     }
 

@@ -4,6 +4,7 @@
 mod command;
 mod cq;
 mod events;
+mod gids;
 mod memory;
 mod method;
 mod queries;
@@ -21,6 +22,7 @@ use verbs_abi::linux::v7_2::*;
 pub use command::Vendor;
 pub use method::Method;
 
+use crate::attr::fixed::AddressingByPort;
 use crate::provider::ObjectKind;
 use crate::transport::{Mapping, Node, Protection, Transport};
 use crate::{DeviceInfo, Error, ErrorKind, Result};
@@ -36,6 +38,7 @@ pub struct Uverbs {
     node: Arc<dyn Node>,
     driver_id: u32,
     is_iwarp: bool,
+    addressing: AddressingByPort,
     has_ioctl: bool,
     /// `None` only while the context is being made.
     async_events: Option<OwnedFd>,
@@ -60,6 +63,7 @@ impl Uverbs {
             node: info.node().clone(),
             driver_id: driver.0,
             is_iwarp: info.is_iwarp(),
+            addressing: AddressingByPort::default(),
             has_ioctl: false,
             async_events: None,
             completion_vectors: 0,

@@ -10,7 +10,6 @@ use std::mem::offset_of;
 use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
-use rustix::param::page_size;
 
 use crate::driver::{Driver, DriverContext, Profile};
 use crate::kernel::{Command, common_attributes, extensible, require};
@@ -69,8 +68,8 @@ impl Mlx5 {
             eth_min_inline: inline_mode.0 as u8,
             clock_info_versions: 1 << MLX5_IB_CLOCK_INFO_V1,
             hca_core_clock_offset: clock::COUNTER_OFFSET as u64,
-            log_uar_size: page_size().ilog2(),
-            num_uars_per_page: 1,
+            log_uar_size: uars::UAR_SIZE.ilog2(),
+            num_uars_per_page: uars::uars_per_page(),
             ..Default::default()
         }
     }

@@ -14,8 +14,10 @@ use crate::table::Table;
 use crate::uapi::*;
 
 const FIRST_PAGE: u32 = 0x20;
+/// A page of the system holds as many UARs of this size as fit, which are numbered in a row.
+pub(super) const UAR_SIZE: usize = 4096;
 const MAX_STATIC_REGISTERS: u32 = 512;
-/// A page has four BlueFlame registers, of which QPs get the first two.
+/// A UAR has four BlueFlame registers, of which QPs get the first two.
 const REGISTERS: std::ops::Range<usize> = 0x800..0x1000;
 const USABLE_REGISTERS: u32 = 2;
 /// Where the `mmap` offsets of allocated pages start, in pages.
@@ -23,6 +25,14 @@ const ALLOCATED_OFFSETS: u64 = 9 << 16;
 
 /// Counts the QPs that ring a static register.
 pub(super) type Lease = Arc<()>;
+
+pub(super) fn uars_per_page() -> u32 {
+    (page_size() / UAR_SIZE) as u32
+}
+
+fn registers_per_page() -> u32 {
+    USABLE_REGISTERS * uars_per_page()
+}
 
 pub(super) struct Uars {
     pages: Table<Pages>,
@@ -41,7 +51,7 @@ impl Uars {
     ) -> Result<Self> {
         let total = request
             .total_num_bfregs
-            .checked_next_multiple_of(USABLE_REGISTERS)
+            .checked_next_multiple_of(registers_per_page())
             .ok_or(Errno::INVAL)?;
         require(request.num_low_latency_bfregs <= total.wrapping_sub(1) && (dynamic || total > 0))?;
         let total = if dynamic { 0 } else { total };
@@ -50,7 +60,7 @@ impl Uars {
         }
         let first_page = FIRST_PAGE | u32::from(config.high_uars) << 16;
         let mut pages = Table::new(first_page, 1 << 12);
-        for _ in 0..total / USABLE_REGISTERS {
+        for _ in 0..total / registers_per_page() {
             pages.insert(Pages::new(1)?)?;
         }
         let leases = (0..total).map(|_| Lease::default()).collect();
@@ -63,7 +73,7 @@ impl Uars {
     }
 
     pub(super) fn static_page(&self, index: u64) -> Result<&Pages> {
-        require(index < u64::from(self.static_registers() / USABLE_REGISTERS))?;
+        require(index < u64::from(self.static_registers() / registers_per_page()))?;
         Ok(&self.pages[self.pages.span().start + index as u32])
     }
 
@@ -73,21 +83,23 @@ impl Uars {
         number.and_then(|number| self.pages.get(number)).ok_or(Errno::INVAL)
     }
 
-    /// Checks the page that a command names, or that it may go without one.
-    pub(super) fn check(&self, page: Option<u32>) -> Result<()> {
-        require(page.map_or(!self.leases.is_empty(), |page| self.pages.get(page).is_some()))
+    /// Checks the UAR that a command names, or that it may go without one.
+    pub(super) fn check(&self, uar: Option<u32>) -> Result<()> {
+        let exists = |uar| self.pages.get(uar / uars_per_page()).is_some();
+        require(uar.map_or(!self.leases.is_empty(), exists))
     }
 
     /// Picks a static register for a QP: one of its own if any is left, or else the least used.
-    /// Register 0 has no BlueFlame and comes last. Returns its page and its number for the user.
+    /// Register 0 has no BlueFlame and comes last. Returns its UAR and its number for the user.
     pub(super) fn lease(&self) -> (u32, u32, Lease) {
         let users = |&register: &usize| Arc::strong_count(&self.leases[register]) - 1;
         let shared = 1..self.leases.len() - self.exclusive;
         let free = (shared.end..self.leases.len()).find(|register| users(register) == 0);
         let register = free.or_else(|| shared.min_by_key(users)).unwrap_or(0);
-        let (page, in_page) =
+        let (uar, in_uar) =
             (register as u32 / USABLE_REGISTERS, register as u32 % USABLE_REGISTERS);
-        (self.pages.span().start + page, page * 4 + in_page, Arc::clone(&self.leases[register]))
+        let first = self.pages.span().start * uars_per_page();
+        (first + uar, uar * 4 + in_uar, Arc::clone(&self.leases[register]))
     }
 
     pub(super) fn method(&mut self, method: &mut Method) -> Result<()> {
@@ -129,7 +141,7 @@ impl Uars {
             &((ALLOCATED_OFFSETS + u64::from(number)) * page_size() as u64).to_ne_bytes(),
         )?;
         method.answer(length, &(page_size() as u32).to_ne_bytes())?;
-        method.answer(page, &number.to_ne_bytes())?;
+        method.answer(page, &(number * uars_per_page()).to_ne_bytes())?;
         self.pages.put(number, Pages::new(1)?);
         Ok(())
     }
@@ -137,7 +149,11 @@ impl Uars {
     pub(super) fn take_doorbells(&self) -> Vec<Doorbell> {
         const HALF: usize = BLUEFLAME_REGISTER / 2;
         let mut doorbells = Vec::new();
-        for (page, Pages { memory, .. }) in self.pages.iter() {
+        let uars = self.pages.iter().flat_map(|(number, Pages { memory, .. })| {
+            let uar = move |nth| memory.part(nth as usize * UAR_SIZE, UAR_SIZE);
+            (0..uars_per_page()).map(move |nth| (number * uars_per_page() + nth, uar(nth)))
+        });
+        for (page, ref memory) in uars {
             let names_qp = |wqe: &[u8]| Some(wqe.be32(4) >> 8);
             let sends =
                 REGISTERS.step_by(HALF).filter_map(|at| take_register(memory, at, HALF, names_qp));

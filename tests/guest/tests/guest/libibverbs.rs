@@ -68,11 +68,24 @@ fn it_passes_the_suite() {
         assert_says(&printed, &["provider libibverbs", " 0 failed"]);
         let passed: usize = summary.split(' ').next().unwrap().parse().unwrap();
         let least = match device {
-            "rxe0" if kernel() < [6, 1] => 50,
-            "rxe0" => 57,
-            _ => 37,
+            "rxe0" if kernel() < [6, 1] => 51,
+            "rxe0" => 58,
+            _ => 38,
         };
         assert!(passed >= least, "{printed}");
+    }
+}
+
+/// The safe level refuses unsignaled requests that siw would still be using.
+#[test]
+fn siw_keeps_its_rules_on_either_provider_with_sysfs_masked() {
+    let siw = guest_devices().into_iter().filter(|(device, _)| *device == "siw0");
+    for ((device, _), verbs) in siw.flat_map(|siw| [(siw, dynamic().into()), (siw, forced())]) {
+        let masked = format!(
+            "mount -t tmpfs none /sys/class/infiniband; {verbs} selftest -d {device} owned/"
+        );
+        let printed = run(&format!("unshare --mount sh -ec '{masked}'"));
+        assert_says(&printed, &["ok    owned/overtaken_read", "ok    owned/empty_requests"]);
     }
 }
 
