@@ -114,6 +114,9 @@ impl Error {
                 Self::unsupported(verb, "the device or its kernel does not support it")
             }
             Some(Errno::IO) => Self::device_removed(verb),
+            Some(Errno::MFILE) => plain(ErrorKind::Os).with_cure(
+                "close some, or raise the limit with `ulimit -n` or systemd's `LimitNOFILE=`",
+            ),
             Some(Errno::PERM | Errno::ACCESS) => plain(ErrorKind::PermissionDenied),
             Some(Errno::INVAL) => plain(ErrorKind::InvalidInput),
             Some(Errno::TIMEDOUT) => plain(ErrorKind::TimedOut),
@@ -143,9 +146,15 @@ impl Error {
         self
     }
 
-    /// Blames the locked-memory limit, if that can be why pinning `bytes` failed.
+    /// Blames the memory or the locked-memory limit, if that can be why pinning `bytes` failed.
     #[must_use]
     pub fn while_pinning(self, bytes: usize) -> Self {
+        if self.is(Errno::FAULT) {
+            let cause = format!("some of its {bytes} bytes are not mapped, or are read-only");
+            return self
+                .explained(ErrorKind::Os, cause)
+                .with_cure("register read-only memory with no access that writes");
+        }
         let Some(limit) = getrlimit(Resource::Memlock).current else { return self };
         // The kernel says EPERM for a limit of zero, and ENOMEM for any other.
         if !(self.is(Errno::NOMEM) || limit == 0 && self.is(Errno::PERM)) {

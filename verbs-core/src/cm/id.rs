@@ -16,8 +16,9 @@ use verbs_abi::Be16;
 use verbs_abi::linux::v7_2::*;
 
 use super::event::Event;
+use crate::discovery::try_devices;
 use crate::transport::node_error;
-use crate::{DeviceInfo, Error, ErrorKind, QpState, QpType, Result, devices};
+use crate::{DeviceInfo, Error, ErrorKind, QpState, QpType, Result};
 
 const NODE: &str = "/dev/infiniband/rdma_cm";
 
@@ -170,7 +171,7 @@ impl Id {
 
     pub(super) fn ends(&self) -> Result<Ends> {
         let route = self.route()?;
-        let found = devices();
+        let found = try_devices()?;
         let by_guid = |info: &&DeviceInfo| info.node_guid() == Some(u64::from_be(route.node_guid));
         // Devices may share a GUID, and an old kernel gives no index.
         let by_both = |info: &&DeviceInfo| by_guid(info) && info.index == Some(route.ibdev_index);

@@ -148,6 +148,16 @@ impl DeviceInfo {
         Error::new(ErrorKind::NoProvider, OPEN, format!("{refusal} {}{driver}", self.name))
     }
 
+    /// For providers that ring doorbells with plain stores: refuses a card on s390x, where those
+    /// take instructions of their own.
+    pub fn require_plain_stores(&self) -> Result<()> {
+        if cfg!(target_arch = "s390x") && !self.node.maps_ordinary_memory() {
+            let cause = "s390x cannot ring a doorbell with a plain store";
+            return Err(Error::unsupported(OPEN, cause));
+        }
+        Ok(())
+    }
+
     /// Says why this process could not open the device's node, without trying.
     pub fn check(&self) -> Result<()> {
         self.check_module()?;
@@ -190,10 +200,12 @@ impl DeviceInfo {
     fn is_gone(&self) -> bool {
         // Not every container has sysfs, and one that netlink described has an index.
         match self.index {
-            Some(index) => !super::devices()
-                .iter()
-                .any(|now| now.index == Some(index) && now.check_module().is_ok()),
-            None => self.node.attribute("node_guid").is_err(),
+            Some(index) => super::try_devices().is_ok_and(|listed| {
+                !listed.iter().any(|now| now.index == Some(index) && now.check_module().is_ok())
+            }),
+            None => self.node.attribute("node_guid").is_err_and(|error| {
+                matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV))
+            }),
         }
     }
 }

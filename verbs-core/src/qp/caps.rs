@@ -52,7 +52,8 @@ pub struct TsoLimits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PostError {
-    /// The queue is full until more of its completions are polled.
+    /// The queue is full until more of its completions are polled. If all its requests are
+    /// unsignaled there will be none, and it stays full until the QP is reset.
     QueueFull,
     /// The request has more SGEs than the queue was created for, or than the device has for a read.
     TooManySges,
@@ -97,7 +98,9 @@ pub enum PostError {
 impl fmt::Display for PostError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::QueueFull => "the queue is full; poll its CQ",
+            Self::QueueFull => {
+"the queue is full; poll its CQ, which frees unsignaled requests only through a signaled one after them"
+},
             Self::TooManySges => "the request has more SGEs than the queue was created for",
             Self::InlineTooLong => "the request has more inline bytes than the QP's max_inline",
             Self::Unsupported => "this kind of QP, or this device, lacks the operation",

@@ -25,6 +25,11 @@ pub trait Node: Debug + Send + Sync {
     fn copies_on_fork(&self) -> bool {
         true
     }
+
+    /// Whether what it maps is ordinary memory, as a simulator's is, and not a card's.
+    fn maps_ordinary_memory(&self) -> bool {
+        false
+    }
 }
 
 /// An open uverbs node. Dropping it closes the node.

@@ -1,5 +1,6 @@
 //! Each common trouble, provoked for real, names its cause and its cure.
 
+use std::ptr::NonNull;
 use std::thread;
 
 use rdma_verbs::*;
@@ -19,6 +20,32 @@ fn the_locked_memory_limit() {
                 &["1000000 more bytes", &format!("limit of {limit} bytes"), "ulimit -l"],
             );
         }
+    }
+}
+
+#[test]
+fn running_out_of_descriptors_is_not_taken_for_a_missing_device() {
+    for (device, ip) in guest_devices() {
+        for command in [format!("info -d {device}"), format!("rping {ip} -p 9")] {
+            // Three are the standard streams. With more, each command gets further.
+            for limit in 3..=4 {
+                let printed = start(&format!("prlimit --nofile={limit} verbs {command}")).exits(1);
+                assert_says(&printed, &["Too many open files", "ulimit -n"]);
+            }
+        }
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn read_only_memory_that_is_registered_for_writing() {
+    static TEXT: [u8; 64] = [7; 64];
+    for (device, _) in guest_devices() {
+        let pd = open(device).unwrap().alloc_pd().unwrap();
+        // SAFETY: the kernel refuses it, so nothing is ever written.
+        let region =
+            unsafe { pd.register_mr(NonNull::from(&TEXT).cast(), 64, Access::LOCAL_WRITE) };
+        assert_fails(region, ErrorKind::Os, &["read-only", "no access that writes"]);
     }
 }
 
