@@ -25,6 +25,10 @@ impl Node for SimulatedNode {
         kernel.faults.admit(Call::Attribute)?;
         Ok(kernel.attribute(path)? + "\n")
     }
+
+    fn maps_ordinary_memory(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Debug)]

@@ -206,6 +206,10 @@ impl Node for TakesDmaBufs<Arc<dyn Node>> {
     fn attribute(&self, path: &str) -> io::Result<String> {
         self.0.attribute(path)
     }
+
+    fn maps_ordinary_memory(&self) -> bool {
+        self.0.maps_ordinary_memory()
+    }
 }
 
 // SAFETY: it writes only the outputs that the method names.
@@ -217,7 +221,8 @@ unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
 
     unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()> {
         let (header, attributes) = request.split_at_mut(size_of::<ib_uverbs_ioctl_hdr>() / 8);
-        let header: &ib_uverbs_ioctl_hdr = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        let header: ib_uverbs_ioctl_hdr =
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(header));
         let dmabuf = (
             uverbs_default_objects::UVERBS_OBJECT_MR.0,
             uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,
@@ -226,16 +231,19 @@ unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
             // SAFETY: the caller's promise.
             return unsafe { self.0.ioctl(request) };
         }
-        for attribute in bytemuck::cast_slice_mut::<_, ib_uverbs_attr>(attributes) {
+        for words in attributes.chunks_mut(size_of::<ib_uverbs_attr>() / 8) {
+            let mut attribute: ib_uverbs_attr =
+                bytemuck::pod_read_unaligned(bytemuck::cast_slice(words));
             let key = match Attr(attribute.attr_id.into()) {
                 Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY => 0x1111,
                 Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY => 0x2222,
                 Attr::UVERBS_ATTR_REG_DMABUF_MR_HANDLE => {
                     *attribute.data_mut() = 9999;
+                    words.copy_from_slice(bytemuck::cast_slice(&[attribute]));
                     continue;
                 }
                 _ => {
-                    self.1.lock().unwrap().push(*attribute);
+                    self.1.lock().unwrap().push(attribute);
                     continue;
                 }
             };

@@ -131,12 +131,7 @@ unsafe impl Provider for Efa {
 
     fn open(info: &DeviceInfo) -> Result<Self> {
         type Commands = efa_ibv_user_cmds_supp_udata;
-        if cfg!(target_arch = "s390x") {
-            return Err(Error::unsupported(
-                OPEN,
-                "s390x cannot ring a doorbell with a plain store",
-            ));
-        }
+        info.require_plain_stores()?;
         // The driver serves only a library that says that it keeps to these two limits.
         let supported_caps = (EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_TX_BATCH
             | EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_MIN_SQ_WR) as u32;

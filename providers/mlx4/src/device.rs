@@ -45,12 +45,7 @@ impl Mlx4 {
 
 impl Context {
     fn open(info: &DeviceInfo) -> Result<Self> {
-        if cfg!(target_arch = "s390x") {
-            return Err(Error::unsupported(
-                OPEN,
-                "s390x cannot ring a doorbell with a plain store",
-            ));
-        }
+        info.require_plain_stores()?;
         let open = |vendor: Vendor<'_>| {
             let known = OLDEST_ABI..=MLX4_IB_UVERBS_ABI_VERSION as u32;
             // SAFETY: there is no vendor input.

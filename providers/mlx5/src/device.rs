@@ -57,12 +57,7 @@ impl Context {
         const WITHOUT_CAPS: usize = offset_of!(Request, lib_caps);
         const WITHOUT_CQE_VERSION: usize = offset_of!(Request, max_cqe_version);
 
-        if cfg!(target_arch = "s390x") {
-            return Err(Error::unsupported(
-                OPEN,
-                "s390x cannot ring a doorbell with a plain store",
-            ));
-        }
+        info.require_plain_stores()?;
         let request = Request {
             total_num_bfregs: uar::STATIC_REGISTERS,
             num_low_latency_bfregs: uar::STATIC_REGISTERS / 4,

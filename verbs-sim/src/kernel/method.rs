@@ -13,7 +13,16 @@ use crate::uapi::*;
 pub struct Method<'a> {
     caller: Caller,
     pub(crate) header: ib_uverbs_ioctl_hdr,
-    attributes: &'a mut [ib_uverbs_attr],
+    /// A copy, since the caller's need not be aligned: on i686 a `u64` is aligned to 4.
+    attributes: Vec<ib_uverbs_attr>,
+    /// The caller's, which get the copy's changes at the end.
+    originals: &'a mut [u8],
+}
+
+impl Drop for Method<'_> {
+    fn drop(&mut self) {
+        self.originals.copy_from_slice(bytemuck::cast_slice(&self.attributes));
+    }
 }
 
 impl<'a> Method<'a> {
@@ -26,8 +35,10 @@ impl<'a> Method<'a> {
         if header.reserved1 != 0 || header.reserved2 != 0 {
             return Err(Errno::PROTONOSUPPORT);
         }
-        let attributes = request.get_mut(size_of_val(&header)..len).ok_or(Errno::FAULT)?;
-        Ok(Self { caller, header, attributes: bytemuck::cast_slice_mut(attributes) })
+        let originals = request.get_mut(size_of_val(&header)..len).ok_or(Errno::FAULT)?;
+        let attributes = originals.chunks(size_of::<ib_uverbs_attr>());
+        let attributes = attributes.map(bytemuck::pod_read_unaligned).collect();
+        Ok(Self { caller, header, attributes, originals })
     }
 
     /// Whether it is this method of this object.
