@@ -1,12 +1,14 @@
 //! The `verbs` command.
 
 mod devices;
+mod hosts;
 mod info;
 mod opened;
 mod perf;
 mod pingpong;
 mod rping;
 mod selftest;
+mod size;
 mod tso;
 
 use std::process::ExitCode;

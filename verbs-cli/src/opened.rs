@@ -54,13 +54,13 @@ impl Opened {
 #[derive(clap::Args)]
 pub(crate) struct Place {
     /// The device, such as mlx5_0 or sim:mlx4 [default: the first usable one, else sim:mlx4]
-    #[arg(short, long)]
+    #[arg(short, long, alias = "ib-dev")]
     pub(crate) device: Option<String>,
     /// The device's port
     #[arg(short, long, default_value_t = 1)]
     pub(crate) ib_port: u8,
     /// The index of the GID to send from [default: the best; none on InfiniBand]
-    #[arg(short, long)]
+    #[arg(short, long, alias = "gid-idx")]
     gid_index: Option<u32>,
 }
 

@@ -4,7 +4,7 @@
 //! one, to which the server writes the text back. The server answers each offer when it is done.
 #![allow(unsafe_code)] // Posts at the raw level. A region is touched only while no request names it.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use rdma_verbs::kind::Rc;
 use rdma_verbs::state::Init;
 use rdma_verbs::*;
 
-use crate::{Usage, say};
+use crate::{Usage, hosts, say, size};
 
 /// An offer is an address, a key and a length, in network byte order. An answer is as long.
 const MESSAGE: usize = 16;
@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("role").required(true))]
 pub(crate) struct Args {
-    /// Serve one client at this local address
-    #[arg(long, value_name = "ADDRESS", group = "role")]
+    /// Serve one client, at this local address or at any
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = hosts::ANYWHERE, group = "role")]
     listen: Option<String>,
     /// Be the client of the server at this address
     #[arg(group = "role")]
@@ -36,34 +36,49 @@ pub(crate) struct Args {
     #[arg(short, long, default_value_t = 7174)]
     port: u16,
     /// How many pings the client sends [default: 10], or the fewest that the server expects
-    #[arg(short = 'n', long, value_parser = value_parser!(u64).range(1..))]
+    #[arg(short = 'n', short_alias = 'C', long, alias = "iters", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The bytes in the client's buffers
-    #[arg(short, long, value_name = "BYTES", default_value_t = 64, value_parser = value_parser!(u32).range(1..=MAX_SIZE as i64))]
+    /// The bytes in the client's buffers, up to 64K
+    #[arg(short, short_alias = 'S', long, value_name = "BYTES", default_value_t = 64, value_parser = size::within(1, MAX_SIZE))]
     size: u32,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let host = args.listen.as_ref().or(args.address.as_ref()).context("no address")?;
-    let address =
-        (host.as_str(), args.port).to_socket_addrs().ok().and_then(|mut found| found.next());
-    let address =
-        address.ok_or_else(|| Usage(format!("{host:?} is not an address or a known host")))?;
+    let addresses = hosts::addresses(host, args.port).ok().filter(|found| !found.is_empty());
+    let addresses =
+        addresses.ok_or_else(|| Usage(format!("{host:?} is not an address or a known host")))?;
     if args.listen.is_some() {
-        let served = serve(address)?;
+        let served = serve(at_any(&addresses, cm::Listener::bind)?)?;
         let expected = args.count.unwrap_or(1);
         ensure!(served >= expected, "the client left after {served} of {expected} pings");
         say!("{served} pings served");
     } else {
         let count = args.count.unwrap_or(10);
-        ping(address, count, args.size as usize)?;
+        let target = at_any(&addresses, |server| cm::resolve(server, Duration::from_secs(10)))?;
+        ping(target, count, args.size as usize)?;
         say!("{count} pings verified");
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn ping(server: SocketAddr, count: u64, size: usize) -> Result<()> {
-    let target = cm::resolve(server, Duration::from_secs(10))?;
+/// Tries each of a host's addresses, of which an RDMA device may serve only some. The error is that
+/// of the first.
+fn at_any<T>(
+    addresses: &[SocketAddr],
+    attempt: impl Fn(SocketAddr) -> Result<T, Error>,
+) -> Result<T> {
+    let mut first_error = None;
+    for &address in addresses {
+        match attempt(address) {
+            Ok(found) => return Ok(found),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
+    }
+    Err(first_error.context("the host has no address")?.into())
+}
+
+fn ping(target: cm::Target, count: u64, size: usize) -> Result<()> {
     let (kit, qp) = Kit::new(target.device(), target.port())?;
     let mut source = kit.pd.alloc_mr_with(size, Access::REMOTE_READ)?;
     let mut sink = kit.pd.alloc_mr_with(size, Access::REMOTE_WRITE)?;
@@ -93,8 +108,7 @@ fn ping(server: SocketAddr, count: u64, size: usize) -> Result<()> {
     Ok(end.connection.disconnect()?)
 }
 
-fn serve(address: SocketAddr) -> Result<u64> {
-    let listener = cm::Listener::bind(address)?;
+fn serve(listener: cm::Listener) -> Result<u64> {
     say!("listening at {}", listener.local_addr()?);
     let incoming = listener.wait(None)?.context("no request came")?;
     let (kit, qp) = Kit::new(incoming.device(), incoming.port())?;

@@ -7,24 +7,24 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::value_parser;
+use clap::builder::TypedValueParser;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use rdma_verbs::Request;
 use verbs_conformance::packet::{self, Ip};
 
 use crate::opened::Opened;
-use crate::{Usage, say};
+use crate::{Usage, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A simulated device
-    #[arg(short, long, default_value = "sim:mlx4")]
+    #[arg(short, long, alias = "ib-dev", default_value = "sim:mlx4")]
     device: String,
     /// The length of the TCP payload. Byte n of it is n modulo 251
-    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_parser = size::within(1, u32::MAX))]
     bytes: u32,
     /// The most payload in a segment
-    #[arg(long, value_parser = value_parser!(u16).range(1..=65_481))]
+    #[arg(long, value_parser = size::within(1, 65_481).map(|bytes| bytes as u16))]
     mss: u16,
     /// Where to save the frames
     #[arg(long)]

@@ -33,9 +33,17 @@ fn pingpong_needs_no_arguments_and_says_if_it_simulates() {
 #[test]
 fn pingpong_verifies_every_size_transport_and_way_of_waiting() {
     for device in ["sim:mlx4", "sim:mlx5"] {
-        for options in
-            ["-s 0", "-s 1", "-s 100001", "--ud", "--ud -i 2 --events", "--events -g 0", "-i 2"]
-        {
+        for options in [
+            "-s 0",
+            "-s 1",
+            "-s 100001",
+            "-s 9k -m 512 -l 3",
+            "--ud --sl 2 --size 1K",
+            "--ud",
+            "--ud -i 2 --events",
+            "--events -g 0",
+            "-i 2",
+        ] {
             let out = succeeds(&format!("pingpong -d {device} -n 7 {options}"));
             assert!(out.contains("simulated") && out.ends_with("\n7 messages verified\n"), "{out}");
         }
@@ -123,6 +131,10 @@ fn a_request_that_makes_no_sense_exits_2_and_says_why() {
         ("pingpong -d sim:mlx4 -i 3", "ports 1 to 2"),
         ("pingpong -d sim:mlx4 --listen", "reaches no other process"),
         ("selftest -d sim:mlx4 nothing-like-it", "no case"),
+        ("pingpong -d sim:mlx4 -m 100", "an MTU is 256"),
+        ("pingpong -s 2G", "not a size from 0 to 1G"),
+        ("rping 127.0.0.1 -s 65K", "not a size from 1 to 64K"),
+        ("tso --bytes 1K --mss 64K --pcap none", "not a size from 1 to 65481"),
         ("rping", "--listen"),
         ("perf -d sim:mlx4 -s 0", "from 1 to 1G"),
         ("perf -d sim:mlx4 -s 4K..1K", "backwards"),

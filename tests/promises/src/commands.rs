@@ -61,7 +61,12 @@ fn describe_argument(facts: &mut Facts, subject: &str, words: &str) {
 fn describe_flag(facts: &mut Facts, command: &str, words: &str) -> String {
     let spellings: Vec<_> = words.split([' ', ',']).filter(|word| word.starts_with('-')).collect();
     let subject = format!("{command} {}", spellings.last().unwrap_or(&words));
-    facts.state(&subject, if words.contains(" <") { "takes a value" } else { "needs no value" });
+    if words.contains('<') {
+        facts.state(&subject, "takes a value");
+    }
+    if !words.contains(" <") {
+        facts.state(&subject, "needs no value");
+    }
     spellings.iter().for_each(|spelling| facts.state(&subject, format!("is spelt {spelling}")));
     subject
 }

@@ -2,7 +2,7 @@
 //! connection so that each can tell when the other has left.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::end::{Boxes, End, Kit};
 use super::link::{Link, fit, uses_srd};
 use super::plan::Plan;
 use crate::opened::Place;
-use crate::say;
+use crate::{hosts, say};
 
 const PROTOCOL: &str = "verbs perf 1";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -52,10 +52,7 @@ pub(super) fn as_client(
     plan: &Plan,
 ) -> Result<End> {
     let (kit, qp) = Kit::new(device, place, plan)?;
-    let stream = TcpStream::connect((host, port));
-    let mut line = Line::new(
-        stream.with_context(|| format!("cannot reach the server at {host:?}, port {port}"))?,
-    )?;
+    let mut line = Line::new(hosts::connect(host, port)?)?;
     let mut ours = describe(device, &kit, (!device.is_iwarp()).then(|| qp.endpoint()).transpose()?);
     ours["plan"] = plan.to_json();
     // Only the server knows whether its port takes packets without a GID.
@@ -85,8 +82,7 @@ pub(super) fn as_server(
     host: &str,
     port: u16,
 ) -> Result<(End, Plan)> {
-    let listener = TcpListener::bind((host, port));
-    let listener = listener.with_context(|| format!("cannot listen at {host:?}, port {port}"))?;
+    let listener = hosts::listen(host, port)?;
     say!("listening at {}", listener.local_addr()?);
     let mut line = Line::new(listener.accept()?.0)?;
     let accepted = accept(device, place, &mut line);

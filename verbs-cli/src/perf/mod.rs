@@ -19,7 +19,7 @@ use self::end::End;
 use self::plan::{MAX_COUNT, MAX_DEPTH, MAX_SIZE, Measure, Operation, Plan, Sizes};
 use self::report::Report;
 use crate::opened::{Opened, Place};
-use crate::{Usage, complain, say};
+use crate::{Usage, complain, hosts, say};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -34,13 +34,13 @@ pub(crate) struct Args {
     #[arg(short, long, value_delimiter = ',', default_value = "send,write,read")]
     operations: Vec<Operation>,
     /// Message sizes up to 1G, such as 64,4K; MIN..MAX doubles from one to the other
-    #[arg(short, long, default_value = "8,64,512,4K,64K,1M")]
+    #[arg(short, long, alias = "size", default_value = "8,64,512,4K,64K,1M")]
     sizes: Sizes,
     /// Measure this alone
     #[arg(long)]
     only: Option<Measure>,
     /// The messages in each measurement [default: 5000, or as many as make 256 MiB]
-    #[arg(short = 'n', long, value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
+    #[arg(short = 'n', long, alias = "iters", value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
     count: Option<u64>,
     /// How many requests are under way while bandwidth is measured
     #[arg(long, default_value_t = 64, value_parser = value_parser!(u64).range(1..=MAX_DEPTH))]
@@ -51,8 +51,8 @@ pub(crate) struct Args {
     /// The server's TCP port
     #[arg(short, long, default_value_t = 18516)]
     port: u16,
-    /// Serve one client at this local address. The client says what is measured
-    #[arg(long, value_name = "ADDRESS",
+    /// Serve one client, at this local address or at any. The client says what is measured
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = hosts::ANYWHERE,
         conflicts_with_all = ["address", "operations", "sizes", "only", "count", "depth", "json"])]
     listen: Option<String>,
     /// Be the client of the server at this address [default: run both ends here]

@@ -39,10 +39,10 @@ impl FromStr for Sizes {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let mut sizes = Vec::new();
+        let (mut sizes, size) = (Vec::new(), crate::size::within(1, MAX_SIZE as u32));
         for item in list.split(',') {
             let (least, most) = item.split_once("..").unwrap_or((item, item));
-            let (least, most) = (size(least)?, size(most)?);
+            let (least, most) = (size(least)? as usize, size(most)? as usize);
             if least > most {
                 return Err(format!("{item} runs backwards"));
             }
@@ -54,18 +54,6 @@ impl FromStr for Sizes {
         }
         Ok(Self(sizes))
     }
-}
-
-fn size(text: &str) -> Result<usize, String> {
-    let upper = text.trim().to_ascii_uppercase();
-    let units = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)];
-    let with_unit =
-        units.iter().find_map(|&(letter, unit)| Some((upper.strip_suffix(letter)?, unit)));
-    let (digits, unit) = with_unit.unwrap_or((&upper, 1));
-    let bytes = digits.parse::<usize>().ok().and_then(|number| number.checked_mul(unit));
-    bytes
-        .filter(|bytes| (1..=MAX_SIZE).contains(bytes))
-        .ok_or_else(|| format!("{text:?} is not a size from 1 to 1G"))
 }
 
 pub(super) struct Plan {

@@ -8,12 +8,11 @@ use rdma_verbs::kind::Kind;
 use rdma_verbs::*;
 
 use super::Args;
+use super::script::Script;
 
 pub(super) const QKEY: u32 = 0x1111_1111;
 /// The room for a global routing header at the start of a datagram's buffer.
 const GRH: usize = 40;
-/// What the stock client's first message is made of.
-const STOCK_FILL: u8 = 0x7b;
 
 /// All that an end needs but its QP.
 pub(super) struct Kit {
@@ -55,8 +54,7 @@ pub(super) struct Player<K> {
     sending: bool,
     armed: bool,
     arrived: Option<Completion<WcFlags>>,
-    /// The stock client sends back what it last received, so it lags by one message.
-    peer_echoes: bool,
+    script: Script,
     scratch: [Vec<u8>; 2],
 }
 
@@ -71,9 +69,14 @@ impl<K: Kind> Player<K> {
             sending: false,
             armed: false,
             arrived: None,
-            peer_echoes: false,
+            script: Script::Server { lags: false },
             scratch,
         }
+    }
+
+    /// Makes it the client.
+    pub(super) fn lead(&mut self) {
+        self.script = Script::Client { is_mirrored: false };
     }
 
     pub(super) fn keeping(self, connection: Option<cm::Connection>) -> Self {
@@ -87,7 +90,7 @@ impl<K: Kind> Player<K> {
     /// Sends a message, and says when by `clock`.
     pub(super) fn send(&mut self, message: u64, clock: Option<&Clock>) -> Result<Option<u64>> {
         self.settle()?;
-        compose(message, &mut self.scratch[0]);
+        self.script.outgoing(message, &mut self.scratch[0]);
         self.kit.outbox.write(0, &self.scratch[0]);
         let from = self.kit.outbox.sge(..self.kit.size);
         let mut request = Request::send(message, &from);
@@ -113,20 +116,8 @@ impl<K: Kind> Player<K> {
 
         let [expected, found] = &mut self.scratch;
         self.kit.inbox.read(offset, found);
-        // With -c, the stock client clears the first byte of each page.
-        let stock = |(at, &byte): (usize, &u8)| byte == STOCK_FILL || byte == 0 && at % 4096 == 0;
-        if message == 0 && size > 0 && found.iter().enumerate().all(stock) {
-            self.peer_echoes = true;
-        } else {
-            compose(message - u64::from(self.peer_echoes), expected);
-            if found != expected {
-                let at = found
-                    .iter()
-                    .zip(&*expected)
-                    .take_while(|(found, expected)| found == expected)
-                    .count();
-                bail!("message {message} is corrupt from byte {at}");
-            }
+        if let Some(at) = self.script.first_wrong(message, found, expected) {
+            bail!("message {message} is corrupt from byte {at}");
         }
         self.kit.post_receive(self.qp.recv_queue())?;
         Ok(done.timestamp())
@@ -166,14 +157,5 @@ impl<K: Kind> Player<K> {
             None => return Ok(false),
         }
         Ok(true)
-    }
-}
-
-/// Bytes that differ with the message and with their place. The first is never the stock fill's.
-fn compose(message: u64, bytes: &mut [u8]) {
-    for (at, word) in bytes.chunks_mut(8).enumerate() {
-        let value =
-            (message ^ (at as u64) << 32).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        word.copy_from_slice(&value.to_be_bytes()[..word.len()]);
     }
 }

@@ -1,14 +1,14 @@
 //! Exchanging addresses over TCP, in the form that the stock programs use.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rdma_verbs::{Address, Endpoint, Gid};
 
 use super::Args;
-use crate::say;
+use crate::{hosts, say};
 
 /// `LID:QPN:PSN:GID` in hexadecimal, and a NUL.
 const LENGTH: usize = 4 + 1 + 6 + 1 + 6 + 1 + 32 + 1;
@@ -23,21 +23,18 @@ pub(super) struct Rendezvous {
 impl Rendezvous {
     /// Goes as far as knowing the peer.
     pub(super) fn meet(args: &Args, ours: &Endpoint) -> Result<(Self, Endpoint)> {
-        let port = args.port;
+        let is_server = args.host.is_none();
         let mut stream = match &args.host {
-            Some(host) => TcpStream::connect((host.as_str(), port))
-                .with_context(|| format!("cannot reach the server at {host:?}, port {port}"))?,
+            Some(host) => hosts::connect(host, args.port)?,
             None => {
-                let anywhere: [SocketAddr; 2] =
-                    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
-                let listener = TcpListener::bind(&anywhere[..])
-                    .with_context(|| format!("cannot listen on port {port}"))?;
+                let listener =
+                    hosts::listen(args.listen.as_deref().unwrap_or(hosts::ANYWHERE), args.port)?;
                 say!("listening on port {}", listener.local_addr()?.port());
                 listener.accept()?.0
             }
         };
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        if !args.listen {
+        if !is_server {
             stream.write_all(encode(ours).as_bytes())?;
         }
         let mut line = [0; LENGTH];
@@ -45,7 +42,7 @@ impl Rendezvous {
         let theirs = decode(&line).with_context(|| {
             format!("the peer's address makes no sense: {}", line.escape_ascii())
         })?;
-        Ok((Self { stream, is_server: args.listen }, theirs))
+        Ok((Self { stream, is_server }, theirs))
     }
 
     /// Says that our QP is ready.

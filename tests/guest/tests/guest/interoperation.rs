@@ -37,7 +37,9 @@ fn pingpong_plays_the_stock_programs() {
         ("ibv_rc_pingpong -e", "--events", None),
         ("ibv_ud_pingpong -e", "--events --ud", None),
         ("ibv_rc_pingpong -c", "", Some(20)),
-        ("ibv_ud_pingpong", "--ud", Some(20)),
+        ("ibv_ud_pingpong -c", "--ud", Some(20)),
+        ("ibv_rc_pingpong -e -c -m 512 -l 1 -r 4 -s 9216", "-e -m 512 -l 1 -s 9K", Some(20)),
+        ("ibv_rc_pingpong -e -N", "-e", Some(20)),
     ] {
         let limit = count.map(|count| format!("-n {count}")).unwrap_or_default();
         let (stock, ours) = (
@@ -51,6 +53,7 @@ fn pingpong_plays_the_stock_programs() {
         for (ours, stock) in [(our_server, stock_client), (our_client, stock_server)] {
             assert!(ours.ends_with(&format!("\n{count} messages verified\n")), "{ours}");
             assert_says(&stock, &[&format!("{count} iters")]);
+            assert!(!stock.contains("invalid data"), "{stock}");
         }
     }
 }
@@ -68,7 +71,28 @@ fn pingpong_plays_itself() {
             "{printed}"
         );
     }
+    assert_says(
+        &start("verbs pingpong -d rxe0 -m 4K").exits(2),
+        &["an MTU of 4096 exceeds", "1024"],
+    );
     assert_says(&run("verbs pingpong --ud -n 10"), &["device: rxe0", "10 messages verified"]);
+}
+
+#[test]
+fn a_server_listens_at_any_address_or_at_one_and_reads_sizes_alike() {
+    let [(_, ip), ..] = guest_devices()[..] else { unreachable!() };
+    for at in ["", &ip.to_string()] {
+        for (command, options, says, is_listening) in [
+            ("pingpong -d rxe0 -e -s 2K -n 3", "", "3 messages verified", on_tcp as fn(_) -> _),
+            ("perf -d rxe0", "-o send -s 2K -n 3 --only latency", "send", on_tcp),
+            ("rping", "-S 2K -C 3", "3 pings verified", on_rdma),
+        ] {
+            let server = format!("verbs {command} --listen {at}");
+            let [_, client] =
+                play(&server, &format!("verbs {command} {options} {ip}"), is_listening);
+            assert_says(&client, &[says]);
+        }
+    }
 }
 
 #[test]
