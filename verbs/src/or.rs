@@ -1,6 +1,7 @@
 //! A queue of one provider, or of any of those after it.
 #![allow(unsafe_code)] // Passes each engine's contracts on, unchanged.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use verbs_core::fields::Selection;
@@ -108,6 +109,10 @@ impl<A: CqEngine, B: CqEngine> CqEngine for Or<A, B> {
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
         either!(self, cq => cq.purge(qp_num, gone));
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        either!(self, cq => cq.purge_gone(qp_nums));
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

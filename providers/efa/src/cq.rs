@@ -1,6 +1,7 @@
 //! The completion queue.
 #![allow(unsafe_code)] // Walks a circle of rings.
 
+use std::collections::HashSet;
 use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -212,6 +213,19 @@ impl Cq {
         }
     }
 
+    fn purge_where(&mut self, is_purged: impl Fn(u32) -> bool) {
+        let before = self.consumed;
+        for _ in 0..self.rings.len() {
+            // SAFETY: it is one of `rings`, which nothing else borrows.
+            let ring = unsafe { self.current.as_mut() };
+            self.consumed = self.consumed.wrapping_add(ring.purge(&is_purged) as u16);
+            self.current = ring.following;
+        }
+        if self.consumed != before {
+            self.ring(self.events_read.load(Ordering::Relaxed), 0);
+        }
+    }
+
     #[inline(always)]
     fn ring(&self, events_read: u32, command: u32) {
         let value = hardware::cq_progress(self.consumed, events_read) | command;
@@ -260,19 +274,15 @@ impl CqEngine for Cq {
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        let before = self.consumed;
-        for _ in 0..self.rings.len() {
-            // SAFETY: it is one of `rings`, which nothing else borrows.
-            let ring = unsafe { self.current.as_mut() };
-            self.consumed = self.consumed.wrapping_add(ring.purge(qp_num) as u16);
-            self.current = ring.following;
-        }
-        if self.consumed != before {
-            self.ring(self.events_read.load(Ordering::Relaxed), 0);
-        }
+        self.purge_where(|found| found == qp_num);
         if gone {
             self.qps.remove(qp_num);
         }
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        self.purge_where(|found| qp_nums.contains(&found));
+        self.qps.remove_all(qp_nums);
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

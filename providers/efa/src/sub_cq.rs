@@ -107,13 +107,13 @@ impl SubCq {
         self.position = self.position.wrapping_add(len);
     }
 
-    /// Removes the waiting entries of a QP, and counts them.
-    pub(crate) fn purge(&mut self, qp_num: u32) -> u32 {
+    /// Removes the waiting entries of some QPs, and counts them.
+    pub(crate) fn purge(&mut self, is_purged: impl Fn(u32) -> bool) -> u32 {
         let (mut kept, mut removed) = (Vec::new(), 0);
         // Other QPs may go on completing. The bound also takes the walk beyond the old `kept`.
         for _ in 0..self.kept.len() + self.entries as usize {
             let Some((first, &entry)) = self.peek() else { break };
-            if u32::from(u16::from_le(entry.base.common.qp_num)) == qp_num {
+            if is_purged(u16::from_le(entry.base.common.qp_num).into()) {
                 removed += 1;
             } else {
                 let mut entry = entry;

@@ -125,13 +125,17 @@ impl SharedCq {
 
     /// Removes every entry that a QP has had so far.
     fn remove(&self, state: &mut State, qp_num: u32) {
+        self.remove_where(state, |of| of == qp_num);
+    }
+
+    fn remove_where(&self, state: &mut State, is_purged: impl Fn(u32) -> bool) {
         // Other QPs may keep it from ever being empty. What it held at first is out after this.
         for _ in 0..=self.capacity() as usize / BATCH {
             if !self.fetch(state, BATCH) {
                 break;
             }
         }
-        state.backlog.retain(|(of, _)| *of != qp_num);
+        state.backlog.retain(|(of, _)| !is_purged(*of));
     }
 
     /// Calls `destroy` on a QP, and removes its last entries before the number's next owner can be
@@ -213,6 +217,13 @@ impl CqEngine for Cq {
         let state = &mut *lock(&self.shared.state);
         state.stopped.extend(gone.then_some(qp_num));
         self.shared.remove(state, qp_num);
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        self.ready.retain(|(of, _)| !qp_nums.contains(of));
+        let state = &mut *lock(&self.shared.state);
+        state.stopped.extend(qp_nums);
+        self.shared.remove_where(state, |of| qp_nums.contains(&of));
     }
 
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The completion queue.
 #![allow(unsafe_code)] // Lends a ring to the device, and writes its arming register.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use verbs_abi::Be32;
@@ -61,6 +62,10 @@ impl CqEngine for Cq {
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
         self.ring.purge(qp_num, gone);
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        self.ring.purge_gone(qp_nums);
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The completion queue.
 #![allow(unsafe_code)] // Lends a ring to the device.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use verbs_abi::Be32;
@@ -86,6 +87,11 @@ impl CqEngine for Cq {
         if let Some(key) = self.ring.qps().find_key(|qp| qp.qp_num == qp_num) {
             self.ring.purge(key, gone);
         }
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        let keys = self.ring.qps().find_keys(|qp| qp_nums.contains(&qp.qp_num));
+        self.ring.purge_gone(&keys);
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

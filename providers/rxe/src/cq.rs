@@ -1,6 +1,7 @@
 //! The completion queue. Each entry carries its request's id, so no QP has to be looked up.
 #![allow(unsafe_code)] // Reads a ring that the kernel writes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
@@ -32,6 +33,10 @@ impl Cq {
 
     pub(crate) fn capacity(&self) -> u32 {
         self.ring.capacity()
+    }
+
+    fn purge_where(&mut self, is_purged: impl Fn(u32) -> bool) {
+        purge(OfQps { oldest: self.ring.waiting().0, cq: self, is_purged });
     }
 
     /// The entry at `index`, which must be waiting.
@@ -88,7 +93,11 @@ impl CqEngine for Cq {
     }
 
     fn purge(&mut self, qp_num: u32, _: bool) {
-        purge(OfQp { oldest: self.ring.waiting().0, cq: self, qp_num });
+        self.purge_where(|found| found == qp_num);
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        self.purge_where(|found| qp_nums.contains(&found));
     }
 
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {
@@ -111,20 +120,20 @@ impl CqEngine for Cq {
     }
 }
 
-/// The waiting entries, seen as those of one QP and the others.
-struct OfQp<'c> {
+/// The waiting entries, seen as those of some QPs and the others.
+struct OfQps<'c, P> {
     cq: &'c mut Cq,
     oldest: u32,
-    qp_num: u32,
+    is_purged: P,
 }
 
-impl Backlog for OfQp<'_> {
+impl<P: Fn(u32) -> bool> Backlog for OfQps<'_, P> {
     fn waiting(&mut self) -> u32 {
         self.cq.ring.waiting().1
     }
 
     fn discard(&mut self, at: u32) -> bool {
-        self.cq.entry(self.oldest.wrapping_add(at)).qp_num == self.qp_num
+        (self.is_purged)(self.cq.entry(self.oldest.wrapping_add(at)).qp_num)
     }
 
     fn shift(&mut self, from: u32, to: u32) {

@@ -1,6 +1,7 @@
 //! The completion queue.
 #![allow(unsafe_code)] // Reads a ring that the kernel writes.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
 
 use verbs_abi::linux::v7_2::{siw_opcode as Op, siw_wc_status as Code, *};
@@ -103,7 +104,11 @@ impl CqEngine for Cq {
     }
 
     fn purge(&mut self, qp_num: u32, _: bool) {
-        purge(OfQp { cq: self, qp_num });
+        purge(OfQps { cq: self, is_purged: |found| found == qp_num });
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        purge(OfQps { cq: self, is_purged: |found| qp_nums.contains(&found) });
     }
 
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {
@@ -118,19 +123,19 @@ impl CqEngine for Cq {
     }
 }
 
-/// The waiting entries, seen as those of one QP and the others.
-struct OfQp<'c> {
+/// The waiting entries, seen as those of some QPs and the others.
+struct OfQps<'c, P> {
     cq: &'c mut Cq,
-    qp_num: u32,
+    is_purged: P,
 }
 
-impl Backlog for OfQp<'_> {
+impl<P: Fn(u32) -> bool> Backlog for OfQps<'_, P> {
     fn waiting(&mut self) -> u32 {
         (0..self.cq.0.entries()).map_while(|ahead| self.cq.peek(ahead)).count() as u32
     }
 
     fn discard(&mut self, at: u32) -> bool {
-        self.cq.peek(at).is_some_and(|cqe| *cqe.qp_id() == self.qp_num.into())
+        self.cq.peek(at).is_some_and(|cqe| (self.is_purged)(*cqe.qp_id() as u32))
     }
 
     fn shift(&mut self, from: u32, to: u32) {

@@ -1,7 +1,10 @@
 //! Awaiting completions on tokio.
 
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
+use std::pin::pin;
+use std::task::Poll;
 
 use tokio::task::coop::consume_budget;
 
@@ -54,11 +57,21 @@ impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
                 self.armed = true;
                 continue;
             }
-            self.watch.news().await?;
+            self.sleep().await?;
             while self.channel.try_next()?.is_some() {
                 self.armed = false;
             }
         }
+    }
+
+    /// Waits for news on the channel, or for a QP to be dropped.
+    async fn sleep(&mut self) -> Result<()> {
+        let (mut news, shared) = (pin!(self.watch.news()), &self.cq.handle.shared);
+        poll_fn(|task| match shared.attention_or_wake(task.waker()) {
+            true => Poll::Ready(Ok(())),
+            false => news.as_mut().poll(task),
+        })
+        .await
     }
 }
 

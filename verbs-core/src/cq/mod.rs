@@ -23,7 +23,7 @@ pub use poll::{PollError, PollVariant};
 pub use status::{Failure, Status};
 
 use self::fields::Selection;
-use self::notice::CqShared;
+use self::notice::{CqShared, Retired};
 use crate::error::at_most;
 use crate::level::{Level, Raw};
 use crate::provider::CqEngine;
@@ -111,12 +111,21 @@ impl<P: Provider, F: Selection> Cq<P, F, Raw> {
     }
 }
 
+impl<P: Provider, F, L: Level> Cq<P, F, L> {
+    /// Purges QPs that were dropped, and only then lets them be destroyed.
+    fn purge_retired(&mut self, retired: Vec<Retired>) {
+        match &retired[..] {
+            [] => {}
+            [only] => self.engine.purge(only.qp_num, true),
+            several => self.engine.purge_gone(&several.iter().map(|qp| qp.qp_num).collect()),
+        }
+    }
+}
+
 impl<P: Provider, F, L: Level> Drop for Cq<P, F, L> {
     fn drop(&mut self) {
         // QPs that outlive their CQ's owner have nobody to wait for.
-        for retired in self.handle.shared.close() {
-            self.engine.purge(retired.qp_num, true);
-        }
+        self.purge_retired(self.handle.shared.close());
     }
 }
 

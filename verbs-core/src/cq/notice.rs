@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
 use crate::object::Object;
 use crate::sync::lock;
@@ -22,6 +23,8 @@ pub(crate) struct CqShared {
     attention: AtomicBool,
     /// `None` once the owner is gone.
     retired: Mutex<Option<Vec<Retired>>>,
+    /// The owner's task, while that sleeps.
+    sleeper: Mutex<Option<Waker>>,
     /// An error that came up after other completions had been delivered.
     deferred: Mutex<Option<PollError>>,
     pub(crate) events_read: Arc<AtomicU32>,
@@ -35,6 +38,7 @@ impl CqShared {
         Self {
             attention: false.into(),
             retired,
+            sleeper: Mutex::default(),
             deferred: Mutex::default(),
             events_read,
             id,
@@ -47,6 +51,22 @@ impl CqShared {
             retired.push(qp);
             self.raise_attention();
         }
+        // No completion may ever come to wake it, and the QP's buffers and room wait for its poll.
+        let sleeper = lock(&self.sleeper).take();
+        sleeper.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether the owner has something to do. If not, the next QP to retire wakes `task`.
+    #[cfg(feature = "tokio")]
+    pub(super) fn attention_or_wake(&self, task: &Waker) -> bool {
+        // The lock orders this with `retire`: either that finds the task, or we find its flag.
+        *lock(&self.sleeper) = Some(task.clone());
+        self.needs_attention()
+    }
+
+    /// Whether QPs were dropped that the owner has yet to purge.
+    pub(crate) fn has_retired(&self) -> bool {
+        lock(&self.retired).as_ref().is_some_and(|retired| !retired.is_empty())
     }
 
     /// Leaves an error for the next poll.

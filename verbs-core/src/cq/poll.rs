@@ -219,13 +219,10 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         }
     }
 
-    /// Purges the QPs that were dropped, and only then lets them be destroyed.
     #[cold]
     #[inline(never)]
     fn attend(&mut self) -> Result<(), PollError> {
-        for retired in self.handle.shared.take_retired() {
-            self.engine.purge(retired.qp_num, true);
-        }
+        self.purge_retired(self.handle.shared.take_retired());
         self.handle.shared.take_deferred().map_or(Ok(()), Err)
     }
 }

@@ -1,5 +1,6 @@
 //! Most of a [`CqEngine`](super::CqEngine), for a device whose entries are a [`CqeFormat`].
 
+use std::collections::HashSet;
 use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
@@ -175,10 +176,16 @@ impl<F: CqeFormat> CompletionRing<F> {
 
     /// The body of [`CqEngine::purge`], for the QP with this key.
     pub fn purge(&mut self, key: u32, gone: bool) {
-        purge(OfQp { cq: self, key });
+        purge(OfQps { cq: self, is_purged: |found| found == key });
         if gone {
             self.qps.remove(key);
         }
+    }
+
+    /// The body of [`CqEngine::purge_gone`], for the QPs with these keys.
+    pub fn purge_gone(&mut self, keys: &HashSet<u32>) {
+        purge(OfQps { cq: self, is_purged: |found| keys.contains(&found) });
+        self.qps.remove_all(keys);
     }
 
     /// Moves to a ring with room for at least `room`, keeping what waits, and gives its real room.
@@ -263,33 +270,31 @@ impl<F: CqeFormat> Drop for Pass<'_, F> {
     }
 }
 
-/// The waiting entries, seen as those of one QP and the others.
-struct OfQp<'c, F: CqeFormat> {
+/// The waiting entries, seen as those of some QPs and the others.
+struct OfQps<'c, F: CqeFormat, P> {
     cq: &'c mut CompletionRing<F>,
-    key: u32,
+    is_purged: P,
 }
 
-impl<F: CqeFormat> OfQp<'_, F> {
+impl<F: CqeFormat, P> OfQps<'_, F, P> {
     fn index(&self, at: u32) -> u32 {
         self.cq.consumed.wrapping_add(at)
     }
 }
 
-impl<F: CqeFormat> Backlog for OfQp<'_, F> {
+impl<F: CqeFormat, P: Fn(u32) -> bool> Backlog for OfQps<'_, F, P> {
     fn waiting(&mut self) -> u32 {
         self.cq.ring.waiting(self.cq.consumed).count() as u32
     }
 
     fn discard(&mut self, at: u32) -> bool {
-        let ours = self
-            .cq
-            .ring
-            .get(self.index(at))
-            .filter(|entry| self.cq.format.key(entry.cqe()) == self.key);
-        if let (Some(entry), Some(qp)) = (&ours, self.cq.qps.get(self.key)) {
+        let Some(entry) = self.cq.ring.get(self.index(at)) else { return false };
+        let key = self.cq.format.key(entry.cqe());
+        let goes = (self.is_purged)(key);
+        if goes && let Some(qp) = self.cq.qps.get(key) {
             F::discard(entry.cqe(), qp);
         }
-        ours.is_some()
+        goes
     }
 
     fn shift(&mut self, from: u32, to: u32) {

@@ -1,6 +1,7 @@
 //! The data path of a provider. Mark these methods `#[inline(always)]`: their arguments are
 //! mostly constants at the caller, and the branches on them then cost nothing.
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 
 use super::Entry;
@@ -137,6 +138,12 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
 
     /// Removes the completions of a stopped QP. If it is `gone`, there will be no more.
     fn purge(&mut self, qp_num: u32, gone: bool);
+
+    /// Purges several QPs that are gone. Override it to pass over the entries once, and not once
+    /// for each: a server may drop thousands between two polls.
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        qp_nums.iter().for_each(|&qp_num| self.purge(qp_num, true));
+    }
 
     /// Asks for one event. `events_read` counts those of this CQ that were read so far.
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

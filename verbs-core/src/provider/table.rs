@@ -1,5 +1,6 @@
 //! Finding the QP that a completion belongs to, without a lock.
 
+use std::collections::HashSet;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
@@ -78,6 +79,22 @@ impl<L> QpTable<L> {
         self.admit_arrivals();
         let slot = self.slots.iter().find(|slot| slot.link.as_deref().is_some_and(&wanted))?;
         Some(slot.key as u32)
+    }
+
+    /// The keys of all the QPs for which `wanted` holds.
+    pub fn find_keys(&mut self, wanted: impl Fn(&L) -> bool) -> HashSet<u32> {
+        self.admit_arrivals();
+        let found = self.slots.iter().filter(|slot| slot.link.as_deref().is_some_and(&wanted));
+        found.map(|slot| slot.key as u32).collect()
+    }
+
+    /// Forgets several QPs, in one pass over the table.
+    pub fn remove_all(&mut self, keys: &HashSet<u32>) {
+        self.admit_arrivals();
+        for slot in self.slots.iter_mut().filter(|slot| keys.contains(&(slot.key as u32))) {
+            slot.link = None;
+        }
+        self.grow(self.slots.len());
     }
 
     /// Forgets a QP.
@@ -182,7 +199,12 @@ mod tests {
         let mut model = HashMap::new();
         for step in 0..20_000 {
             let key = random.u32(..12) << random.u32(..8) | random.u32(..2).wrapping_neg() << 8;
-            match random.u8(..3) {
+            match random.u8(..4) {
+                3 if step % 16 == 0 => {
+                    let keys = table.find_keys(|other| other % 3 == key % 3);
+                    table.remove_all(&keys);
+                    model.retain(|other, _| other % 3 != key % 3);
+                }
                 0 => {
                     handle.attach(key, &Arc::new(key));
                     model.insert(key, key);

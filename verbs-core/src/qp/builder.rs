@@ -13,8 +13,8 @@ use crate::level::{Level, Raw};
 use crate::object::Hold;
 use crate::provider::{ObjectKind, QpLinks, QpSpec};
 use crate::{
-    Access, AtomicCap, CqHandle, Error, GidChoice, LinkLayer, ObjectId, Pd, Provider, Result,
-    SrqHandle,
+    Access, AtomicCap, CqHandle, Error, ErrorKind, GidChoice, LinkLayer, ObjectId, Pd, Provider,
+    Result, SrqHandle,
 };
 
 const CREATE: &str = "create a QP";
@@ -149,8 +149,8 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             caps: self.wanted_caps()?,
             self_loopback: self.self_loopback,
         };
-        let (mut sends, send_lease) = L::queue(&self.send_cq.level, spec.caps.max_send_wr)?;
-        let (receives, recv_lease) = L::queue(&self.recv_cq.level, spec.caps.max_recv_wr)?;
+        let (mut sends, send_lease) = room_on(&self.send_cq, spec.caps.max_send_wr)?;
+        let (receives, recv_lease) = room_on(&self.recv_cq, spec.caps.max_recv_wr)?;
         let links = QpLinks {
             send_cq: &*self.send_cq.link,
             recv_cq: &*self.recv_cq.link,
@@ -256,6 +256,20 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         }
         Ok(caps)
     }
+}
+
+/// The level's part of a queue that completes on `cq`.
+fn room_on<P: Provider, L: Level>(
+    cq: &CqHandle<P, L>,
+    depth: u32,
+) -> Result<(L::Queue, Option<Hold>)> {
+    L::queue(&cq.level, depth).map_err(|error| match cq.shared.has_retired() {
+        true => {
+            Error::new(ErrorKind::Busy, CREATE, "its CQ has no room while it holds dropped QPs")
+                .with_cure("poll the CQ, or yield to the task that awaits it, and try again")
+        }
+        false => error,
+    })
 }
 
 impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {

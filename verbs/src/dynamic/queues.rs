@@ -5,7 +5,7 @@
 //! memory on every provider's path. So the calls get only copies, which each queue has room for.
 #![allow(unsafe_code)] // Passes the provider's contracts on, unchanged.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt::Debug;
 
 use verbs_core::fields::Selection;
@@ -162,6 +162,12 @@ impl CqEngine for Cq {
         self.engine.purge(qp_num, gone);
     }
 
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        self.fetched
+            .retain(|entry| !qp_nums.contains(&entry.map_or_else(|f| f.qp_num(), |e| e.qp_num)));
+        self.engine.purge_gone(qp_nums);
+    }
+
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         self.engine.arm(solicited_only, events_read)
     }
@@ -182,6 +188,7 @@ trait ErasedCq: Debug + Send + Sync {
         max: usize,
     ) -> Result<(), PollError>;
     fn purge(&mut self, qp_num: u32, gone: bool);
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>);
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()>;
     fn resize(&mut self, entries: u32) -> Result<u32>;
 }
@@ -199,6 +206,10 @@ impl<E: CqEngine> ErasedCq for E {
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
         CqEngine::purge(self, qp_num, gone);
+    }
+
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        CqEngine::purge_gone(self, qp_nums);
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

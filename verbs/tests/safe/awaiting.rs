@@ -94,6 +94,28 @@ async fn an_aborted_task_gives_back_what_it_had_in_flight() {
 }
 
 #[tokio::test]
+async fn a_sleeping_task_frees_the_room_and_the_buffers_of_dropped_qps() {
+    for mut rig in Rig::on_each_model() {
+        let mut cq = async_cq(&rig);
+        let handle = cq.handle();
+        let sleeper = tokio::spawn(async move { cq.next().await.map(drop) });
+        let create = || rig.pd.rc_qp(handle.clone()).send_depth(4).recv_depth(4).create();
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+            let mut qps = Vec::from_iter(std::iter::from_fn(|| create().ok()));
+            assert!(qps.len() >= BUFFERS / 8);
+            qps.iter_mut().for_each(|qp| qp.recv_queue().post(rig.pool.take().unwrap()).unwrap());
+            assert_eq!(create().unwrap_err().kind(), ErrorKind::InvalidInput);
+            drop(qps);
+            assert_eq!(create().unwrap_err().kind(), ErrorKind::Busy);
+            tokio::task::yield_now().await;
+            assert_eq!(rig.pool.available(), BUFFERS);
+        }
+        assert!(!sleeper.is_finished());
+    }
+}
+
+#[tokio::test]
 async fn a_failure_is_an_error_for_next_and_an_entry_for_wait() {
     for mut rig in Rig::on_each_model() {
         let (mut cq, _running) = (async_cq(&rig), rig.sim.spawn());
