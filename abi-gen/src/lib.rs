@@ -22,6 +22,7 @@
 #[cfg(feature = "check")]
 mod check;
 mod data;
+mod digest;
 mod emit;
 mod error;
 mod limits;

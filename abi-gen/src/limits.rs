@@ -6,10 +6,13 @@ use std::fmt;
 pub(crate) const HEADER_BYTES: u64 = 8 << 20;
 
 /// Bytes in a snapshot, or in all the headers of a tree.
-pub(crate) const SOURCE_BYTES: u64 = 16 << 20;
+pub(crate) const SOURCE_BYTES: u64 = 256 << 20;
 
 /// Headers in a tree.
-pub(crate) const HEADERS: usize = 4096;
+pub(crate) const HEADERS: usize = 32768;
+
+/// Commits in a range, or mails in a mailbox, that change headers.
+pub(crate) const CHANGES: usize = 1024;
 
 /// Levels of struct in struct, of typedef of typedef, or of pointer, array and function in one type.
 pub(crate) const NESTING: usize = 64;
@@ -21,7 +24,10 @@ pub(crate) const MEMBERS: u64 = 32768;
 pub(crate) const RECORD_BYTES: u64 = 1 << 32;
 
 /// Names and numbers in the expansion of one macro.
-pub(crate) const MACRO_WORDS: usize = 2048;
+pub(crate) const MACRO_WORDS: usize = 65536;
+
+/// Macros within macros.
+pub(crate) const MACRO_LEVELS: usize = 2048;
 
 /// The limit that a declaration is beyond. It reads on from the declaration's name.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +44,10 @@ impl fmt::Display for Exceeded {
             Self::Nesting => write!(f, "nests deeper than the limit of {NESTING} levels"),
             Self::Members => write!(f, "has more members than the limit of {MEMBERS}"),
             Self::RecordBytes => write!(f, "is larger than the limit of {RECORD_BYTES} bytes"),
-            Self::MacroWords => write!(f, "expands to more than the limit of {MACRO_WORDS} words"),
+            Self::MacroWords => write!(
+                f,
+                "expands to more than the limit of {MACRO_WORDS} words or {MACRO_LEVELS} levels"
+            ),
         }
     }
 }

@@ -8,6 +8,7 @@ macro_rules! files {
 ///
 /// `first.h` is read before any header. `libc/` replaces the C library, `arch/` a target's `asm/`,
 /// `kernel/` the tree's `linux/`, and `verbs/` the kernel header that rdma-core's include.
+/// For headers other than the kernel's RDMA ones and the verbs, `posix/` adds to `libc/`.
 pub static PRELUDE: &[(&str, &str)] = files![
     "arch/asm/bitsperlong.h",
     "arch/asm/byteorder.h",
@@ -37,5 +38,25 @@ pub static PRELUDE: &[(&str, &str)] = files![
     "libc/string.h",
     "libc/sys/socket.h",
     "libc/sys/types.h",
+    "posix/arpa/inet.h",
+    "posix/assert.h",
+    "posix/byteswap.h",
+    "posix/endian.h",
+    "posix/inttypes.h",
+    "posix/limits.h",
+    "posix/netinet/if_ether.h",
+    "posix/netinet/in.h",
+    "posix/poll.h",
+    "posix/stdio.h",
+    "posix/stdlib.h",
+    "posix/sys/epoll.h",
+    "posix/sys/ioctl.h",
+    "posix/sys/mman.h",
+    "posix/sys/select.h",
+    "posix/sys/socket.h",
+    "posix/sys/time.h",
+    "posix/sys/types.h",
+    "posix/time.h",
+    "posix/unistd.h",
     "verbs/rdma/ib_user_verbs.h",
 ];

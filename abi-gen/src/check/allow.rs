@@ -53,10 +53,13 @@ impl Report {
     /// Accepts the findings that `list` names. Entries that name none become [`stale`](Self::stale).
     pub fn allow(&mut self, list: AllowList) {
         for entry in list.0 {
-            match self.findings.iter_mut().find(|it| it.rule == entry.rule && it.item == entry.item)
-            {
-                Some(finding) => finding.allowed = Some(entry.reason),
-                None => self.stale.push(entry),
+            // Two headers may each have an item of this name.
+            let named = self
+                .findings
+                .iter_mut()
+                .filter(|it| it.rule == entry.rule && it.item == entry.item);
+            if named.map(|finding| finding.allowed = Some(entry.reason.clone())).count() == 0 {
+                self.stale.push(entry);
             }
         }
     }

@@ -1,10 +1,11 @@
 //! A finding, and the merging of each target's findings into one list.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::advice::Advice;
+use super::coverage::Unjudged;
 use super::rule::{Rule, Verdict};
 use crate::model::{Item, Model};
 use crate::target::{Target, Targets};
@@ -27,6 +28,8 @@ pub struct Finding {
     pub targets: Targets,
     /// The reason, if an allow list accepts it.
     pub allowed: Option<String>,
+    /// The commit or the mail that caused it, if a range or a mailbox was judged.
+    pub commit: Option<String>,
     /// What happened, in the words and numbers of each group of targets.
     pub(crate) details: Vec<(Targets, String)>,
     pub(crate) advice: Option<Arc<Advice>>,
@@ -58,24 +61,25 @@ impl Finding {
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
     pub(super) model: &'a Model,
-    pub(super) item: &'a Item,
+    pub(super) header: &'a str,
     pub(super) line: u32,
 }
 
 impl<'a> Site<'a> {
     pub(super) fn of(model: &'a Model, item: &'a Item) -> Self {
-        Self { model, item, line: item.line }
+        Self { model, header: &item.file, line: item.line }
     }
 }
 
 #[derive(Default)]
 pub(super) struct Findings {
     list: Vec<Finding>,
-    positions: HashMap<(Rule, String), usize>,
+    positions: HashMap<(Rule, String, String), usize>,
+    pub(super) unjudged: BTreeSet<Unjudged>,
 }
 
 impl Findings {
-    /// Only the first finding of a rule, item and target counts.
+    /// Only the first finding of a rule, item, header and target counts.
     pub(super) fn add(
         &mut self,
         target: Target,
@@ -84,16 +88,20 @@ impl Findings {
         site: Site<'_>,
         text: String,
     ) {
-        let position = *self.positions.entry((rule, item.clone())).or_insert(self.list.len());
+        let position = *self
+            .positions
+            .entry((rule, item.clone(), site.header.to_owned()))
+            .or_insert(self.list.len());
         if position == self.list.len() {
             self.list.push(Finding {
                 rule,
                 item,
-                header: site.item.file.clone(),
-                file: site.model.path(&site.item.file).to_owned(),
+                header: site.header.to_owned(),
+                file: site.model.path(site.header, target).to_owned(),
                 line: site.line,
                 targets: Targets::default(),
                 allowed: None,
+                commit: None,
                 details: Vec::new(),
                 advice: None,
             });
@@ -106,6 +114,24 @@ impl Findings {
                 None => finding.details.push((target.into(), text)),
             }
         }
+    }
+
+    pub(super) fn cannot_judge(
+        &mut self,
+        target: Target,
+        item: &str,
+        site: Site<'_>,
+        reason: String,
+    ) {
+        let (header, file) =
+            (site.header.to_owned(), site.model.path(site.header, target).to_owned());
+        self.unjudged.insert(Unjudged {
+            header,
+            line: site.line,
+            item: item.to_owned(),
+            file,
+            reason,
+        });
     }
 
     /// Worst first, then in the order of the headers.

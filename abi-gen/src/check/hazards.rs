@@ -3,16 +3,59 @@
 use std::collections::HashMap;
 
 use super::finding::{Findings, Site};
+use super::knowledge::is_reserved;
 use super::rule::Rule;
 use super::shape::{Shape, length, offset};
-use crate::model::{Scalar, Type};
+use crate::model::{Field, Item, Scalar, Type};
+use crate::target::Target;
 
 /// Reports the hazards of `new` that `old` did not have.
 pub(super) fn check(old: Option<&Shape<'_>>, new: &Shape<'_>, findings: &mut Findings) {
+    union_bitfields(old, new, findings);
     if new.is_kernel() {
         padding(old, new, findings);
         word_sized_members(old, new, findings);
         word_size_layout(old, new, findings);
+    }
+}
+
+/// For each union that a struct spells out, the live bitfields that it declares itself.
+fn bitfields_of_unions<'a>(shape: &Shape<'a>) -> Vec<Vec<&'a Field>> {
+    let (mut pending, mut unions) = (vec![shape.record], Vec::new());
+    while let Some(record) = pending.pop() {
+        let bitfields = record
+            .fields
+            .iter()
+            .filter(|it| record.is_union && it.is_bitfield && !is_reserved(&it.name));
+        unions.push(bitfields.collect());
+        pending.extend(record.fields.iter().filter_map(|field| match field.ty.element() {
+            Type::Record(name) if name.contains('.') => shape.model.record(name, shape.target),
+            _ => None,
+        }));
+    }
+    unions
+}
+
+fn union_bitfields(old: Option<&Shape<'_>>, new: &Shape<'_>, findings: &mut Findings) {
+    let known = old.map(bitfields_of_unions).unwrap_or_default();
+    let is_known = |field: &Field| {
+        known.iter().filter(|it| it.len() > 1).flatten().any(|it| it.name == field.name)
+    };
+    for fields in bitfields_of_unions(new) {
+        if let Some(field) = fields.iter().skip(1).find(|it| !is_known(it)) {
+            let item = new.qualify(&field.name);
+            let text = format!(
+                "`{item}` starts at the same bit as `{}`, since their union declares both",
+                fields[0].name
+            );
+            findings.add(
+                new.target,
+                Rule::UnionBitfields,
+                item,
+                Site { line: field.line, ..new.site() },
+                text,
+            );
+        }
     }
 }
 
@@ -79,9 +122,14 @@ struct Departure {
 
 fn departures(narrow: &Shape<'_>) -> Vec<Departure> {
     let model = narrow.model;
+    // A 32-bit target's `asm/` is not the 64-bit one's, unless both are x86.
+    let is_same = |it: &&Item| {
+        it.file == narrow.item.file
+            && (!it.file.starts_with("asm/") || narrow.target == Target::I686)
+    };
     let wide = model.targets.iter().find(|it| it.pointer_size() > narrow.target.pointer_size());
-    let Some(wide) =
-        wide.and_then(|it| Shape::new(model, model.tag(narrow.name(), it)?, it, model))
+    let Some(wide) = wide
+        .and_then(|it| Shape::new(model, model.tag(narrow.name(), it).filter(is_same)?, it, model))
     else {
         return Vec::new();
     };
@@ -118,9 +166,9 @@ fn word_size_layout(old: Option<&Shape<'_>>, new: &Shape<'_>, findings: &mut Fin
         findings.add(
             new.target,
             Rule::WordSizeLayout,
-            new.name().to_owned(),
+            new.qualify(""),
             site,
-            format!("`{}` {text}", new.name()),
+            format!("`{}` {text}", new.qualify("")),
         );
     }
 }

@@ -24,6 +24,19 @@ pub(super) enum Topic {
     GrowsAtFront,
     MaskMember,
     Extensible,
+    FillerWord,
+    ClosingWord,
+    ListNoun,
+    VersionWord,
+    LesserVersion,
+    VersionPart,
+    MaskWord,
+    FlagWord,
+    NoFlag,
+    Quantity,
+    SizedIoctl,
+    SizeMember,
+    SizeParameter,
 }
 
 impl Topic {
@@ -42,6 +55,19 @@ impl Topic {
             Self::GrowsAtFront => "grows-at-front",
             Self::MaskMember => "mask-member",
             Self::Extensible => "extensible",
+            Self::FillerWord => "filler-word",
+            Self::ClosingWord => "closing-word",
+            Self::ListNoun => "list-noun",
+            Self::VersionWord => "version-word",
+            Self::LesserVersion => "lesser-version",
+            Self::VersionPart => "version-part",
+            Self::MaskWord => "mask-word",
+            Self::FlagWord => "flag-word",
+            Self::NoFlag => "no-flag",
+            Self::Quantity => "quantity",
+            Self::SizedIoctl => "sized-ioctl",
+            Self::SizeMember => "size-member",
+            Self::SizeParameter => "size-parameter",
         };
         TOPICS[topic].iter().any(|pattern| matches(pattern, name))
     }
@@ -73,6 +99,16 @@ pub(crate) fn is_reserved(name: &str) -> bool {
         || words.next().is_some_and(is_reserved)
             && words.all(|it| is_numbering(it) || is_reserved(it))
         || Topic::ReservedMember.lists(name.trim_end_matches(|it: char| it.is_ascii_digit()))
+}
+
+/// Whether a member only fills room, under its struct's prefix. A lone `tfc_pad` may be a number.
+pub(super) fn is_filler(name: &str, is_array: bool) -> bool {
+    let last = name.rsplit('_').next().unwrap_or(name).to_ascii_lowercase();
+    match last.trim_end_matches(|it: char| it.is_ascii_digit()) {
+        "res" => false,
+        word if Topic::FillerWord.lists(word) => is_array || word != last,
+        word => Topic::ReservedWord.lists(word),
+    }
 }
 
 #[cfg(test)]

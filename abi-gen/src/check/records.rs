@@ -7,7 +7,7 @@ use super::pairing::{Counterparts, Pairing};
 use super::rule::{Rule, Verdict};
 use super::shape::{Shape, length, offset};
 use super::types::{Change, Types};
-use super::usage::{Usage, is_extensible};
+use super::usage::Usage;
 use crate::model::{Span, Type};
 
 /// How many of the members that moved together a message names.
@@ -26,6 +26,8 @@ pub(super) struct Comparison<'s, 'a> {
     bounds: &'s mut Bounds<'a>,
     findings: &'s mut Findings,
     is_broken: bool,
+    /// Its closing array of one element became a flexible one.
+    has_lost_its_stub: bool,
     moves: Vec<Move<'a>>,
     /// The first new member, which is where the edit is.
     first_addition: Option<usize>,
@@ -56,6 +58,7 @@ impl<'s, 'a> Comparison<'s, 'a> {
             bounds,
             findings,
             is_broken: false,
+            has_lost_its_stub: false,
             moves: Vec::new(),
             first_addition: None,
         };
@@ -144,6 +147,13 @@ impl<'s, 'a> Comparison<'s, 'a> {
         let (was, is, site) =
             (&self.old.members[from], &self.new.members[to], self.new.site_of(to));
         if was.span.start != is.span.start {
+            // `char end[]` is there to be the struct's size.
+            if was.span.bits() == 0
+                && is.span.bits() == 0
+                && was.field.name.trim_matches('_') == "end"
+            {
+                return;
+            }
             self.moved(from, is.span, site);
         } else if was.path != is.path {
             let (old_path, new_path) = differing_parts(&was.path, &is.path);
@@ -152,11 +162,32 @@ impl<'s, 'a> Comparison<'s, 'a> {
         }
 
         let target = self.new.target;
+        // BTF has every array in one dimension.
+        let is_btf = self.old.model.is_btf || self.new.model.is_btf;
+        let flat = |ty: &Type| match ty {
+            Type::Array { len, .. } if is_btf => {
+                Type::Array { of: Box::new(ty.element().clone()), len: *len }
+            }
+            other => other.clone(),
+        };
+        let (old_type, new_type) = (flat(&was.field.ty), flat(&is.field.ty));
         let stride = |shape: &Shape<'_>, ty: &Type| match ty {
             Type::Array { of, .. } => shape.model.layout(of, target).map(|it| it.size),
             _ => None,
         };
-        let strides = stride(self.old, &was.field.ty).zip(stride(self.new, &is.field.ty));
+        let strides = stride(self.old, &old_type).zip(stride(self.new, &new_type));
+        // Bytes are a view of any tail, and `[1]` was how a flexible one used to be written.
+        let is_tail = is.span.bits() == 0
+            && strides.is_some_and(|(old, new)| match was.span.size() {
+                0 => new == 1 && old != 1,
+                size => (size, new) == (old, old),
+            });
+        if is_tail {
+            self.has_lost_its_stub |= was.span.bits() > 0 && was.span.start == is.span.start;
+            let text =
+                format!("changed from `{}` to `{}`", self.old.type_of(from), self.new.type_of(to));
+            return self.report(Rule::FieldRetyped, &was.path, site, text);
+        }
         if let Some((old, new)) = strides.filter(|(old, new)| old != new) {
             let text = format!("has elements of {new} bytes, and had elements of {old}");
             return self.report(Rule::ElementResized, &was.path, site, text);
@@ -173,7 +204,7 @@ impl<'s, 'a> Comparison<'s, 'a> {
         }
 
         let types = Types { old: self.old.model, new: self.new.model, target };
-        let rule = match types.compare(&was.field.ty, &is.field.ty) {
+        let rule = match types.compare(&old_type, &new_type) {
             Change::None => return,
             Change::Spelling => Rule::FieldRetyped,
             Change::ByteOrder => Rule::FieldByteOrder,
@@ -217,7 +248,8 @@ impl<'s, 'a> Comparison<'s, 'a> {
         self.old.holes.iter().any(|hole| hole.span.overlaps(span) && is_below(&hole.parent))
             && !self.old.is_reply()
             && (self.old.is_kernel()
-                || self.usage.is_allocated_by_callers(self.old) && !is_extensible(self.old))
+                || self.usage.is_allocated_by_callers(self.old)
+                    && !self.usage.is_extensible(self.old))
     }
 
     fn gone(&mut self, position: usize) {
@@ -289,20 +321,30 @@ impl<'s, 'a> Comparison<'s, 'a> {
         let (is, site) = (&self.new.members[subject], self.new.site_of(subject));
         let place = format!("{} at offset {}", length(is.span), offset(is.span));
         let reserved = self.old.reserved().find(|&it| self.old.members[it].span.overlaps(span));
-        let (rule, text) = if self.takes_command_padding(&is.path, span) {
-            (
-                Rule::FieldInPadding,
-                format!("takes {place}, where old binaries leave padding uncleared"),
-            )
-        } else if let Some(reserved) = reserved {
-            (
-                Rule::ReservedSpent,
-                format!("takes {place}, from `{}`", self.old.members[reserved].path),
-            )
-        } else {
-            (Rule::FieldAdded, format!("is new: {place}"))
-        };
+        let (rule, text) =
+            if self.takes_command_padding(&is.path, span) && !self.is_new_view(subject) {
+                (
+                    Rule::FieldInPadding,
+                    format!("takes {place}, where old binaries leave padding uncleared"),
+                )
+            } else if let Some(reserved) = reserved {
+                (
+                    Rule::ReservedSpent,
+                    format!("takes {place}, from `{}`", self.old.members[reserved].path),
+                )
+            } else {
+                (Rule::FieldAdded, format!("is new: {place}"))
+            };
         self.report(rule, &is.path, site, text);
+    }
+
+    /// Whether a new member shares bytes with old ones that are still there. No old binary sends it.
+    fn is_new_view(&self, position: usize) -> bool {
+        let is = &self.new.members[position];
+        is.has_members
+            && is.within.is_none()
+            && is.parent.is_none()
+            && self.old.live_in(is.span).any(|it| self.pairing.stays(self.old, self.new, it))
     }
 
     fn named_padding(&mut self) {
@@ -310,6 +352,7 @@ impl<'s, 'a> Comparison<'s, 'a> {
             let is = &self.new.members[position];
             if !self.is_broken
                 && is.within.is_none()
+                && self.in_old.of(position).is_none_or(|was| was.span != is.span)
                 && self.old.holes.iter().any(|hole| hole.span.overlaps(is.span))
             {
                 let text = format!("names the padding at offset {}", offset(is.span));
@@ -323,6 +366,10 @@ impl<'s, 'a> Comparison<'s, 'a> {
         let (was, is) = (old.record.layout[old.target], new.record.layout[new.target]);
         let site = self.first_addition.map_or(new.site(), |it| new.site_of(it));
         let grew = format!("grew from {} to {} bytes", was.size, is.size);
+        if is.size < was.size && self.has_lost_its_stub && self.usage.forbids_growth(old).is_none()
+        {
+            return;
+        }
         if is.size < was.size {
             self.report(
                 Rule::StructShrank,
@@ -331,7 +378,7 @@ impl<'s, 'a> Comparison<'s, 'a> {
                 format!("shrank from {} to {} bytes", was.size, is.size),
             );
         } else if is.size == was.size {
-            if is.align != was.align {
+            if is.align != was.align && !old.model.is_btf && !new.model.is_btf {
                 let text = format!("is aligned to {} bytes, and was to {}", is.align, was.align);
                 self.report(Rule::AlignmentChanged, "", site, text);
             }
@@ -342,8 +389,13 @@ impl<'s, 'a> Comparison<'s, 'a> {
             if new.is_kernel()
                 && !spans.any(|it| new.extent.contains(it) && !old.extent.contains(it))
             {
-                let text = format!("{grew}, and the new bytes are all reserved or padding");
-                self.report(Rule::ReservedGrowth, "", site, text);
+                let (rule, cause) = match self.usage.has_room_for(old, new) {
+                    true => (Rule::PaddingNamed, "into the padding of the structs that hold it"),
+                    false => {
+                        (Rule::ReservedGrowth, "and the new bytes are all reserved or padding")
+                    }
+                };
+                self.report(rule, "", site, format!("{grew}, {cause}"));
             } else {
                 self.report(Rule::StructGrew, "", site, grew);
             }

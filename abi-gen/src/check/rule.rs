@@ -68,10 +68,10 @@ macro_rules! rules {
 
         impl Rule {
             /// Every rule, worst first.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+            pub const ALL: &[Self] = &worst_first([$(Self::$variant,)*]);
 
             /// Its id, verdict, reason and example.
-            pub fn explain(self) -> &'static Explanation {
+            pub const fn explain(self) -> &'static Explanation {
                 match self {$(
                     Self::$variant => &Explanation {
                         id: $id,
@@ -87,6 +87,21 @@ macro_rules! rules {
     };
 }
 
+/// Sorts by verdict, and keeps the order within each.
+const fn worst_first<const N: usize>(mut rules: [Rule; N]) -> [Rule; N] {
+    let mut at = 1;
+    while at < N {
+        if at > 0 && (rules[at - 1].explain().verdict as u8) < rules[at].explain().verdict as u8 {
+            rules.swap(at - 1, at);
+            at -= 1;
+        } else {
+            at += 1;
+        }
+    }
+    rules
+}
+
+// New rules go last, since programs can see the number of each.
 rules! {
     FieldMoved "field-moved" Break "A live member is at another offset."
         "Binaries keep using the old offset. Put new members in reserved bytes or at the end."
@@ -205,6 +220,35 @@ rules! {
     ItemAdded "item-added" Compatible "A type, constant, macro or function is new."
         "Nothing that exists uses it."
         "#define A 1" => "#define A 1\n#define B 2";
+
+    SymbolRemoved "symbol-removed" Break "A symbol or its version is gone from a version script."
+        "Binaries that call it no longer start. Keep the old version beside the new one."
+        "LIB_1.0 { global: open; query; };" => "LIB_1.0 { global: open; };";
+    HeaderBroken "header-broken" Hazard "A header does not compile, and did before or is new."
+        "No program can use it, and only its sound parts were judged. Include what it needs, and \
+         keep the kernel's own types out of it."
+        "struct s { __u32 a; };" => "struct s { u32 a; };";
+    FlagCollision "flag-collision" Hazard "A new flag has the bit of another in its family."
+        "Two patches each took the next free bit, and the other side cannot tell the flags apart. \
+         If one is another name for the other, define it as the other."
+        "#define F_A 2\n#define F_B 4" => "#define F_A 2\n#define F_B 4\n#define F_C 4";
+    UnionBitfields "union-bitfields" Hazard "A union declares several bitfields of its own."
+        "Every member of a union starts at bit 0, so they are all the same bits. Put them in a struct."
+        "union u { __u8 all; };" => "union u { __u8 all; __u8 a:1, b:1; };";
+    SignedFlag "signed-flag" Hazard "A flag for a 64-bit mask is a negative int."
+        "`1 << 31` is extended by its sign, and sets the 32 bits above it too. Write `1ULL << 31`."
+        "#define F_A (1ULL << 32)" => "#define F_A (1ULL << 32)\n#define F_B (1 << 31)";
+    MacroUndefined "macro-undefined" Hazard "A constant needs a name that user space does not have."
+        "A program that uses the constant does not build. Write `_BITUL()` for `BIT()`, and include \
+         the header that has it."
+        "#define F_A 1" => "#define F_A 1\n#define F_B BIT(1)";
+    IoctlGrew "ioctl-grew" Compatible "An ioctl's argument grew, where the number carries its size."
+        "DRM and KFD choose the call without the size, and copy as many bytes as it says."
+        "#define DRM_IOR(n, t) _IOR('d', n, t)\n#define GET DRM_IOR(1, char[4])"
+        => "#define DRM_IOR(n, t) _IOR('d', n, t)\n#define GET DRM_IOR(1, char[8])";
+    VersionRaised "version-raised" Compatible "A version number is higher."
+        "It announces additions, and is no value that binaries must agree on."
+        "#define P_MINOR_VERSION 3" => "#define P_MINOR_VERSION 4";
 }
 
 impl Rule {

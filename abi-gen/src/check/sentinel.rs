@@ -1,14 +1,11 @@
 //! Tells the constant that closes a list from an id that merely ends in `_NUM` or `_MAX`.
 
 use super::knowledge::Topic;
+use super::words::words;
 use crate::model::{Def, Model, NamedConstant};
 use crate::target::Target;
 
-fn words(name: &str) -> Vec<String> {
-    name.split('_').filter(|word| !word.is_empty()).map(str::to_ascii_uppercase).collect()
-}
-
-pub(super) fn has_sentinel_word(name: &str) -> bool {
+fn has_sentinel_word(name: &str) -> bool {
     !Topic::Id.lists(name) && words(name).iter().any(|word| Topic::SentinelWord.lists(word))
 }
 
@@ -27,10 +24,9 @@ pub(crate) fn is_sentinel(model: &Model, target: Target, it: &NamedConstant<'_>)
         _ => {
             let stem: Vec<_> =
                 words(it.name).into_iter().filter(|it| !Topic::SentinelWord.lists(it)).collect();
-            let macros = model.constants(target).filter(|other| {
-                other.item.file == it.item.file
-                    && (other.name == it.name || words(other.name).starts_with(&stem))
-            });
+            let macros = model
+                .constants_in(&it.item.file, target)
+                .filter(|other| other.name == it.name || words(other.name).starts_with(&stem));
             (macros.map(|it| (it.name, it.integer.value)).collect(), "")
         }
     };

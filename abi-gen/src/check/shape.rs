@@ -1,8 +1,8 @@
 //! One struct on one target, as a list of members that own bytes.
 
 use super::finding::Site;
-use super::knowledge::{Topic, is_reserved};
-use crate::model::{Family, Hole, Item, Member, Model, Record, Span};
+use super::knowledge::{Topic, is_filler, is_reserved};
+use crate::model::{Family, Hole, Item, Member, Model, Record, Span, c_name};
 use crate::target::Target;
 
 pub(super) struct Shape<'a> {
@@ -40,7 +40,9 @@ impl<'a> Shape<'a> {
         let mut reserved = Vec::with_capacity(members.len());
         for member in &members {
             reserved.push(
-                member.parent.is_some_and(|it| reserved[it]) || is_reserved(&member.field.name),
+                member.parent.is_some_and(|it| reserved[it])
+                    || is_reserved(&member.field.name)
+                    || is_filler(&member.field.name, member.field.is_array()),
             );
         }
         let extent = Span::bytes(0, record.layout[target].size);
@@ -114,7 +116,8 @@ impl<'a> Shape<'a> {
 
     /// `struct.member`
     pub(super) fn qualify(&self, path: &str) -> String {
-        if path.is_empty() { self.name().to_owned() } else { format!("{}.{path}", self.name()) }
+        let name = c_name(self.name());
+        if path.is_empty() { name } else { format!("{name}.{path}") }
     }
 
     pub(super) fn site(&self) -> Site<'a> {

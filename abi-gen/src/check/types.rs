@@ -1,6 +1,6 @@
 //! What a change of type means for bytes that stay where they are.
 
-use crate::model::{Model, Scalar, Signature, Type};
+use crate::model::{Model, Scalar, Signature, Type, c_name};
 use crate::target::Target;
 
 /// Least first.
@@ -57,6 +57,11 @@ impl Types<'_> {
             }
             // An unnamed struct takes its name from its member, and its own members are compared.
             (Type::Record(old), Type::Record(new)) if old.contains('.') && new.contains('.') => {
+                Change::None
+            }
+            (Type::Record(old), Type::Record(new)) | (Type::Enum(old), Type::Enum(new))
+                if c_name(old) == c_name(new) =>
+            {
                 Change::None
             }
             _ => Change::Spelling,

@@ -23,8 +23,8 @@ pub(super) fn ident(name: &str) -> Ident {
         // These keywords have no raw form.
         "self" | "Self" | "super" | "crate" | "_" => Ident::new(&format!("{name}_"), span),
         _ if is_keyword(name) => Ident::new_raw(name, span),
-        _ if name.contains(['.', '#']) => {
-            Ident::new(&name.replace('.', "__").replace('#', "anon"), span)
+        _ if name.contains(['.', '#', '@']) => {
+            Ident::new(&name.replace('.', "__").replace('#', "anon").replace('@', "_"), span)
         }
         _ => Ident::new(name, span),
     }

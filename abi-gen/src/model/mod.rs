@@ -1,14 +1,19 @@
 //! The facts of one set of headers, on every target.
 
 mod bit_layout;
+mod coverage;
 mod flatten;
 mod same;
 mod types;
 mod validate;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(crate) use bit_layout::{BitField, BitLayout, Content, bit_layout_name};
+pub(crate) use coverage::{
+    Body, BodyKind, HeaderFacts, HeaderState, LIBRDMACM_HEADERS, Symbol, VERBS_HEADERS, c_name,
+    is_core_header,
+};
 pub(crate) use flatten::{Hole, Member};
 pub(crate) use types::{Scalar, Signature, Type};
 pub(crate) use validate::is_identifier;
@@ -25,7 +30,18 @@ pub struct Model {
     pub(crate) origin: String,
     pub(crate) targets: Targets,
     pub(crate) items: Vec<Item>,
-    /// Where the user has each header, if the model was parsed from files.
+    /// Every header of the source. A snapshot of format 1 does not say.
+    pub(crate) headers: Option<BTreeMap<String, HeaderFacts>>,
+    /// The headers of a snapshot that the user's globs leave out.
+    pub(crate) unchosen: BTreeSet<String>,
+    /// It has types, but no headers.
+    pub(crate) is_btf: bool,
+    /// What else a reader of a report must know. Each reads on from the title.
+    pub(crate) notes: Vec<String>,
+    /// What the libraries export, if the source has their version scripts.
+    pub(crate) symbols: Vec<Symbol>,
+    /// Where the user has each header, if the model was parsed from files. A header of `asm/` has
+    /// its target in front.
     pub(crate) paths: HashMap<String, String>,
     /// The header that was parsed, if it was given alone.
     pub(crate) sole_header: Option<String>,
@@ -43,6 +59,7 @@ pub(crate) struct Item {
     pub(crate) line: u32,
     pub(crate) targets: Targets,
     pub(crate) def: Def,
+    pub(crate) body: Option<Body>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +72,7 @@ pub(crate) enum Def {
     Constant(Constant),
     /// A macro that is a string.
     Text(String),
-    /// Any other macro with a body: it has no value to record.
+    /// Any other macro with a body, or a variable: it has no value to record.
     Macro,
     /// A typedef, or a macro that renames a type.
     Alias(Type),
@@ -133,6 +150,8 @@ pub(crate) struct NamedConstant<'a> {
     pub(crate) line: u32,
     pub(crate) integer: Integer,
     pub(crate) uses: &'a [String],
+    /// It is an enumerator without an `=`.
+    pub(crate) is_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,25 +173,47 @@ pub(crate) struct Param {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Family {
-    /// The kernel's `rdma/`.
+    /// The kernel's: `rdma/`, or any other of its uAPI.
     Kernel,
-    /// rdma-core's `infiniband/`.
+    /// rdma-core's: `infiniband/`, and librdmacm's in `rdma/`.
     RdmaCore,
-    /// A header that the RDMA headers include, such as `linux/in.h`.
+    /// A header that is only included by those that are read, such as `linux/in.h`.
     Foreign,
+}
+
+impl Family {
+    pub(crate) fn of(header: &str) -> Self {
+        if header.starts_with('<') {
+            Self::Foreign
+        } else if header.starts_with("infiniband/") || LIBRDMACM_HEADERS.contains(&header) {
+            Self::RdmaCore
+        } else {
+            Self::Kernel
+        }
+    }
+}
+
+fn index_tags(items: &[Item]) -> HashMap<String, Vec<usize>> {
+    let mut tags: HashMap<String, Vec<usize>> = HashMap::new();
+    for (position, item) in items.iter().enumerate().filter(|(_, item)| item.is_tag()) {
+        tags.entry(item.name.clone()).or_default().push(position);
+    }
+    tags
 }
 
 impl Model {
     pub(crate) fn new(title: Option<String>, targets: Targets, items: Vec<Item>) -> Result<Self> {
-        let mut tags: HashMap<String, Vec<usize>> = HashMap::new();
-        for (position, item) in items.iter().enumerate().filter(|(_, item)| item.is_tag()) {
-            tags.entry(item.name.clone()).or_default().push(position);
-        }
+        let tags = index_tags(&items);
         let model = Self {
             title,
             origin: "RDMA headers".to_owned(),
             targets,
             items,
+            headers: None,
+            unchosen: BTreeSet::new(),
+            is_btf: false,
+            notes: Vec::new(),
+            symbols: Vec::new(),
             paths: HashMap::new(),
             sole_header: None,
             tags,
@@ -199,7 +240,16 @@ impl Model {
 
     /// Whose headers it holds, unless it holds both the kernel's and rdma-core's.
     pub fn family(&self) -> Option<Family> {
-        let mut families = self.items.iter().map(Item::family).filter(|&it| it != Family::Foreign);
+        let is_chosen =
+            |it: &HeaderFacts| matches!(it.state, HeaderState::Read | HeaderState::Unaffected);
+        let chosen = self
+            .headers
+            .iter()
+            .flatten()
+            .filter(|(_, it)| is_chosen(it))
+            .map(|(name, _)| Family::of(name));
+        let mut families =
+            self.items.iter().map(Item::family).chain(chosen).filter(|&it| it != Family::Foreign);
         families.next().filter(|&first| families.all(|it| it == first))
     }
 
@@ -244,15 +294,34 @@ impl Model {
 
     /// Every enumerator and integer macro, in the order of the headers.
     pub(crate) fn constants(&self, target: Target) -> impl Iterator<Item = NamedConstant<'_>> {
-        self.items_on(target).flat_map(move |item| {
+        Self::constants_of(&self.items, target)
+    }
+
+    /// The items of one header. They lie together, since a model's are sorted by header.
+    pub(crate) fn items_in(&self, header: &str) -> &[Item] {
+        let start = self.items.partition_point(|it| *it.file < *header);
+        &self.items[start..][..self.items[start..].partition_point(|it| it.file == header)]
+    }
+
+    pub(crate) fn constants_in(
+        &self,
+        header: &str,
+        target: Target,
+    ) -> impl Iterator<Item = NamedConstant<'_>> + use<'_> {
+        Self::constants_of(self.items_in(header), target)
+    }
+
+    fn constants_of(items: &[Item], target: Target) -> impl Iterator<Item = NamedConstant<'_>> {
+        items.iter().filter(move |it| it.targets.contains(target)).flat_map(move |item| {
             let members = item.enumeration().into_iter().flat_map(|it| &it.members);
-            let members = members.map(|it| (&it.name, it.line, &it.constant));
+            let members = members.map(|it| (&it.name, it.line, &it.constant, it.is_counted));
             let own = if let Def::Constant(it) = &item.def {
-                Some((&item.name, item.line, it))
+                Some((&item.name, item.line, it, false))
             } else {
                 None
             };
-            members.chain(own).map(move |(name, line, constant)| NamedConstant {
+            members.chain(own).map(move |(name, line, constant, is_counted)| NamedConstant {
+                is_counted,
                 name,
                 item,
                 line,
@@ -263,8 +332,9 @@ impl Model {
     }
 
     /// Where the user has a header, or else its name.
-    pub(crate) fn path<'a>(&'a self, file: &'a str) -> &'a str {
-        self.paths.get(file).map_or(file, |path| path)
+    pub(crate) fn path<'a>(&'a self, file: &'a str, target: Target) -> &'a str {
+        let of_target = || self.paths.get(&format!("{target}/{file}"));
+        self.paths.get(file).or_else(of_target).map_or(file, |path| path)
     }
 
     /// The layout of a type, before any attribute on the member that has it.
@@ -303,10 +373,19 @@ impl Item {
     }
 
     pub(crate) fn family(&self) -> Family {
-        match self.file.split_once('/') {
-            _ if self.file.starts_with('<') => Family::Foreign,
-            Some(("infiniband", _)) => Family::RdmaCore,
-            _ => Family::Kernel,
+        Family::of(&self.file)
+    }
+
+    /// Gives it, if it is a tag, and the tags that it names their new names.
+    pub(crate) fn rename_tags(&mut self, names: &HashMap<String, String>) {
+        if let Some(name) = names.get(&self.name).filter(|_| self.is_tag()) {
+            self.name = name.clone();
+        }
+        match &mut self.def {
+            Def::Record(record) => record.fields.iter_mut().for_each(|it| it.ty.rename_tags(names)),
+            Def::Alias(ty) => ty.rename_tags(names),
+            Def::Function(function) => function.signature.rename_tags(names),
+            _ => {}
         }
     }
 

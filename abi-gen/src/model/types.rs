@@ -1,7 +1,9 @@
 //! C types with their typedefs resolved, and how a snapshot spells them.
 
+use std::collections::HashMap;
 use std::fmt;
 
+use super::c_name;
 use crate::limits;
 use crate::target::Target;
 
@@ -124,14 +126,29 @@ impl Type {
         }
     }
 
+    pub(super) fn rename_tags(&mut self, names: &HashMap<String, String>) {
+        match self {
+            Self::Void | Self::Scalar(_) => {}
+            Self::Record(name) | Self::Enum(name) => {
+                if let Some(new) = names.get(name) {
+                    name.clone_from(new);
+                }
+            }
+            Self::Pointer { to: inner, .. } | Self::Array { of: inner, .. } => {
+                inner.rename_tags(names)
+            }
+            Self::Function(signature) => signature.rename_tags(names),
+        }
+    }
+
     /// A C declaration of `name`, which may be empty.
     pub(crate) fn declare(&self, name: &str, keyword: &dyn Fn(&str) -> &'static str) -> String {
         let base = match self {
             Self::Void => "void".to_owned(),
             Self::Scalar(scalar) => scalar.c_name().to_owned(),
             Self::Record(tag) if tag.contains('.') => format!("{} {{...}}", keyword(tag)),
-            Self::Record(tag) => format!("{} {tag}", keyword(tag)),
-            Self::Enum(tag) => format!("enum {tag}"),
+            Self::Record(tag) => format!("{} {}", keyword(tag), c_name(tag)),
+            Self::Enum(tag) => format!("enum {}", c_name(tag)),
             Self::Pointer { to, is_const } => {
                 let is_array = matches!(**to, Self::Array { .. });
                 let name = if is_array { format!("(*{name})") } else { format!("*{name}") };
@@ -194,6 +211,10 @@ impl Type {
 }
 
 impl Signature {
+    pub(super) fn rename_tags(&mut self, names: &HashMap<String, String>) {
+        self.params.iter_mut().chain([&mut self.returns]).for_each(|it| it.rename_tags(names));
+    }
+
     /// A C declaration of the function `name`.
     pub(crate) fn declare(&self, name: &str, keyword: &dyn Fn(&str) -> &'static str) -> String {
         let mut params: Vec<_> = self.params.iter().map(|it| it.declare("", keyword)).collect();

@@ -56,7 +56,7 @@ pub(crate) fn is_identifier(name: &str) -> bool {
 }
 
 fn check_name(name: &str) -> Check {
-    if is_identifier(name) || is_identifier(&name.replace(['.', '#'], "_")) {
+    if is_identifier(name) || is_identifier(&name.replace(['.', '#', '@'], "_")) {
         return Ok(());
     }
     Err(format!("has the name `{name}`; names may hold only ASCII letters, digits and `_`"))

@@ -11,6 +11,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::ptr;
+use std::sync::Arc;
 
 use clang_sys::*;
 
@@ -36,6 +37,19 @@ fn load() -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// libclang, for other threads: each must otherwise search for it again.
+pub(super) struct SharedLibrary(Option<Arc<clang_sys::SharedLibrary>>);
+
+impl SharedLibrary {
+    pub(super) fn load() -> Result<Self> {
+        load().map(|()| Self(get_library()))
+    }
+
+    pub(super) fn use_here(&self) {
+        set_library(self.0.clone());
+    }
 }
 
 fn string(text: CXString) -> String {
@@ -76,13 +90,22 @@ pub(super) struct Unit {
 
 impl Unit {
     pub(super) fn parse(file: &Path, arguments: &[String]) -> Result<Self> {
+        Self::parse_with(file, arguments, CXTranslationUnit_DetailedPreprocessingRecord)
+    }
+
+    /// Quicker, but macros and includes are not among its cursors.
+    pub(super) fn parse_without_macros(file: &Path, arguments: &[String]) -> Result<Self> {
+        Self::parse_with(file, arguments, CXTranslationUnit_SkipFunctionBodies)
+    }
+
+    fn parse_with(file: &Path, arguments: &[String], options: c_int) -> Result<Self> {
         load()?;
         let c_string = |text: &str| CString::new(text).map_err(|cause| Error::at(file, cause));
         let name = c_string(&file.to_string_lossy())?;
         let owned = arguments.iter().map(|it| c_string(it)).collect::<Result<Vec<_>>>()?;
         let pointers: Vec<_> = owned.iter().map(|argument| argument.as_ptr()).collect();
         let (argv, argc) = (pointers.as_ptr(), pointers.len() as c_int);
-        let options = CXTranslationUnit_DetailedPreprocessingRecord | CXTranslationUnit_KeepGoing;
+        let options = options | CXTranslationUnit_KeepGoing;
 
         let index = ffi!(clang_createIndex(0, 0));
         let no_files = ptr::null_mut();

@@ -8,7 +8,6 @@ use quote::ToTokens;
 use super::stage::Stage;
 use crate::error::{Error, Result};
 use crate::model::{Def, Item, Scalar, Signature, Type};
-use crate::target::Target;
 
 /// How bindgen names a type that has no name in C.
 const UNNAMED: &str = "_bindgen_ty_";
@@ -24,11 +23,11 @@ pub(super) struct Declarations {
 }
 
 impl Declarations {
-    pub(super) fn read(stage: &Stage, target: Target) -> Result<Self> {
+    pub(super) fn read(stage: &Stage) -> Result<Self> {
         let generate = || {
             let bindings = bindgen::builder()
-                .header(stage.main_file().to_string_lossy())
-                .clang_args(stage.arguments(target))
+                .header(stage.main_file.to_string_lossy())
+                .clang_args(stage.arguments())
                 // bindgen skips static functions, and the fast path of verbs is all static inline.
                 .clang_arg("-Dstatic=")
                 .generate_inline_functions(true)

@@ -94,7 +94,7 @@ impl MacroBodies {
         if let Some(&words) = known.get(name) {
             return Ok(words);
         }
-        if level > limits::MACRO_WORDS {
+        if level > limits::MACRO_LEVELS {
             return Err(Exceeded::MacroWords);
         }
         // A macro does not expand inside itself.

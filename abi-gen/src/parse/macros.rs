@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use clang_sys::{CXCursor_MacroDefinition, CXCursor_VarDecl};
+use clang_sys::{CXCursor_FunctionDecl, CXCursor_MacroDefinition, CXCursor_VarDecl};
 
 use super::clang::{Cursor, Token, Unit, Value};
-use super::measure::identifiers;
+use super::measure::{body, identifiers};
 use super::stage::Stage;
 use crate::error::Result;
-use crate::model::{Constant, Def, Integer, Item, Type};
-use crate::target::{PerTarget, Target};
+use crate::model::{BodyKind, Constant, Def, Integer, Item, Type};
+use crate::target::PerTarget;
 
 const PROBE: &str = "__abi_gen_probe_";
 
@@ -18,65 +18,137 @@ pub(super) fn macros(
     top_level: &[Cursor<'_>],
     declared: &[Item],
     stage: &Stage,
-    target: Target,
 ) -> Result<Vec<Item>> {
     let tags: HashMap<_, _> = declared.iter().map(|item| (item.name.as_str(), item)).collect();
     let enums = declared.iter().filter_map(Item::enumeration);
     let enumerators: HashSet<_> = enums.flat_map(|it| &it.members).map(|it| &it.name).collect();
 
     // The last definition of a name is the one that a program sees.
-    let definitions: BTreeMap<_, _> = top_level
-        .iter()
-        .filter(|it| {
-            it.kind() == CXCursor_MacroDefinition && stage.wants(&it.place().path, || it.name())
-        })
-        .map(|&it| (it.name(), it))
-        .collect();
+    let all = top_level.iter().filter(|it| it.kind() == CXCursor_MacroDefinition);
+    let all: Vec<_> = all.map(|&it| (it.name(), it)).collect();
+    let wanted = all.iter().filter(|(name, it)| stage.wants(&it.place().path, || name.clone()));
+    let definitions: BTreeMap<_, _> = wanted.map(|(name, it)| (name, *it)).collect();
 
-    let (mut items, mut uses, mut probes) = (Vec::new(), Vec::new(), String::new());
+    let (mut items, mut bodies, mut probed) = (Vec::new(), Vec::new(), Vec::new());
     for (name, cursor) in definitions {
-        let tokens = cursor.tokens();
-        let body = tokens.get(1..).unwrap_or_default();
-        if body.is_empty() || enumerators.contains(&name) {
+        let tokens: Vec<_> = cursor.tokens().into_iter().skip(1).collect();
+        if tokens.is_empty() || enumerators.contains(name) {
             continue;
         }
-        let renamed = if let [only] = body { tags.get(only.text.as_str()) } else { None };
+        let renamed = if let [only] = &*tokens { tags.get(only.text.as_str()) } else { None };
         let def = match renamed.map(|item| (&item.def, item.name.clone())) {
             Some((Def::Record(_), name)) => Def::Alias(Type::Record(name)),
             Some((Def::Enum(_), name)) => Def::Alias(Type::Enum(name)),
             _ => Def::Macro,
         };
-        if def == Def::Macro && !cursor.is_function_like_macro() && may_be_expression(body) {
-            probes += &format!("static __auto_type {PROBE}{} = {name};\n", items.len());
+        let mut item = stage.item(&cursor.place(), name.clone(), def);
+        if cursor.is_function_like_macro() {
+            item.body = body(&tokens, BodyKind::Parameters);
+        } else if item.def == Def::Macro {
+            item.body = body(&tokens, BodyKind::Unevaluated);
+            probed.extend(may_be_expression(&tokens).then_some(items.len()));
         }
-        uses.push(identifiers(body));
-        items.push(stage.item(&cursor.place(), name, target, def));
+        bodies.push(tokens);
+        items.push(item);
     }
-    if probes.is_empty() {
+    if probed.is_empty() {
         return Ok(items);
     }
 
-    let (file, first_line) = stage.write_probes(&probes)?;
-    let unit = Unit::parse(&file, &stage.arguments(target))?;
-    let errors = unit.errors().into_iter().filter(|it| file.as_os_str() == &*it.place.path);
-    let failed: HashSet<_> = errors.map(|it| it.place.line).collect();
+    let probe = |&at: &usize| format!("static __auto_type {PROBE}{at} = {};\n", items[at].name);
+    let (file, first_line) = stage.write_probes(&probed.iter().map(probe).collect::<String>())?;
+    let unit = Unit::parse_without_macros(&file, &stage.arguments())?;
+    let mut failed = HashMap::new();
+    for error in unit.errors().into_iter().filter(|it| file.as_os_str() == &*it.place.path) {
+        let missing: &mut Option<_> = failed.entry(error.place.line).or_default();
+        *missing = missing.take().or(missing_name(&error.message));
+    }
     for probe in unit.top_level().into_iter().filter(|it| it.kind() == CXCursor_VarDecl) {
         let position = probe.name().strip_prefix(PROBE).and_then(|it| it.parse::<usize>().ok());
         let line = probe.place().line;
-        let Some(position) = position.filter(|_| line >= first_line && !failed.contains(&line))
+        let Some(position) = position.filter(|_| line >= first_line && !failed.contains_key(&line))
         else {
             continue;
         };
-        items[position].def = match (probe.evaluate(), probe.ty().integer()) {
+        let item = &mut items[position];
+        item.def = match (probe.evaluate(), probe.ty().integer()) {
             (Some(Value::Integer(value)), Some(ty)) => Def::Constant(Constant {
                 value: PerTarget::same(Integer { ty, value }),
-                uses: std::mem::take(&mut uses[position]),
+                uses: identifiers(&bodies[position]),
             }),
             (Some(Value::Text(text)), _) => Def::Text(text),
-            _ => Def::Macro,
+            _ => continue,
         };
+        item.body = None;
+    }
+
+    let functions = top_level.iter().filter(|it| it.kind() == CXCursor_FunctionDecl);
+    let callables = Callables {
+        macros: all.iter().map(|(name, it)| (name.as_str(), *it)).collect(),
+        functions: functions.map(|it| it.name()).collect(),
+    };
+    for (line, position) in (first_line..).zip(probed) {
+        let (item, tokens) = (&mut items[position], &bodies[position]);
+        let Some(undeclared) =
+            failed.remove(&line).filter(|_| is_meant_as_constant(&item.name, tokens))
+        else {
+            continue;
+        };
+        let missing = callables.first_missing(tokens, &mut HashSet::new()).or(undeclared);
+        // One that is undefined again lacks itself, and a lone lower-case word is another name.
+        let is_lack = |it: &String| {
+            *it != item.name && (tokens.len() > 1 || !it.contains(char::is_lowercase))
+        };
+        if let Some(missing) = missing.filter(is_lack) {
+            item.body = body(tokens, BodyKind::Lacks(missing));
+        }
     }
     Ok(items)
+}
+
+/// The name whose lack one of clang's errors is about. A tag comes with its keyword.
+pub(super) fn missing_name(message: &str) -> Option<String> {
+    let causes = [
+        "unknown type name '",
+        "undeclared identifier '",
+        "incomplete type '",
+        "incomplete element type '",
+        "incomplete definition of type '",
+    ];
+    let (_, rest) = causes.iter().find_map(|cause| message.split_once(cause))?;
+    let rest = rest.split_once("(aka '").map_or(rest, |(_, meaning)| meaning);
+    Some(rest.split('\'').next()?.trim_start_matches("const ").to_owned())
+}
+
+/// Whether it is named like a constant, and is neither a short name for a member nor an attribute.
+fn is_meant_as_constant(name: &str, tokens: &[Token]) -> bool {
+    !name.contains(char::is_lowercase)
+        && !tokens.iter().any(|it| matches!(&*it.text, "." | "->" | "__attribute__"))
+}
+
+/// What may stand before a parenthesis. clang takes any other name for a function, without a word.
+struct Callables<'a> {
+    macros: HashMap<&'a str, Cursor<'a>>,
+    functions: HashSet<String>,
+}
+
+impl Callables<'_> {
+    /// Looks into the macros that `tokens` name too.
+    fn first_missing(&self, tokens: &[Token], seen: &mut HashSet<String>) -> Option<String> {
+        let next = tokens.iter().skip(1).map(Some).chain([None]);
+        tokens.iter().zip(next).filter(|(it, _)| it.is_identifier).find_map(
+            |(Token { text, .. }, next)| {
+                if let Some(inner) = self.macros.get(text.as_str()) {
+                    return seen
+                        .insert(text.clone())
+                        .then(|| self.first_missing(&inner.tokens()[1..], seen))?;
+                }
+                let is_called = next.is_some_and(|it| it.text == "(");
+                (is_called && !text.starts_with("__builtin") && !self.functions.contains(text))
+                    .then(|| text.clone())
+            },
+        )
+    }
 }
 
 /// Whether a probe of this body, if it fails, fails alone and spares the probes after it.

@@ -9,42 +9,45 @@ use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use clang_sys::{
-    CXCursor_EnumConstantDecl, CXCursor_EnumDecl, CXCursor_FunctionDecl, CXCursor_ParmDecl,
-    CXCursor_StructDecl, CXCursor_TypedefDecl, CXCursor_UnionDecl,
+    CXCursor_CompoundStmt, CXCursor_EnumConstantDecl, CXCursor_EnumDecl, CXCursor_FunctionDecl,
+    CXCursor_ParmDecl, CXCursor_StructDecl, CXCursor_TypedefDecl, CXCursor_UnionDecl,
+    CXCursor_VarDecl,
 };
 
 use super::clang::{Cursor, Diagnostic, Token, Ty};
 use super::extent::Extents;
-use super::stage::Stage;
+use super::stage::{Manner, Stage};
 use super::translate::{portable, translate};
+use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::limits::{self, Exceeded};
 use crate::model::{
-    Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Param, Record, Scalar,
-    Signature, Span, Type,
+    Body, BodyKind, Constant, Def, Enum, Enumerator, Field, Function, Integer, Item, Param, Record,
+    Scalar, Signature, Span, Type,
 };
-use crate::target::{PerTarget, Target};
+use crate::target::PerTarget;
 
 pub(super) struct Measured {
     /// An unnamed struct comes after the one that holds it.
     pub(super) items: Vec<Item>,
     /// Equal on two targets when their declarations read the same.
     pub(super) fingerprint: u64,
+    /// In a tolerant reading, what could not be measured, and the file that has it.
+    pub(super) faults: Vec<(String, Error)>,
 }
 
 /// Measures what the staged headers declare, and every type that they refer to.
 ///
-/// None of `errors` may lie in what is measured.
+/// A declaration in which one of `errors` lies cannot be measured.
 pub(super) fn measure(
     top_level: &[Cursor<'_>],
     errors: &[Diagnostic],
     stage: &Stage,
-    target: Target,
 ) -> Result<Measured> {
     let mut walk = Walk {
         errors,
         stage,
-        target,
+        faults: Vec::new(),
         names: HashMap::new(),
         queue: VecDeque::new(),
         items: Vec::new(),
@@ -64,27 +67,58 @@ pub(super) fn measure(
             CXCursor_TypedefDecl | CXCursor_FunctionDecl
                 if is_ours() && ordinary_names.insert(cursor.name()) =>
             {
-                walk.typedef_or_function(cursor)?;
+                let measured = walk.typedef_or_function(cursor);
+                walk.tolerate(cursor, measured)?;
+            }
+            CXCursor_VarDecl if is_ours() && ordinary_names.insert(cursor.name()) => {
+                let body = body(&cursor.tokens(), BodyKind::Variable);
+                walk.items
+                    .push(Item { body, ..stage.item(&cursor.place(), cursor.name(), Def::Macro) });
             }
             _ => {}
         }
     }
     while let Some((cursor, name)) = walk.queue.pop_front() {
-        walk.require_sound(cursor.definition().unwrap_or(cursor))?;
-        let (cursor, def) = match cursor.definition() {
-            None => (cursor, Def::Opaque),
-            Some(it) if it.kind() == CXCursor_EnumDecl => (it, Def::Enum(walk.enumeration(it)?)),
-            Some(it) => (it, Def::Record(walk.record(it, &name)?)),
+        let Some(cursor) = cursor.definition() else {
+            walk.push(cursor, name, Def::Opaque);
+            continue;
         };
+        let def = walk.require_sound(cursor).and_then(|()| match cursor.kind() {
+            CXCursor_EnumDecl => walk.enumeration(cursor).map(Def::Enum),
+            _ => walk.record(cursor, &name).map(Def::Record),
+        });
+        let def = walk.tolerate(cursor, def)?.unwrap_or(Def::Opaque);
         walk.push(cursor, name, def);
     }
-    Ok(Measured { items: walk.items, fingerprint: walk.spellings.finish() })
+    if !walk.faults.is_empty() {
+        spread_opacity(&mut walk.items);
+    }
+    Ok(Measured { items: walk.items, fingerprint: walk.spellings.finish(), faults: walk.faults })
+}
+
+/// A struct that holds one without a layout has none itself.
+fn spread_opacity(items: &mut [Item]) {
+    loop {
+        let opaque = items.iter().filter(|it| it.def == Def::Opaque).map(|it| it.name.clone());
+        let opaque: HashSet<_> = opaque.collect();
+        let is_opaque = |field: &Field| matches!(field.ty.element(), Type::Record(it) | Type::Enum(it) if opaque.contains(it));
+        let holders = items
+            .iter_mut()
+            .filter(|it| it.record().is_some_and(|it| it.fields.iter().any(is_opaque)));
+        if holders.map(|holder| holder.def = Def::Opaque).count() == 0 {
+            return;
+        }
+    }
+}
+
+pub(super) fn body(tokens: &[Token], kind: BodyKind) -> Option<Body> {
+    Some(Body { digest: Digest::of_words(tokens.iter().map(|it| &it.text)), kind })
 }
 
 struct Walk<'a> {
     stage: &'a Stage,
     errors: &'a [Diagnostic],
-    target: Target,
+    faults: Vec<(String, Error)>,
     /// The name given to each struct, union and enum met so far.
     names: HashMap<usize, String>,
     queue: VecDeque<(Cursor<'a>, String)>,
@@ -96,7 +130,17 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn push(&mut self, cursor: Cursor<'a>, name: String, def: Def) {
         name.hash(&mut self.spellings);
-        self.items.push(self.stage.item(&cursor.place(), name, self.target, def));
+        self.items.push(self.stage.item(&cursor.place(), name, def));
+    }
+
+    fn tolerate<T>(&mut self, cursor: Cursor<'a>, result: Result<T>) -> Result<Option<T>> {
+        match (result, &self.stage.manner) {
+            (Err(fault), Manner::Tolerant) => {
+                self.faults.push((cursor.place().path, fault));
+                Ok(None)
+            }
+            (result, _) => result.map(Some),
+        }
     }
 
     fn fault(&self, cursor: Cursor<'a>, fault: impl Display) -> Error {
@@ -150,11 +194,15 @@ impl<'a> Walk<'a> {
             }
             pending.extend(ty.parts().into_iter().map(|part| (part, depth + 1)));
         }
-        if self.stage.excerpt().is_none() {
-            return Ok(placeholder);
+        match (&self.stage.manner, translate(owner.declared_ty(), &self.names)) {
+            (Manner::Strict, _) => Ok(placeholder),
+            (_, Some(ty)) => Ok(ty),
+            // A vector or a `long double` can still be judged as bytes.
+            (Manner::Tolerant, None) if let Some(layout) = owner.ty().layout() => {
+                Ok(Type::Array { of: Box::new(Type::Scalar(Scalar::U8)), len: layout.size })
+            }
+            _ => Err(self.fault(owner, "uses a type that has no Rust form")),
         }
-        translate(owner.declared_ty(), &self.names)
-            .ok_or_else(|| self.fault(owner, "uses a type that has no Rust form"))
     }
 
     fn typedef_or_function(&mut self, cursor: Cursor<'a>) -> Result<()> {
@@ -177,9 +225,16 @@ impl<'a> Walk<'a> {
             });
             let function = Function { signature, params: params.collect(), is_inline };
             self.push(cursor, name, Def::Function(function));
+            let parts = cursor.definition().map(Cursor::children).unwrap_or_default();
+            if let Some(block) = parts.into_iter().find(|it| it.kind() == CXCursor_CompoundStmt)
+                && let Some(item) = self.items.last_mut()
+            {
+                item.body = body(&block.tokens(), BodyKind::Inline);
+            }
         } else if cursor.ty().tag().is_none_or(|tag| self.names[&tag.identity()] != name) {
-            let ty =
-                portable(&name).filter(|_| self.stage.excerpt().is_some()).unwrap_or(placeholder);
+            let ty = portable(&name)
+                .filter(|_| !matches!(self.stage.manner, Manner::Strict))
+                .unwrap_or(placeholder);
             self.push(cursor, name, Def::Alias(ty));
         }
         Ok(())

@@ -13,23 +13,26 @@ pub(super) struct Merger {
 }
 
 impl Merger {
-    pub(super) fn add(&mut self, items: Vec<Item>, target: Target) {
-        // The kernel's enumerators win over rdma-core's copies and renamings of them.
-        let known = self.items.iter().filter(|item| item.targets.contains(target));
-        let members = known.filter_map(Item::enumeration).flat_map(|it| &it.members);
-        let enumerators: HashSet<_> = members.map(|it| it.name.clone()).collect();
+    pub(super) fn items_on(&self, target: Target) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(move |item| item.targets.contains(target))
+    }
 
+    /// Leaves out names that the target has: the kernel's win over rdma-core's copies and renamings.
+    pub(super) fn add_unless_named(&mut self, mut items: Vec<Item>, target: Target) {
+        let members =
+            self.items_on(target).filter_map(Item::enumeration).flat_map(|it| &it.members);
+        let enumerators: HashSet<_> = members.map(|it| &it.name).collect();
+        let mut known: HashSet<_> = self.items_on(target).map(key).collect();
+        items.retain(|item| !enumerators.contains(&item.name) && known.insert(key(item)));
+        self.add(items, target);
+    }
+
+    pub(super) fn add(&mut self, items: Vec<Item>, target: Target) {
         for mut item in items {
-            let positions = self.positions.entry((item.name.clone(), discriminant(&item.def)));
-            let positions = positions.or_default();
-            if positions.iter().any(|&it| self.items[it].targets.contains(target))
-                || enumerators.contains(&item.name)
-            {
-                continue;
-            }
             if item.family() == Family::Foreign {
                 forget_lines(&mut item.def);
             }
+            let positions = self.positions.entry(key(&item)).or_default();
             if !positions.iter().any(|&it| absorb(&mut self.items[it], &item, target)) {
                 positions.push(self.items.len());
                 self.items.push(item);
@@ -41,6 +44,10 @@ impl Merger {
         self.items.sort_by(|a, b| (&a.file, a.line, &a.name).cmp(&(&b.file, b.line, &b.name)));
         self.items
     }
+}
+
+fn key(item: &Item) -> (String, Discriminant<Def>) {
+    (item.name.clone(), discriminant(&item.def))
 }
 
 fn forget_lines(def: &mut Def) {

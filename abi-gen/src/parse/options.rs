@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use glob::Pattern;
 
 use crate::error::{Error, Result, bail};
-use crate::model::Family;
+use crate::model::{Family, is_core_header};
+use crate::target::Targets;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
@@ -18,30 +19,92 @@ pub(crate) struct Options {
     pub(crate) first_includes: Vec<PathBuf>,
     /// The names of an excerpt.
     pub(crate) keep: Vec<String>,
+    /// `--headers`
+    pub(crate) headers: Vec<String>,
+    /// `--exclude`
+    pub(crate) exclude: Vec<String>,
+    /// Unless told otherwise, read only the kernel's RDMA headers and the verbs headers.
+    pub(crate) core_only: bool,
+    /// The targets that the user asked for, if more are parsed.
+    pub(crate) wanted: Targets,
+    pub(crate) progress: Option<fn(&str)>,
 }
 
-/// Globs, each of which must come to match something.
+impl Options {
+    pub(crate) fn has_globs(&self) -> bool {
+        !self.headers.is_empty() || !self.exclude.is_empty()
+    }
+
+    /// Whether the compiler is given the same flags.
+    pub(crate) fn compiles_like(&self, other: &Self) -> bool {
+        (&self.include_folders, &self.definitions, &self.first_includes, &self.keep)
+            == (&other.include_folders, &other.definitions, &other.first_includes, &other.keep)
+    }
+}
+
+/// Which headers are wanted, by the name that `#include` uses.
+pub(crate) struct Choice {
+    headers: Globs,
+    exclude: Globs,
+    core_only: bool,
+}
+
+impl Choice {
+    pub(crate) fn new(options: &Options) -> Result<Self> {
+        if !options.keep.is_empty() && !options.headers.is_empty() {
+            bail!(
+                "--keep and --headers do not go together: name one header that includes the others"
+            );
+        }
+        Ok(Self {
+            headers: Globs::new("--headers", &options.headers)?,
+            exclude: Globs::new("--exclude", &options.exclude)?,
+            core_only: options.core_only,
+        })
+    }
+
+    pub(super) fn takes(&self, header: &str) -> bool {
+        let is_default =
+            is_core_header(header) || !self.core_only && Family::of(header) == Family::RdmaCore;
+        self.allows(header) && (is_default || !self.headers.is_empty())
+    }
+
+    /// Whether the globs, if there are any, let it through.
+    pub(crate) fn allows(&self, header: &str) -> bool {
+        (self.headers.is_empty() || self.headers.matches(header)) && !self.exclude.matches(header)
+    }
+
+    pub(crate) fn require_use<'a>(
+        &self,
+        headers: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<()> {
+        self.headers.require_use("--headers", headers.clone())?;
+        self.exclude.require_use("--exclude", headers)
+    }
+}
+
+/// Globs, in which `*` stops at a slash and `**` does not.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Globs(Vec<Pattern>);
+pub(crate) struct Globs(Vec<Pattern>);
 
 impl Globs {
-    pub(super) fn new(flag: &str, globs: &[String]) -> Result<Self> {
+    pub(crate) fn new(flag: &str, globs: &[String]) -> Result<Self> {
         let compile = |glob: &String| {
             Pattern::new(glob).map_err(|cause| Error::new(format!("{flag} {glob}: {}", cause.msg)))
         };
         globs.iter().map(compile).collect::<Result<_>>().map(Self)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn matches(&self, name: &str) -> bool {
+    pub(crate) fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|glob| matches(glob, name))
     }
 
     /// Fails on a glob that matches none of `names`: it is most likely mistyped.
-    pub(super) fn require_use<'a>(
+    pub(crate) fn require_use<'a>(
         &self,
         flag: &str,
         names: impl Iterator<Item = &'a str> + Clone,

@@ -1,181 +1,160 @@
-//! A scratch folder in which one family of a tree's headers is compiled, cut off from the host's.
+//! One C file that includes some headers, and what is known of the files that clang opens for it.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use super::clang::Place;
-use super::extent::MacroBodies;
 use super::options::{Globs, Options};
-use super::tree::{Header, Tree};
 use crate::error::{Error, Result};
-use crate::model::{Def, Family, Item};
-use crate::target::{Target, Targets};
+use crate::model::{Def, Item};
+use crate::target::Target;
 
 pub(super) struct Stage {
-    folder: TempDir,
-    /// The C file that includes every header.
-    main: String,
-    /// Where the user has each staged header.
-    originals: HashMap<String, PathBuf>,
-    include_paths: HashMap<Target, Vec<PathBuf>>,
-    /// The user's `-D` and `--include`.
-    flags: Vec<String>,
-    /// The user's `-I`.
-    include_folders: Vec<PathBuf>,
-    /// The names of an excerpt.
-    keep: Globs,
+    pub(super) target: Target,
+    /// The C file, which [`write_main`](Self::write_main) makes.
+    pub(super) main_file: PathBuf,
+    /// Its text.
+    pub(super) main: String,
+    pub(super) include_path: Vec<PathBuf>,
+    /// The headers that are read for their own sake, and what messages call each.
+    pub(super) subjects: HashMap<String, PathBuf>,
+    pub(super) manner: Manner,
+}
+
+pub(super) enum Manner {
+    /// Any error is fatal, and bindgen gives the types.
+    Strict,
+    /// Only these names are read, from the subjects and the user's `-I`. Other errors do not count.
+    Excerpt(Globs, Vec<PathBuf>),
+    /// What is sound is read, and the rest is reported.
+    Tolerant,
+}
+
+/// The user's `-I`, `-D` and `--include`, checked.
+pub(super) struct Flags {
+    pub(super) include_folders: Vec<PathBuf>,
+    /// What a C file starts with.
+    pub(super) preamble: String,
+}
+
+impl Flags {
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        let locate = |flag: &str, path: &Path, is_folder: bool| {
+            let fault = |cause: &dyn std::fmt::Display| {
+                Error::new(format!("{flag} {}: {cause}", path.display()))
+            };
+            let real = fs::canonicalize(path).map_err(|cause| fault(&cause))?;
+            match real.is_dir() {
+                true if !is_folder => Err(fault(&"is a folder")),
+                false if is_folder => Err(fault(&"is no folder")),
+                _ if real.to_string_lossy().contains(['"', '\n']) => {
+                    Err(fault(&"C cannot name a path with a quote or a line break"))
+                }
+                _ => Ok(real),
+            }
+        };
+        let mut preamble = String::new();
+        for definition in &options.definitions {
+            let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
+            let bare_name = name.split('(').next().unwrap_or_default();
+            if !crate::model::is_identifier(bare_name) || definition.contains('\n') {
+                return Err(Error::new(format!("-D {definition:?}: write NAME or NAME=VALUE")));
+            }
+            preamble += &format!("#define {name} {value}\n");
+        }
+        preamble += "#include \"first.h\"\n";
+        for file in &options.first_includes {
+            preamble += &format!("#include \"{}\"\n", locate("--include", file, false)?.display());
+        }
+        let folders = options.include_folders.iter().map(|it| locate("-I", it, true));
+        Ok(Self { include_folders: folders.collect::<Result<_>>()?, preamble })
+    }
 }
 
 impl Stage {
-    pub(super) fn new(tree: &Tree, family: Family, options: &Options) -> Result<Self> {
-        let folder = TempDir::with_prefix("abi-gen-");
-        let folder = folder.map_err(|cause| Error::at(&std::env::temp_dir(), cause))?;
-        let at = |name: &str| folder.path().join(name);
-        for (name, text) in verbs_headers::PRELUDE {
-            write(&at(name), text.as_bytes())?;
-        }
-
-        let (mut main, mut originals) = ("#include \"first.h\"\n".to_owned(), HashMap::new());
-        let include_folders = options.include_folders.iter().map(|it| locate("-I", it));
-        let include_folders = include_folders.collect::<Result<Vec<_>>>()?;
-        for file in &options.first_includes {
-            main += &format!("#include \"{}\"\n", locate("--include", file)?.display());
-        }
-        let (mut homes, mut macros) = (Vec::new(), MacroBodies::default());
-        let mut guards = HashMap::new();
-        for header in tree.headers.iter().filter(|header| header.family == family) {
-            let staged = at("subject").join(&header.name);
-            let bytes = read(header)?;
-            let text = String::from_utf8_lossy(&bytes);
-            macros.add(&header.path, &text);
-            // The second of two headers with one guard would be skipped without a word.
-            if let Some(other) =
-                include_guard(&text).and_then(|it| guards.insert(it.to_owned(), &header.path))
-            {
-                return Err(Error::at(
-                    &header.path,
-                    format!("has the same include guard as {}", other.display()),
-                ));
-            }
-            write(&staged, &bytes)?;
-            main += &format!("#include <{}>\n", header.name);
-            originals.insert(staged.to_string_lossy().into_owned(), header.path.clone());
-            homes.extend(header.path.parent().map(|it| Path::new(".").join(it)));
-        }
-        macros.check()?;
-        write(&at("main.c"), main.as_bytes())?;
-
-        let include_path = |target| {
-            let mut path = vec![at("subject")];
-            path.extend(include_folders.iter().cloned());
-            path.push(at("libc"));
-            // The stand-in asm/ precedes the tree, whose asm/ may be another target's.
-            path.extend(tree.arch_root(target));
-            path.extend([at("arch"), tree.root.clone(), at("kernel")]);
-            path.extend((family == Family::RdmaCore).then(|| at("verbs")));
-            path.extend(homes.first().cloned());
-            (target, path)
-        };
-        let include_paths = Targets::ALL.iter().map(include_path).collect();
-        let flags = options.definitions.iter().map(|it| format!("-D{it}")).collect();
-        let keep = Globs::new("--keep", &options.keep)?;
-        Ok(Self { folder, main, originals, include_paths, flags, include_folders, keep })
-    }
-
-    /// The names that are read, if only some are. Errors elsewhere then do not count.
-    pub(super) fn excerpt(&self) -> Option<&Globs> {
-        Some(&self.keep).filter(|it| !it.is_empty())
-    }
-
-    /// Whether the declaration of `name` in `path` is read for its own sake.
-    pub(super) fn wants(&self, path: &str, name: impl FnOnce() -> String) -> bool {
-        self.is_subject(path) && self.excerpt().is_none_or(|keep| keep.matches(&name()))
-    }
-
-    pub(super) fn main_file(&self) -> PathBuf {
-        self.folder.path().join("main.c")
+    pub(super) fn write_main(&self) -> Result<()> {
+        write(&self.main_file, self.main.as_bytes())
     }
 
     /// Writes a C file with `probes` after the headers, and returns it and their first line.
     pub(super) fn write_probes(&self, probes: &str) -> Result<(PathBuf, u32)> {
-        let file = self.folder.path().join("probes.c");
+        let file = self.main_file.with_extension("probes.c");
         write(&file, format!("{}{probes}", self.main).as_bytes())?;
         Ok((file, self.main.lines().count() as u32 + 1))
     }
 
-    pub(super) fn arguments(&self, target: Target) -> Vec<String> {
-        let triple = match target {
+    pub(super) fn arguments(&self) -> Vec<String> {
+        let triple = match self.target {
             Target::Armv7 => "armv7-unknown-linux-gnueabihf".to_owned(),
             Target::Ppc64le => "powerpc64le-unknown-linux-gnu".to_owned(),
             other => format!("{other}-unknown-linux-gnu"),
         };
-        let fixed = ["-std=gnu11", "-nostdinc", "-Wno-everything", "-fno-spell-checking"];
+        let fixed = [
+            "-std=gnu11",
+            "-nostdinc",
+            "-Wno-everything",
+            "-fno-spell-checking",
+            "-ferror-limit=0",
+        ];
         let mut arguments = vec![format!("--target={triple}")];
         arguments.extend(fixed.map(str::to_owned));
-        arguments.push("-ferror-limit=0".to_owned());
-        arguments.extend(self.flags.iter().cloned());
-        arguments
-            .extend(self.include_paths[&target].iter().map(|it| format!("-I{}", it.display())));
+        arguments.extend(self.include_path.iter().map(|it| format!("-I{}", it.display())));
         arguments
     }
 
-    /// Whether `path` is one of the headers that are read for their own sake.
     pub(super) fn is_subject(&self, path: &str) -> bool {
-        let is_given = || self.include_folders.iter().any(|it| Path::new(path).starts_with(it));
-        self.originals.contains_key(path) || self.excerpt().is_some() && is_given()
+        let is_below = |folder: &PathBuf| Path::new(path).starts_with(folder);
+        self.subjects.contains_key(path)
+            || matches!(&self.manner, Manner::Excerpt(_, folders) if folders.iter().any(is_below))
+    }
+
+    /// Whether the declaration of `name` in `path` is read for its own sake.
+    pub(super) fn wants(&self, path: &str, name: impl FnOnce() -> String) -> bool {
+        self.is_subject(path)
+            && !matches!(&self.manner, Manner::Excerpt(keep, _) if !keep.matches(&name()))
     }
 
     /// How `#include` names `path`, unless it lies outside the tree and the stand-ins.
-    pub(super) fn include_name<'a>(&self, path: &'a str, target: Target) -> Option<&'a Path> {
-        let roots = self.include_paths[&target].iter().map(PathBuf::as_path);
-        roots.chain([self.folder.path()]).find_map(|root| Path::new(path).strip_prefix(root).ok())
+    pub(super) fn include_name<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let mut roots =
+            self.include_path.iter().map(PathBuf::as_path).chain(self.main_file.parent());
+        roots.find_map(|root| {
+            path.strip_prefix(root.to_str()?.trim_end_matches('/'))?.strip_prefix('/')
+        })
     }
 
-    pub(super) fn item(&self, place: &Place, name: String, target: Target, def: Def) -> Item {
-        let header = self.include_name(&place.path, target).unwrap_or(Path::new("built-in"));
+    pub(super) fn item(&self, place: &Place, name: String, def: Def) -> Item {
+        let header = self.include_name(&place.path).unwrap_or("built-in");
         // A borrowed type's line would tie a snapshot to where `linux/` came from.
         let (file, line) = match self.is_subject(&place.path) {
-            true => (header.to_string_lossy().into_owned(), place.line),
-            false => (format!("<{}>", header.display()), 0),
+            true => (header.to_owned(), place.line),
+            false => (format!("<{header}>"), 0),
         };
-        Item { name, file, line, targets: target.into(), def }
+        Item { name, file, line, targets: self.target.into(), def, body: None }
     }
 
     /// An error at a place in the user's own file.
     pub(super) fn error(&self, place: &Place, message: &str) -> Error {
-        let path = self.originals.get(&place.path).map_or(Path::new(&place.path), |it| it);
-        if path == self.main_file() {
+        let Place { path, line, column } = place;
+        if self.main_file == Path::new(path) {
             return Error::new(format!("at the end of the headers: {message}"));
         }
-        Error::new(format!("{}:{}:{}: {message}", path.display(), place.line, place.column))
+        let path = match (self.subjects.get(path), &self.manner) {
+            (Some(original), _) => original,
+            (None, Manner::Tolerant) => Path::new(self.include_name(path).unwrap_or(path)),
+            (None, _) => Path::new(path),
+        };
+        Error::new(format!("{}:{line}:{column}: {message}", path.display()))
     }
 }
 
-fn locate(flag: &str, path: &Path) -> Result<PathBuf> {
-    fs::canonicalize(path)
-        .map_err(|cause| Error::new(format!("{flag} {}: {cause}", path.display())))
+pub(crate) fn scratch_folder() -> Result<tempfile::TempDir> {
+    tempfile::TempDir::with_prefix("abi-gen-")
+        .map_err(|cause| Error::at(&std::env::temp_dir(), cause))
 }
 
-fn read(header: &Header) -> Result<Vec<u8>> {
-    let bytes = fs::read(&header.path).map_err(|cause| Error::at(&header.path, cause))?;
-    if bytes.contains(&0) {
-        return Err(Error::at(&header.path, "holds NUL bytes: it is binary, or saved as UTF-16"));
-    }
-    Ok(bytes)
-}
-
-fn include_guard(text: &str) -> Option<&str> {
-    let mut directives =
-        text.lines().filter_map(|line| line.strip_prefix('#')).map(str::split_whitespace);
-    let (mut test, mut definition) = (directives.next()?, directives.next()?);
-    let is_guard = test.next()? == "ifndef" && definition.next()? == "define";
-    test.next().filter(|&name| is_guard && definition.next() == Some(name))
-}
-
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)
         .and_then(|()| fs::write(path, bytes))

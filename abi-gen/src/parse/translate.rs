@@ -33,7 +33,7 @@ pub(super) fn translate(ty: Ty<'_>, tags: &HashMap<usize, String>) -> Option<Typ
 }
 
 /// The typedefs that mean the same on every target, whatever they are made of there.
-pub(super) fn portable(name: &str) -> Option<Type> {
+pub(crate) fn portable(name: &str) -> Option<Type> {
     use Scalar::*;
     Some(Type::Scalar(match name {
         "uint64_t" => U64,

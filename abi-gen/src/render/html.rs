@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::json::target_names;
 use super::show::layout;
 use super::text::drawing;
-use crate::check::{Finding, diff, is_reserved, show_integer};
+use crate::check::{Finding, Report, diff, is_reserved, show_integer};
 use crate::error::Result;
-use crate::model::{Family, Item, Model};
+use crate::model::{Family, Item, Model, c_name};
 use crate::target::{Target, Targets};
 
 /// A page with a column for each labelled model. Within a series, each is compared with the one before.
@@ -30,6 +30,8 @@ pub fn html_report(series: &[Vec<(String, Model)>]) -> Result<String> {
                 "title": model.title(),
                 "series": number,
                 "before": before.map(|(label, _)| label),
+                "tally": report.as_ref().map(Report::header_tally),
+                "remarks": report.iter().flat_map(|it| it.remarks(false)).map(|it| format!("{}: {}", it.label, it.text)).collect::<Value>(),
                 "findings": report.iter().flat_map(|it| &it.findings).map(finding).collect::<Value>(),
             }));
         }
@@ -99,7 +101,7 @@ impl Page {
             let value =
                 if slots.iter().all(|it| *it == slots[0]) { json!(slots[0]) } else { json!(slots) };
             let names = self.items.entry(header.to_owned()).or_default();
-            names.entry(name.to_owned()).or_default().insert(self.columns.len(), value);
+            names.entry(c_name(name)).or_default().insert(self.columns.len(), value);
         }
     }
 }

@@ -24,8 +24,28 @@ impl Report {
             "findings": self.open().map(finding).collect::<Value>(),
             "allowed": allowed.map(finding).collect::<Value>(),
             "stale": stale.collect::<Value>(),
+            "headers": self.headers_json(),
+            "unjudged": self.coverage.unjudged.iter().map(|it| {
+                json!({"item": it.item, "header": it.header, "file": it.file, "line": it.line, "reason": it.reason})
+            }).collect::<Value>(),
+            "notes": self.coverage.notes,
         });
         format!("{report:#}\n")
+    }
+
+    fn headers_json(&self) -> Value {
+        let left_out = self.coverage.left_out.iter().map(|it| {
+            json!({"reason": it.reason, "headers": it.headers, "differing": it.differing, "flag": it.flag()})
+        });
+        let faults = self.coverage.faults.iter().map(|it| {
+            json!({"header": it.header, "source": it.source, "targets": target_names(it.targets), "reason": it.reason})
+        });
+        json!({
+            "compared": self.coverage.compared,
+            "unaffected": self.coverage.unaffected,
+            "left_out": left_out.collect::<Value>(),
+            "not_compiled": faults.collect::<Value>(),
+        })
     }
 
     /// Findings from `failing` up are errors, other breaks, hazards and source changes are warnings,
@@ -51,6 +71,13 @@ impl Report {
             );
             json!({"level": "warning", "message": {"text": sarif_text(&text)}})
         });
+        let notice =
+            |level, text: &str| json!({"level": level, "message": {"text": sarif_text(text)}});
+        let remarks = self.remarks(false).into_iter().map(|it| {
+            let level = if matches!(it.label, "note" | "left out") { "note" } else { "warning" };
+            notice(level, &format!("{}: {}", it.label, it.text))
+        });
+        let coverage = [notice("note", &self.header_tally())].into_iter().chain(remarks);
         let results = self.findings.iter().map(|it| result(it, level(it.verdict())));
         let log = json!({
             "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
@@ -64,7 +91,9 @@ impl Report {
                 "invocations": [{
                     "executionSuccessful": true,
                     "toolConfigurationNotifications": stale.collect::<Value>(),
+                    "toolExecutionNotifications": coverage.collect::<Value>(),
                 }],
+                "properties": {"headers": self.headers_json()},
                 "results": results.collect::<Value>(),
             }],
         });
@@ -86,6 +115,9 @@ fn finding(it: &Finding) -> Value {
     if let Some(reason) = &it.allowed {
         value["reason"] = json!(reason);
     }
+    if let Some(commit) = &it.commit {
+        value["commit"] = json!(commit);
+    }
     if let Some(proposal) = it.advice.as_ref().and_then(|advice| advice.proposal.as_ref()) {
         value["proposal"] = json!({"size": proposal.size, "code": proposal.code});
     }
@@ -93,7 +125,8 @@ fn finding(it: &Finding) -> Value {
 }
 
 fn result(it: &Finding, level: &str) -> Value {
-    let text = format!("{} on {}: {}", it.verdict(), it.targets, it.message());
+    let from = it.commit.as_ref().map(|commit| format!(" (from {commit})")).unwrap_or_default();
+    let text = format!("{} on {}: {}{from}", it.verdict(), it.targets, it.message());
     let mut value = json!({
         "ruleId": it.rule.to_string(),
         "level": level,

@@ -8,7 +8,7 @@ impl Report {
     /// Spells out the findings from `least` up, and folds the rest away.
     pub fn to_markdown(&self, least: Verdict) -> String {
         let mut text = format!("## ABI check: {}\n\n", literal(&self.heading()));
-        text += &format!("{} on {}.\n", self.tally(), self.scope());
+        text += &format!("{} on {}. {}.\n", self.tally(), self.scope(), self.header_tally());
         for group in self.by_subject(least) {
             text += &format!("\n### {}\n\n", literal(group[0].subject()));
             text.extend(group.iter().map(|finding| self.bullet(finding)));
@@ -34,6 +34,13 @@ impl Report {
         for (kind, rule, item, reason) in allowed.chain(stale) {
             text += &format!("\n{kind}: `{rule}` {}: {}\n", literal(item), literal(reason));
         }
+        let remarks = self.remarks(least == Verdict::Compatible);
+        text.extend((!remarks.is_empty()).then_some("\n### What was not checked\n\n"));
+        text.extend(
+            remarks
+                .iter()
+                .map(|it| format!("- {}: {}\n", it.label, literal(&it.text.replace('`', "")))),
+        );
         text
     }
 
@@ -45,7 +52,9 @@ impl Report {
             format!(" on `{}`", finding.targets)
         };
         let message = literal(&finding.message().replace('`', ""));
-        format!("- **{}** `{}`{on} at {place}: {message}\n", finding.verdict(), finding.rule)
+        let from =
+            finding.commit.as_ref().map(|it| format!(", from {}", literal(it))).unwrap_or_default();
+        format!("- **{}** `{}`{on} at {place}{from}: {message}\n", finding.verdict(), finding.rule)
     }
 }
 

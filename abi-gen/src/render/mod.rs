@@ -1,5 +1,6 @@
 //! Models and reports as text for people and programs.
 
+mod coverage;
 mod history;
 mod html;
 mod json;
@@ -100,7 +101,8 @@ impl Report {
         let mut groups: Vec<Vec<&Finding>> = Vec::new();
         let mut positions = HashMap::new();
         for finding in self.open().filter(|it| it.verdict() >= least) {
-            let position = *positions.entry(finding.subject()).or_insert(groups.len());
+            let position =
+                *positions.entry((finding.subject(), &finding.header)).or_insert(groups.len());
             groups.resize(groups.len().max(position + 1), Vec::new());
             groups[position].push(finding);
         }
@@ -110,7 +112,7 @@ impl Report {
     /// The findings of each rule below `least`.
     fn by_rule(&self, least: Verdict) -> Vec<Vec<&Finding>> {
         let mut rest: Vec<_> = self.open().filter(|it| it.verdict() < least).collect();
-        rest.sort_by_key(|finding| finding.rule);
+        rest.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict()), finding.rule));
         rest.chunk_by(|a, b| a.rule == b.rule).map(<[_]>::to_vec).collect()
     }
 }

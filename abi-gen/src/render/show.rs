@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{extent, position, printable, table};
 use crate::check::show_integer;
 use crate::error::{Result, bail};
-use crate::model::{Def, Family, Item, Member, Model, NamedConstant, Record, Span, Type};
+use crate::model::{
+    BodyKind, Def, Family, Item, Member, Model, NamedConstant, Record, Span, Type, c_name,
+};
 use crate::target::Target;
 
 /// Everything in a model on one target, or the one thing of a name.
@@ -74,8 +76,9 @@ impl<'a> Listing<'a> {
     pub fn new(model: &'a Model, target: Target, name: Option<&str>) -> Result<Self> {
         model.require(target.into())?;
         let name = name.map(bare);
-        let is_wanted =
-            |item: &Item| name.map_or(item.family() != Family::Foreign, |name| item.name == name);
+        let is_wanted = |item: &Item| {
+            name.map_or(item.family() != Family::Foreign, |name| c_name(&item.name) == name)
+        };
         let named = || model.items_on(target).filter(|item| item.is_named());
         let items: Vec<_> = named().filter(|item| is_wanted(item)).collect();
         let constants =
@@ -94,9 +97,12 @@ impl<'a> Listing<'a> {
         let Self { model, target, .. } = *self;
         let (mut text, mut others) = (String::new(), String::new());
         for item in &self.items {
-            let name = &item.name;
+            let name = &c_name(&item.name);
             match &item.def {
                 Def::Record(record) => text += &self.record_table(item, record),
+                _ if item.body.as_ref().is_some_and(|it| it.kind == BodyKind::Variable) => {
+                    others += &format!("/* {name} is a variable */\n");
+                }
                 Def::Opaque => others += &format!("struct {name};\n"),
                 Def::Alias(ty) => others += &format!("typedef {};\n", model.declare(ty, name)),
                 Def::Function(it) => {
@@ -132,17 +138,19 @@ impl<'a> Listing<'a> {
             ]);
         }
         let (keyword, layout) = (record.keyword(), record.layout[self.target]);
-        let place = format!("{}:{}", printable(self.model.path(&item.file)), item.line);
+        let place =
+            format!("{}:{}", printable(self.model.path(&item.file, self.target)), item.line);
         let facts =
             format!("{} bytes, aligned to {} on {}", layout.size, layout.align, self.target);
-        format!("{keyword} {}: {facts} ({place})\n{}\n", item.name, table(&rows, "  "))
+        format!("{keyword} {}: {facts} ({place})\n{}\n", c_name(&item.name), table(&rows, "  "))
     }
 
     /// `{"structs": [...], "constants": [...], ...}`, in bytes.
     pub fn to_json(&self) -> String {
         let (mut structs, mut functions, mut strings) = (Vec::new(), Vec::new(), Vec::new());
         for item in &self.items {
-            let mut value = json!({"name": item.name, "file": item.file, "line": item.line});
+            let mut value =
+                json!({"name": c_name(&item.name), "file": item.file, "line": item.line});
             match &item.def {
                 Def::Record(record) => {
                     let layout = record.layout[self.target];

@@ -45,6 +45,10 @@ impl Report {
                 entry.line
             );
         }
+        for remark in self.remarks(least == Verdict::Compatible) {
+            let _ = writeln!(text, "{}: {}", remark.label, printable(&remark.text));
+        }
+        let _ = writeln!(text, "{}", self.header_tally());
         text + &format!("{} on {}: {}\n", self.heading(), self.scope(), self.tally())
     }
 
@@ -52,6 +56,7 @@ impl Report {
         let Finding { file, line, rule, .. } = finding;
         let mut text = format!("{}:{line}: {} [{rule}]", printable(file), finding.verdict());
         for (position, (targets, detail)) in finding.details.iter().enumerate() {
+            let detail = printable(detail);
             let _ = match (position, *targets == self.targets) {
                 (0, true) => writeln!(text, ": {detail}"),
                 (0, false) if finding.details.len() == 1 => {
@@ -61,6 +66,7 @@ impl Report {
                 _ => writeln!(text, "  on {targets}: {detail}"),
             };
         }
+        text.extend(finding.commit.iter().map(|commit| format!("  from: {}\n", printable(commit))));
         text
     }
 }

@@ -3,11 +3,20 @@
 mod read;
 mod write;
 
+use crate::digest::Digest;
 use crate::limits;
-use crate::model::{Integer, Layout, Scalar, Span};
+use crate::model::{HeaderState, Integer, Layout, Scalar, Span};
 
 pub(crate) const MAGIC: &str = "abi-snapshot";
-const FORMAT: u32 = 1;
+/// Format 2 adds what a model says about its own limits. One that says nothing is written as 1.
+const FORMAT: u32 = 2;
+
+const STATES: [(HeaderState, &str); 4] = [
+    (HeaderState::Read, "read"),
+    (HeaderState::Unaffected, "unaffected"),
+    (HeaderState::NotChosen, "not-chosen"),
+    (HeaderState::Unused, "unused"),
+];
 
 /// A value that may differ between targets, as one word.
 trait Word: Copy + PartialEq {
@@ -63,13 +72,7 @@ impl Word for Integer {
 
 /// FNV-1a over the lines, so that a change of line endings is no damage.
 fn checksum<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
-    for line in lines {
-        for &byte in line.as_bytes() {
-            hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        }
-    }
-    format!("{hash:016x}")
+    format!("{:016x}", lines.fold(Digest::EMPTY, |digest, line| digest.add(line.as_bytes())).0)
 }
 
 /// The lines that carry facts.

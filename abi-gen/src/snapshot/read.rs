@@ -1,12 +1,14 @@
 //! Snapshot to model.
 
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::str::Split;
 
-use super::{FORMAT, MAGIC, Word, checksum, significant_lines};
+use super::{FORMAT, MAGIC, STATES, Word, checksum, significant_lines};
 use crate::error::{Error, Result, bail};
 use crate::model::{
-    Constant, Def, Enum, Enumerator, Field, Function, Item, Model, Param, Record, Scalar, Type,
+    Body, BodyKind, Constant, Def, Enum, Enumerator, Field, Function, HeaderFacts, Item, Model,
+    Param, Record, Scalar, Symbol, Type,
 };
 use crate::target::{PerTarget, Targets};
 
@@ -18,20 +20,20 @@ impl Model {
     pub fn from_snapshot(text: &str) -> Result<Self> {
         let lines: Vec<_> = significant_lines(text.trim_start_matches('\u{feff}')).collect();
         let format = lines.first().and_then(|(_, line)| line.strip_prefix(MAGIC));
-        match format.map(|format| format.trim().parse::<u32>()) {
-            Some(Ok(FORMAT)) => {}
+        let format = match format.map(|format| format.trim().parse::<u32>()) {
+            Some(Ok(known @ 1..=FORMAT)) => known,
             Some(Ok(newer)) if newer > FORMAT => bail!(
                 "snapshot format {newer} is newer than format {FORMAT}, which this abi-gen reads; \
                  update abi-gen"
             ),
-            _ => bail!("not a snapshot: its first line is not `{MAGIC} {FORMAT}`"),
-        }
+            _ => bail!("not a snapshot: its first line is not `{MAGIC}` and a format"),
+        };
         let (body, end) = lines.split_at(lines.len() - 1);
         let Some(stated) = end[0].1.strip_prefix("end ") else {
             bail!("damaged snapshot: its last line is not the `end` line");
         };
 
-        let mut reader = Reader::default();
+        let mut reader = Reader { headers: (format > 1).then(BTreeMap::new), ..Reader::default() };
         for (number, line) in body.iter().skip(1) {
             if reader.line(line).is_none() {
                 bail!("damaged snapshot: line {number} is not understood");
@@ -40,8 +42,12 @@ impl Model {
         if stated != checksum(body.iter().map(|&(_, line)| line)) {
             bail!("damaged snapshot: its checksum does not match its text");
         }
-        Self::new(reader.title, reader.measured, reader.items)
-            .map_err(|fault| Error::new(format!("damaged snapshot: {fault}")))
+        let mut model = Self::new(reader.title, reader.measured, reader.items)
+            .map_err(|fault| Error::new(format!("damaged snapshot: {fault}")))?;
+        (model.headers, model.symbols, model.notes) =
+            (reader.headers, reader.symbols, reader.notes);
+        model.is_btf = reader.is_btf;
+        Ok(model)
     }
 }
 
@@ -52,6 +58,11 @@ struct Reader {
     file: String,
     targets: Targets,
     items: Vec<Item>,
+    headers: Option<BTreeMap<String, HeaderFacts>>,
+    last_header: String,
+    symbols: Vec<Symbol>,
+    notes: Vec<String>,
+    is_btf: bool,
 }
 
 impl Reader {
@@ -60,16 +71,58 @@ impl Reader {
         match keyword {
             "title" => self.title = Some(rest.to_owned()),
             "file" => self.file = rest.to_owned(),
+            "btf" => self.is_btf = true,
             "on" => self.targets = rest.parse().ok()?,
             "targets" => {
                 self.measured = rest.parse().ok()?;
                 self.targets = self.measured;
             }
+            "header" | "fault" | "body" | "symbol" | "note" => self.coverage(keyword, rest)?,
             _ => {
                 let mut words = Words(rest.split(' ').peekable());
                 self.fact(keyword, &mut words)?;
                 return words.0.next().is_none().then_some(());
             }
+        }
+        Some(())
+    }
+
+    fn coverage(&mut self, keyword: &str, text: &str) -> Option<()> {
+        let headers = self.headers.as_mut()?;
+        let (first, rest) = text.split_once(' ').unwrap_or((text, ""));
+        let digest = u64::from_str_radix(first, 16).ok();
+        match keyword {
+            "header" => {
+                let [state, targets, name] = rest.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+                    return None;
+                };
+                let state = STATES.iter().find(|(_, word)| *word == state)?.0;
+                let targets = if targets == "all" { Targets::ALL } else { targets.parse().ok()? };
+                self.last_header = name.to_owned();
+                let facts = HeaderFacts { digest: digest?, state, targets, faults: Vec::new() };
+                headers.insert(name.to_owned(), facts);
+            }
+            "fault" => headers
+                .get_mut(&self.last_header)?
+                .faults
+                .push((first.parse().ok()?, rest.to_owned())),
+            "body" => {
+                let kind = match rest {
+                    "inline" => BodyKind::Inline,
+                    "parameters" => BodyKind::Parameters,
+                    "variable" => BodyKind::Variable,
+                    "unevaluated" => BodyKind::Unevaluated,
+                    _ => BodyKind::Lacks(rest.strip_prefix("lacks ")?.to_owned()),
+                };
+                self.items.last_mut()?.body = Some(Body { digest: digest?, kind });
+            }
+            "symbol" => {
+                let ((name, version), (line, script)) =
+                    first.split_once('@').zip(rest.split_once(' '))?;
+                let [script, version, name] = [script, version, name].map(str::to_owned);
+                self.symbols.push(Symbol { script, line: line.parse().ok()?, version, name });
+            }
+            _ => self.notes.push(text.to_owned()),
         }
         Some(())
     }
@@ -117,7 +170,8 @@ impl Reader {
             }
             _ => return None,
         };
-        self.items.push(Item { name, file: self.file.clone(), line, targets: self.targets, def });
+        let (file, targets) = (self.file.clone(), self.targets);
+        self.items.push(Item { name, file, line, targets, def, body: None });
         Some(())
     }
 }

@@ -1,13 +1,14 @@
 //! Model to snapshot.
 
-use super::{FORMAT, MAGIC, Word, checksum, significant_lines};
-use crate::model::{Constant, Def, Item, Model};
+use super::{FORMAT, MAGIC, STATES, Word, checksum, significant_lines};
+use crate::model::{Body, BodyKind, Constant, Def, Item, Model, Symbol};
 use crate::target::{PerTarget, Targets};
 
 impl Model {
     /// The model in the snapshot format. Equal headers give equal text.
     pub fn to_snapshot(&self) -> String {
-        let mut lines = vec![format!("{MAGIC} {FORMAT}")];
+        let format = if self.headers.is_some() { FORMAT } else { 1 };
+        let mut lines = vec![format!("{MAGIC} {format}")];
         lines.extend(self.title.as_ref().map(|title| format!("title {title}")));
         lines.push(format!("targets {}", self.targets));
         let (mut file, mut targets) = ("", self.targets);
@@ -21,10 +22,42 @@ impl Model {
                 lines.push(format!("on {targets}"));
             }
             write_item(item, &mut lines);
+            lines.extend(item.body.as_ref().map(body));
         }
+        self.write_coverage(&mut lines);
         let text = lines.join("\n");
         format!("{text}\n\nend {}\n", checksum(significant_lines(&text).map(|(_, line)| line)))
     }
+
+    fn write_coverage(&self, lines: &mut Vec<String>) {
+        let one_line = |text: &str| text.replace(char::is_control, " ");
+        lines.extend(self.headers.is_some().then(String::new));
+        for (name, it) in self.headers.iter().flatten() {
+            let state = STATES.iter().find(|(state, _)| *state == it.state).map_or("", |it| it.1);
+            let targets =
+                if it.targets == Targets::ALL { "all".to_owned() } else { it.targets.to_string() };
+            lines.push(format!("header {:016x} {state} {targets} {}", it.digest, one_line(name)));
+            lines.extend(
+                it.faults.iter().map(|(on, fault)| format!(" fault {on} {}", one_line(fault))),
+            );
+        }
+        for Symbol { script, line, version, name } in &self.symbols {
+            lines.push(format!("symbol {name}@{version} {line} {}", one_line(script)));
+        }
+        lines.extend(self.is_btf.then(|| "btf".to_owned()));
+        lines.extend(self.notes.iter().map(|note| format!("note {}", one_line(note))));
+    }
+}
+
+fn body(body: &Body) -> String {
+    let kind = match &body.kind {
+        BodyKind::Inline => "inline".to_owned(),
+        BodyKind::Parameters => "parameters".to_owned(),
+        BodyKind::Variable => "variable".to_owned(),
+        BodyKind::Unevaluated => "unevaluated".to_owned(),
+        BodyKind::Lacks(name) => format!("lacks {name}"),
+    };
+    format!(" body {:016x} {kind}", body.digest)
 }
 
 fn write_item(item: &Item, lines: &mut Vec<String>) {

@@ -3,47 +3,74 @@
 use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 
+use super::files::{Files, Scratch, matters, run};
 use crate::error::{Error, Result, bail};
-use crate::model::Model;
+use crate::parse::scratch_folder;
 
-/// Parses the current folder as it is in `REV`, or the path in `REV:PATH`.
-pub(super) fn load(spec: &str, parse: impl Fn(&Path) -> Result<Model>) -> Result<Model> {
+/// The current folder as it is in `REV`, or the path in `REV:PATH`.
+pub(super) fn files(spec: &str) -> Result<Files> {
     let (revision, path) = spec.split_once(':').map_or((spec, None), |(it, path)| (it, Some(path)));
-    let scratch = tempfile::TempDir::with_prefix("abi-gen-");
-    let scratch = scratch.map_err(|cause| Error::at(&std::env::temp_dir(), cause))?;
-    let files = scratch.path().join("files");
-    let prefix = check_out(revision, scratch.path())
-        .map_err(|it| Error::new(format!("git:{spec}: {it}")))?;
-
+    let folder = scratch_folder()?;
+    let prefix =
+        check_out(revision, folder.path()).map_err(|it| Error::new(format!("git:{spec}: {it}")))?;
+    let top = folder.path().join("files");
+    let path = top.join(path.unwrap_or(&prefix));
     // Messages and findings name files by their path in the repository.
-    let root = format!("{}/", files.display());
-    let mut model = parse(&files.join(path.unwrap_or(&prefix))).map_err(|cause| {
-        Error::new(cause.to_string().replace(&root, &format!("git:{revision}:")))
-    })?;
-    for path in model.paths.values_mut() {
-        *path = path.replace(&root, "");
+    let (in_messages, in_findings) = (format!("git:{revision}:"), String::new());
+    let scratch = Scratch { _folder: folder, top, in_messages, in_findings, _base: None };
+    Ok(Files { path, scratch: Some(Rc::new(scratch)) })
+}
+
+/// The output of a command as one string, without its last line break.
+pub(super) fn ask(arguments: &[&str]) -> Result<String> {
+    let output = run(Command::new("git").args(arguments))?;
+    Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+}
+
+/// What to do when a commit is missing because the clone is shallow.
+pub(super) fn shallow_cure() -> Option<&'static str> {
+    let is_shallow = ask(&["rev-parse", "--is-shallow-repository"]).is_ok_and(|it| it == "true");
+    is_shallow.then_some(
+        "this clone is shallow; fetch more with `git fetch --deepen=N` or `git fetch --unshallow`, \
+         or give actions/checkout a larger `fetch-depth`",
+    )
+}
+
+pub(super) fn require(revision: &str) -> Result<()> {
+    let exists =
+        |it: &str| ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", it]).is_ok();
+    if exists(revision) {
+        return Ok(());
     }
-    Ok(model)
+    ask(&["rev-parse", "--git-dir"])?;
+    let start = revision.split(['^', '~']).next().filter(|it| exists(it));
+    match (shallow_cure(), start) {
+        (Some(cure), _) => bail!("`{revision}` is not here: {cure}"),
+        (None, Some(start)) => bail!(
+            "`{start}` has no such ancestor; for a first commit, `abi-gen lint git:{start}` checks what it adds"
+        ),
+        (None, None) => {
+            bail!("`{revision}` is no revision of this repository; `git fetch` may bring it")
+        }
+    }
 }
 
 /// Writes the revision's headers to `scratch/files`, and returns the current folder's place there.
 fn check_out(revision: &str, scratch: &Path) -> Result<String> {
-    let places = run(git().args(["rev-parse", "--show-toplevel", "--show-prefix"]))?;
-    let places = String::from_utf8_lossy(&places);
-    let (top, prefix) =
-        places.trim_end_matches('\n').split_once('\n').unwrap_or((places.trim_end(), ""));
+    let places = ask(&["rev-parse", "--show-toplevel", "--show-prefix"])?;
+    let (top, prefix) = places.split_once('\n').unwrap_or((&places, ""));
+    require(revision)?;
 
+    let git = || Command::new("git");
     let listing = run(git().args(["ls-tree", "-rz", "--full-tree", "--end-of-options", revision]))?;
     let entries = || listing.split_inclusive(|&byte| byte == 0);
-    let has = |entry: &[u8], text: &str| String::from_utf8_lossy(entry).contains(text);
-    // Of a kernel's 25,000 headers, only the uAPI can matter.
-    let is_kernel = entries().any(|entry| has(entry, "\tinclude/uapi/rdma/"));
+    let is_kernel =
+        entries().any(|entry| String::from_utf8_lossy(entry).contains("\tinclude/uapi/"));
     let wanted = entries().filter(|entry| {
         let is_symlink = entry.starts_with(b"120000");
-        is_symlink
-            || entry.to_ascii_lowercase().ends_with(b".h\0")
-                && (!is_kernel || has(entry, "include/uapi/"))
+        is_symlink || matters(String::from_utf8_lossy(entry).trim_end_matches('\0'), is_kernel)
     });
 
     let mut list = tempfile::tempfile_in(scratch).map_err(|cause| Error::at(scratch, cause))?;
@@ -61,16 +88,4 @@ fn check_out(revision: &str, scratch: &Path) -> Result<String> {
     let destination = format!("--prefix={}/files/", scratch.display());
     run(with_own_index().args(["checkout-index", "--all", &destination]))?;
     Ok(prefix.to_owned())
-}
-
-fn git() -> Command {
-    Command::new("git")
-}
-
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    match command.output() {
-        Ok(output) if output.status.success() => Ok(output.stdout),
-        Ok(output) => bail!("{}", String::from_utf8_lossy(&output.stderr).trim()),
-        Err(cause) => bail!("cannot run git: {cause}"),
-    }
 }

@@ -1,31 +1,37 @@
 //! What a command calls SOURCE: anything that a model can be loaded from.
 
+mod btf;
+#[cfg(feature = "check")]
+mod changes;
+mod files;
 mod git;
+mod load;
+mod package;
+#[cfg(feature = "check")]
+mod patch;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::error::{Error, Result, bail};
-use crate::limits;
-use crate::model::{Family, Model};
+use crate::model::Family;
 use crate::parse::Options;
-use crate::release::{find_release, release_names};
 use crate::target::Targets;
 
-/// A release's name, a snapshot, a header, an include folder, a source tree or `git:REV`.
+/// A release's name, a snapshot, a header, an include folder, a source tree, `git:REV`, a package
+/// of headers, or a kernel's BTF.
 #[derive(Clone, Debug)]
 pub struct Source {
     name: PathBuf,
     targets: Targets,
     options: Options,
+    is_format_1: bool,
 }
 
 impl Source {
     /// A file or folder of this name comes before a release of it.
     pub fn new(name: impl Into<OsString>) -> Self {
-        Self { name: name.into().into(), targets: Targets::ALL, options: Options::default() }
+        let (name, options) = (name.into().into(), Options::default());
+        Self { name, targets: Targets::ALL, options, is_format_1: false }
     }
 
     /// Parses headers for these targets and not for all.
@@ -38,6 +44,20 @@ impl Source {
     #[must_use]
     pub fn only(mut self, only: Option<Family>) -> Self {
         self.options.only = only;
+        self
+    }
+
+    /// Reads the headers whose include names match these globs, and not the RDMA ones.
+    #[must_use]
+    pub fn headers(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.headers.extend(globs.into_iter().map(Into::into));
+        self
+    }
+
+    /// Leaves out the headers whose include names match these globs.
+    #[must_use]
+    pub fn exclude(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.exclude.extend(globs.into_iter().map(Into::into));
         self
     }
 
@@ -74,58 +94,18 @@ impl Source {
         self
     }
 
-    /// Loads the model.
-    ///
-    /// # Errors
-    /// The source does not exist, does not parse, or is a snapshot that lacks one of the targets.
-    pub fn load(&self) -> Result<Model> {
-        let (path, name) = (&self.name, self.name.to_string_lossy());
-        let parse = |path: &Path| Model::parse(path, self.targets, &self.options);
-        let mut model = if path.is_dir()
-            || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("h")) && path.exists()
-        {
-            parse(path)?
-        } else if path.exists() {
-            read_snapshot(path)?
-        } else if let Some(revision) = name.strip_prefix("git:") {
-            git::load(revision, parse)?
-        } else if let Ok(release) =
-            find_release(name.trim_start_matches("linux-").trim_start_matches('v'))
-        {
-            Model::from_release(release)?
-        } else {
-            bail!("`{name}` is no file, folder or release; the releases are {}", release_names());
-        };
-        model.origin = name.into_owned();
-        model.require(self.targets)?;
-        Ok(model)
+    /// Loads only what a snapshot of format 1 holds, which is also what becomes Rust: by default
+    /// the kernel's RDMA headers and the verbs headers, and nothing about the others.
+    #[must_use]
+    pub fn format_1(mut self, is_wanted: bool) -> Self {
+        (self.options.core_only, self.is_format_1) = (is_wanted, is_wanted);
+        self
     }
 
-    /// Loads two sources to compare. A tree with both families is read as the family that the other
-    /// source has, since rdma-core declares some of the kernel's structs in its own way.
-    ///
-    /// # Errors
-    /// As for [`load`](Self::load).
-    pub fn load_pair(old: Self, new: Self) -> Result<(Model, Model)> {
-        let was = old.load()?;
-        let is = new.only(was.family()).load()?;
-        match (was.family(), is.family()) {
-            (None, Some(family)) => Ok((old.only(Some(family)).load()?, is)),
-            _ => Ok((was, is)),
-        }
+    /// Calls `show` with a line of text whenever a long reading has come further.
+    #[must_use]
+    pub fn progress(mut self, show: fn(&str)) -> Self {
+        self.options.progress = Some(show);
+        self
     }
-}
-
-fn read_snapshot(path: &Path) -> Result<Model> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limits::SOURCE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::at(path, cause))?;
-    if bytes.len() as u64 > limits::SOURCE_BYTES {
-        return Err(Error::at(
-            path,
-            format!("larger than the limit of {} MiB", limits::SOURCE_BYTES >> 20),
-        ));
-    }
-    Model::from_snapshot(&String::from_utf8_lossy(&bytes)).map_err(|cause| Error::at(path, cause))
 }

@@ -100,11 +100,7 @@ fn kernel_tree(scratch: &Scratch, code: &str) {
 #[test]
 fn a_patch_is_checked_against_git() {
     let scratch = Scratch::new();
-    let git = |arguments: &[&str]| {
-        let mut command =
-            scratch.command("git", &["-c", "user.name=test", "-c", "user.email=test@example.org"]);
-        run(command.args(arguments)).succeeds()
-    };
+    let git = |arguments: &[&str]| scratch.git(arguments);
     scratch.abi_gen(&["lint", "git:HEAD"]).is_refused(&["git:HEAD", "not a git repository"]);
     kernel_tree(&scratch, OLD);
     git(&["init"]);

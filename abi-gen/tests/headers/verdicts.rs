@@ -1,6 +1,6 @@
 //! Edits whose verdict is known.
 
-use abi_gen::{Model, Report, Rule, Targets};
+use abi_gen::{Model, Report, Rule, Source, Targets};
 use serde_json::json;
 
 use crate::INCLUDES;
@@ -13,6 +13,14 @@ fn diff(header: &str, old: &str, new: &str) -> Report {
         Model::from_headers(&scratch.path(""), Targets::ALL).unwrap()
     };
     abi_gen::diff(&model(old), &model(new), Targets::ALL).unwrap()
+}
+
+/// As `--headers` reads them.
+fn survey(old: &str, new: &str) -> Report {
+    let scratch = Scratch::new();
+    scratch.tree("old", old).tree("new", new);
+    let [old, new] = ["old", "new"].map(|side| Source::new(scratch.path(side)).headers(["**"]));
+    old.diff(&new).unwrap()
 }
 
 #[test]
@@ -46,9 +54,13 @@ fn each_case_gets_its_verdict() {
 
 #[test]
 fn each_rule_finds_its_own_example_and_nothing_worse() {
-    for &rule in Rule::ALL {
+    // Its example is a version script, which `libraries` tries.
+    for &rule in Rule::ALL.iter().filter(|&&it| it != Rule::SymbolRemoved) {
         let example = rule.explain();
-        let report = diff("rdma/case-abi.h", example.old, example.new);
+        let report = match rule {
+            Rule::HeaderBroken => survey(example.old, example.new),
+            _ => diff("rdma/case-abi.h", example.old, example.new),
+        };
         assert!(report.findings.iter().any(|it| it.rule == rule), "{rule}: {:#?}", report.findings);
         assert_eq!(report.worst(), Some(rule.verdict()), "{rule}: {:#?}", report.findings);
     }

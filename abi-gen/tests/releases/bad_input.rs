@@ -18,7 +18,7 @@ fn an_unknown_name_lists_the_known_ones() {
 #[test]
 fn a_damaged_or_newer_snapshot_is_refused_by_name() {
     let cases = [
-        (snapshot().replace("abi-snapshot 1", "abi-snapshot 2"), "format 2 is newer"),
+        (snapshot().replace("abi-snapshot 1", "abi-snapshot 3"), "format 3 is newer"),
         (snapshot()[..snapshot().len() / 2].to_owned(), "damaged"),
         (snapshot().replacen("u32 4+4", "u32 8+4", 1), "checksum"),
         (snapshot().replacen("u32 4+4", "u32 four", 1), "is not understood"),

@@ -11,4 +11,7 @@
 #endif
 typedef union { unsigned char bytes[__ABI_MUTEX_BYTES]; long alignment; } pthread_mutex_t;
 typedef union { unsigned char bytes[48]; long long alignment; } pthread_cond_t;
+#ifndef _STRUCT_TIMESPEC
+#define _STRUCT_TIMESPEC
 struct timespec { time_t tv_sec; long tv_nsec; };
+#endif

@@ -11,12 +11,15 @@ Examples:
   abi-gen show 6.12 mlx4_ib_create_qp --target i686
   abi-gen diff rdma-core-59 rdma-core-60
   abi-gen diff git:HEAD~ . --format sarif -o abi.sarif
+  abi-gen diff ~/linux series.mbox --headers '**'
+  abi-gen diff git:origin/master..HEAD --headers 'linux/io_uring*.h'
   abi-gen history inl_recv_sz
   abi-gen generate /usr/include -o abi.rs
   abi-gen completions bash > ~/.local/share/bash-completion/completions/abi-gen
 
 A SOURCE is a release (see `abi-gen releases`), a snapshot file, an include folder, the source tree
-of the kernel or of rdma-core, a single header, or git:REV in the current repository.
+of the kernel or of rdma-core, a single header, git:REV in the current repository, a .deb or .rpm
+of headers, or a kernel's BTF.
 
 Exit status: 0 when done and clean, 1 when a check fails, 2 when it could not be done.";
 
@@ -42,6 +45,9 @@ pub(crate) enum Command {
         /// Parse only these headers of a tree that has both
         #[arg(long)]
         only: Option<Headers>,
+        /// Write format 1: the kernel's RDMA headers and the verbs, and nothing on what is left out
+        #[arg(long)]
+        format_1: bool,
         #[command(flatten)]
         reading: Reading,
     },
@@ -72,8 +78,8 @@ pub(crate) enum Command {
     Diff {
         /// A release, a snapshot, a header, an include folder, a source tree or git:REV
         old: OsString,
-        /// The source to compare it with
-        new: OsString,
+        /// The source to compare it with, or a patch or mailbox for it; none after git:OLD..NEW
+        new: Option<OsString>,
         #[command(flatten)]
         check: Check,
     },
@@ -150,9 +156,15 @@ pub(crate) struct Check {
     pub(crate) reading: Reading,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Reading headers")]
 pub(crate) struct Reading {
+    /// Read the headers whose include names match, such as 'linux/io_uring*.h' or '**' [default: RDMA's]
+    #[arg(long, value_name = "GLOB")]
+    headers: Vec<String>,
+    /// Leave out the headers whose include names match
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
     /// Look for included headers in this folder first
     #[arg(short = 'I', value_name = "FOLDER")]
     include_folders: Vec<PathBuf>,
@@ -170,6 +182,9 @@ pub(crate) struct Reading {
 impl Reading {
     pub(crate) fn source(&self, name: impl Into<OsString>) -> Source {
         Source::new(name)
+            .progress(crate::progress::show)
+            .headers(&self.headers)
+            .exclude(&self.exclude)
             .include_folders(&self.include_folders)
             .define(&self.definitions)
             .include_first(&self.first_includes)

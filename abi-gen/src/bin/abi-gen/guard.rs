@@ -10,7 +10,7 @@ use rustix::process::{
 };
 
 const IS_CHILD: &str = "ABI_GEN_GUARDED";
-const MEMORY_GIB: u64 = 2;
+const MEMORY_GIB: u64 = 4;
 
 /// The child's exit status, or `None` in the child, which is to do the work.
 pub(crate) fn run() -> io::Result<Option<ExitCode>> {

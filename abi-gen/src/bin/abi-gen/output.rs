@@ -9,6 +9,7 @@ use abi_gen::{Error, Result};
 
 /// To `file`, or else to standard output.
 pub(crate) fn write(file: Option<&Path>, text: &str) -> Result<()> {
+    crate::progress::clear();
     match file.filter(|&file| file != "-") {
         Some(file) => replace(file, text).map_err(|cause| Error::at(file, cause)),
         None => match io::stdout().write_all(text.as_bytes()) {
@@ -34,4 +35,15 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
     draft.write_all(text.as_bytes())?;
     draft.persist(&file)?;
     Ok(())
+}
+
+/// A file's path from the top of the repository that it lies in, which is how code scanning names it.
+pub(crate) fn in_repository(file: &str) -> String {
+    let relative = || {
+        let path = Path::new(".").join(file);
+        let real = fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?);
+        let top = real.ancestors().find(|it| real.exists() && it.join(".git").exists())?;
+        Some(real.strip_prefix(top).ok()?.to_str()?.to_owned())
+    };
+    relative().unwrap_or_else(|| file.to_owned())
 }

@@ -2,10 +2,17 @@
 
 // `items` maps header, name and column to a position in `states`, or to one for each target.
 const { targets, columns, states, items } = JSON.parse(document.getElementById("data").textContent);
-const [search, target, matrix, detail] =
-  ["search", "target", "matrix", "detail"].map((id) => document.getElementById(id));
+const [search, target, matrix, detail, showAll] =
+  ["search", "target", "matrix", "detail", "all"].map((id) => document.getElementById(id));
 const ROW_BITS = 64;
 const MOST_RESULTS = 200;
+// With more headers than this, the matrix starts with only those that changed.
+const MOST_ROWS = 100;
+for (const column of columns) {
+  column.byHeader = new Map();
+  for (const it of column.findings) column.byHeader.get(it.header)?.push(it) ?? column.byHeader.set(it.header, [it]);
+}
+const allHeaders = [...new Set([...Object.keys(items), ...columns.flatMap((it) => [...it.byHeader.keys()])])].sort();
 
 // Children become text nodes unless they are elements, so no name is ever read as markup.
 function element(tag, properties, ...children) {
@@ -17,7 +24,7 @@ function element(tag, properties, ...children) {
 const link = (view, ...children) => element("a", { href: "#" + new URLSearchParams(view) }, ...children);
 const list = (entries) => element("ul", {}, entries.map((entry) => element("li", {}, entry)));
 const namesIn = (header) => (Object.hasOwn(items, header) ? Object.keys(items[header]) : []);
-const findingsIn = (header, column) => column.findings.filter((it) => it.header === header);
+const findingsIn = (header, column) => column.byHeader.get(header) ?? [];
 
 function stateOf(header, name, column) {
   const position = items[header][name][column];
@@ -147,14 +154,29 @@ function resultsView(results) {
   return [element("h2", {}, `${results.length} found${shown}`), list(results.slice(0, MOST_RESULTS).map(entry))];
 }
 
+function coverageView() {
+  return columns.filter((it) => it.tally).map((it) =>
+    element("details", {}, element("summary", {}, `${it.before} → ${it.label}: ${it.tally}`),
+      list(it.remarks.map((text) => text.replaceAll("`", "")))));
+}
+
+// The worst first, where there are too many to read through.
+function chosenHeaders() {
+  if (allHeaders.length <= MOST_ROWS || showAll.checked) return allHeaders;
+  const verdicts = ["break", "hazard", "source", "compatible"];
+  const worst = (header) => verdicts.findIndex((verdict) => columns.some((it) => findingsIn(header, it)[0]?.verdict === verdict));
+  const ranked = allHeaders.map((header) => [worst(header), header]).filter(([rank]) => rank >= 0);
+  return ranked.sort(([a], [b]) => a - b).map(([, header]) => header);
+}
+
 function draw() {
   const view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const results = search.value.trim() ? find(search.value.trim().toLowerCase()) : null;
-  drawMatrix(results ? [...new Set(results.map((it) => it.header))] : Object.keys(items), view);
+  drawMatrix(results ? [...new Set(results.map((it) => it.header))] : chosenHeaders(), view);
   if (namesIn(view.header).includes(view.name)) detail.replaceChildren(...itemView(view.header, view.name));
   else if (view.header) detail.replaceChildren(...headerView(view.header, view.release));
   else if (results) detail.replaceChildren(...resultsView(results));
-  else detail.replaceChildren(element("p", {}, "Choose a cell or a header, or search for a name."));
+  else detail.replaceChildren(element("p", {}, "Choose a cell or a header, or search for a name."), ...coverageView());
 }
 
 target.append(...targets.map((name) => element("option", {}, name)));
@@ -164,6 +186,8 @@ search.addEventListener("input", () => {
   draw();
 });
 target.addEventListener("change", draw);
+showAll.addEventListener("change", draw);
+if (allHeaders.length <= MOST_ROWS) showAll.parentElement.remove();
 addEventListener("hashchange", () => {
   draw();
   detail.scrollTo(0, 0);

@@ -1,0 +1,3 @@
+/* Stand-in. */
+#pragma once
+typedef unsigned long nfds_t;

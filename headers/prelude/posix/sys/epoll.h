@@ -1,0 +1,3 @@
+/* Stand-in: only functions and their bodies use this header. */
+#pragma once
+#include <sys/types.h>
