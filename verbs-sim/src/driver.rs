@@ -43,6 +43,8 @@ pub struct Profile {
     pub repeats_ip_id: bool,
     /// Whether a region cannot be deregistered while a window is bound to it.
     pub windows_hold_regions: bool,
+    /// What its driver gives as `max_vl_num` of the Ethernet port.
+    pub(crate) ethernet_lanes: u8,
 }
 
 impl Profile {
@@ -68,6 +70,7 @@ impl Profile {
             max_tso: 0,
             repeats_ip_id: false,
             windows_hold_regions: false,
+            ethernet_lanes: 1,
         }
     }
 

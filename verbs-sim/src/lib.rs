@@ -19,6 +19,8 @@ mod config;
 mod driver;
 mod efa;
 mod faults;
+#[doc(hidden)] // Shared with verbs-cards, and no part of the stable API.
+pub mod hardware;
 mod kernel;
 mod mellanox;
 mod memory;

@@ -170,10 +170,11 @@ impl Receives {
     ) -> io::Result<Self> {
         let stride = ((1 + srq.max_sge as usize) * SEGMENT).next_power_of_two().max(2 * SEGMENT);
         let ring = pin_ring(caller, ring, srq.entries as usize * stride)?;
-        Ok(Self {
-            linked: true,
-            ..Self::own(ring, stride, caller.pin_aligned(record, 4, 4)?, false)
-        })
+        Ok(Self::linked(ring, stride, caller.pin_aligned(record, 4, 4)?))
+    }
+
+    pub(crate) fn linked(ring: Memory, stride: usize, record: Memory) -> Self {
+        Self { linked: true, ..Self::own(ring, stride, record, false) }
     }
 
     fn offset(&self, index: u16) -> usize {
@@ -240,7 +241,11 @@ impl Entries {
 }
 
 /// A CQ's two doorbell records: how much was consumed, and the last request for an event.
-pub(crate) struct CqRecords(Memory);
+pub(crate) struct CqRecords {
+    records: Memory,
+    /// A card sees the arm register, and so has no use for the record.
+    sees_register: bool,
+}
 
 impl CqRecords {
     /// The model leaves this in the arm record, which software never reads, to see the next
@@ -250,24 +255,40 @@ impl CqRecords {
     pub(crate) fn pin(caller: Caller, address: u64) -> io::Result<Self> {
         let records = caller.pin_aligned(address, 8, 8)?;
         records.swap_be32(4, Self::TAKEN);
-        Ok(Self(records))
+        Ok(Self { records, sees_register: false })
+    }
+
+    pub(crate) fn of_card(records: Memory) -> Self {
+        Self { records, sees_register: true }
     }
 
     pub(crate) fn consumed(&self) -> u32 {
-        self.0.load_be32(0)
+        self.records.load_be32(0)
     }
 
     pub(crate) fn take_arming(&self, first_sequence: u32) -> Option<Arming> {
-        const SOLICITED_ONLY: u32 = 1;
-        let record =
-            (self.0.load_be32(4) != Self::TAKEN).then(|| self.0.swap_be32(4, Self::TAKEN))?;
-        Some(Arming {
-            record,
-            events_read: (record >> 28).wrapping_sub(first_sequence) % 4,
-            consumed: record & 0xff_ffff,
-            solicited_only: record >> 24 & 3 == SOLICITED_ONLY,
-        })
+        let is_new = !self.sees_register && self.records.load_be32(4) != Self::TAKEN;
+        is_new.then(|| arming(self.records.swap_be32(4, Self::TAKEN), first_sequence))
     }
+}
+
+/// Reads a request for an event: a sequence number, a command and the consumer's count.
+pub(crate) fn arming(record: u32, first_sequence: u32) -> Arming {
+    const SOLICITED_ONLY: u32 = 1;
+    Arming {
+        record,
+        events_read: (record >> 28).wrapping_sub(first_sequence) % 4,
+        consumed: record & 0xff_ffff,
+        solicited_only: record >> 24 & 3 == SOLICITED_ONLY,
+    }
+}
+
+/// Copies the `len` bytes of a WQE from `start` on, round the ring's end if need be.
+pub(crate) fn copy_wqe(ring: &Memory, start: usize, len: usize, bytes: &mut Vec<u8>) {
+    let before_end = len.min(ring.len() - start);
+    bytes.clear();
+    ring.append_to(start, before_end, bytes);
+    ring.append_to(0, len - before_end, bytes);
 }
 
 /// Empties a register. `names_qp` finds the number of the QP that it rings.

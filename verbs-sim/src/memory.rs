@@ -3,7 +3,7 @@
 //! Both change under our hands, so they are only ever copied or accessed atomically.
 #![allow(unsafe_code)] // DMA is access through addresses that a command gave us.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::{io, ptr};
@@ -33,7 +33,7 @@ impl Caller {
         if len > 0 && (start == 0 || start.checked_add(len).is_none()) {
             return Err(Errno::FAULT);
         }
-        Ok(Memory { start, len, _page: None })
+        Ok(Memory { start, len, backing: Backing::Pinned })
     }
 
     /// Memory that the device keeps. Like the kernel, refuses a range that is not mapped.
@@ -79,10 +79,50 @@ impl Caller {
 pub struct Memory {
     start: usize,
     len: usize,
-    _page: Option<Arc<Mapping>>,
+    backing: Backing,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Backing {
+    /// A [`Caller`] vouches for it.
+    #[default]
+    Pinned,
+    Mapped(Arc<Mapping>),
+    /// Contiguous runs, each with its offset in the whole. `start` is such an offset, too.
+    Joined(Arc<[(usize, Memory)]>),
 }
 
 impl Memory {
+    /// Maps `len` bytes of a file that another process shares.
+    pub(crate) fn map(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
+        let mapping = Mapping::shared(file, offset, len, Protection::ReadWrite)?;
+        let start = mapping.start().as_ptr().expose_provenance();
+        Ok(Self { start, len, backing: Backing::Mapped(Arc::new(mapping)) })
+    }
+
+    /// Mapped ranges, one after another. They may meet only at the boundaries of pages, so that no
+    /// aligned word has parts in two of them.
+    pub(crate) fn join(parts: impl IntoIterator<Item = Self>) -> Self {
+        let (mut runs, mut len) = (Vec::<(usize, Self)>::new(), 0);
+        for part in parts {
+            let offset = len;
+            len += part.len;
+            match runs.last_mut() {
+                Some((_, last)) if last.is_followed_by(&part) => last.len += part.len,
+                _ => runs.push((offset, part)),
+            }
+        }
+        match runs.len() {
+            0 | 1 => runs.pop().unwrap_or_default().1,
+            _ => Self { start: 0, len, backing: Backing::Joined(runs.into()) },
+        }
+    }
+
+    fn is_followed_by(&self, next: &Self) -> bool {
+        matches!((&self.backing, &next.backing), (Backing::Mapped(a), Backing::Mapped(b))
+            if Arc::ptr_eq(a, b) && self.start + self.len == next.start)
+    }
+
     /// Its size in bytes.
     pub fn len(&self) -> usize {
         self.len
@@ -95,22 +135,24 @@ impl Memory {
 
     /// The `len` bytes at `offset`.
     pub fn part(&self, offset: usize, len: usize) -> Self {
-        Self { start: self.at(offset, len).addr(), len, ..self.clone() }
+        self.check(offset, len);
+        Self { start: self.start + offset, len, backing: self.backing.clone() }
     }
 
     pub(crate) fn is_aligned_to(&self, alignment: usize) -> bool {
-        self.start.is_multiple_of(alignment)
+        self.run_at(0).0.addr().is_multiple_of(alignment)
     }
 
     /// Copies the `len` bytes at `offset` to the end of `bytes`.
     pub fn append_to(&self, offset: usize, len: usize, bytes: &mut Vec<u8>) {
-        let from = self.at(offset, len);
         bytes.reserve(len);
-        // SAFETY: `at` checked the source, and `len` bytes were reserved and are now written.
-        unsafe {
-            ptr::copy_nonoverlapping(from, bytes.as_mut_ptr().add(bytes.len()), len);
-            bytes.set_len(bytes.len() + len);
-        }
+        self.for_each_run(offset, len, |from, _, len| {
+            // SAFETY: the run lies in the range, and its bytes were reserved and are now written.
+            unsafe {
+                ptr::copy_nonoverlapping(from, bytes.as_mut_ptr().add(bytes.len()), len);
+                bytes.set_len(bytes.len() + len);
+            }
+        });
     }
 
     pub(crate) fn to_vec(&self) -> Vec<u8> {
@@ -121,22 +163,26 @@ impl Memory {
 
     /// Copies out the bytes at `offset`.
     pub fn read<const N: usize>(&self, offset: usize) -> [u8; N] {
-        // SAFETY: `at` checked the range, and bytes need no alignment.
-        unsafe { self.at(offset, N).cast::<[u8; N]>().read() }
+        let mut bytes = [0; N];
+        self.for_each_run(offset, N, |from, done, len| {
+            // SAFETY: the run lies in the range, and `done + len` is at most `N`.
+            unsafe { ptr::copy_nonoverlapping(from, bytes.as_mut_ptr().add(done), len) }
+        });
+        bytes
     }
 
     /// Copies `bytes` in at `offset`.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: `at` checked the range, which no slice of ours overlaps.
-        unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
-        }
+        self.for_each_run(offset, bytes.len(), |to, done, len| {
+            // SAFETY: the run lies in the range, which no slice of ours overlaps.
+            unsafe { ptr::copy_nonoverlapping(bytes[done..].as_ptr(), to, len) }
+        });
     }
 
     /// Sets every byte.
     pub fn fill(&self, byte: u8) {
-        // SAFETY: `at` checked the range.
-        unsafe { self.at(0, self.len).write_bytes(byte, self.len) }
+        // SAFETY: each run lies in the range.
+        self.for_each_run(0, self.len, |to, _, len| unsafe { to.write_bytes(byte, len) });
     }
 
     /// Writes `bytes`, the last of them after all that was written before.
@@ -173,9 +219,43 @@ impl Memory {
         unsafe { &*at }
     }
 
+    /// The address of `len` bytes that are contiguous.
     fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        self.check(offset, len);
+        let (address, contiguous) = self.run_at(offset);
+        assert!(len <= contiguous, "a word lies in two pages");
+        address
+    }
+
+    fn check(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "access outside pinned memory");
-        ptr::with_exposed_provenance_mut(self.start + offset)
+    }
+
+    /// The address of a byte, and how many are contiguous from it on.
+    fn run_at(&self, offset: usize) -> (*mut u8, usize) {
+        let at = self.start + offset;
+        let Backing::Joined(runs) = &self.backing else {
+            return (ptr::with_exposed_provenance_mut(at), self.len - offset);
+        };
+        let (first, run) = &runs[runs.partition_point(|(first, _)| *first <= at) - 1];
+        run.run_at(at - first)
+    }
+
+    /// Gives `visit` the address of each run, the number of bytes before it, and its length.
+    fn for_each_run(
+        &self,
+        offset: usize,
+        len: usize,
+        mut visit: impl FnMut(*mut u8, usize, usize),
+    ) {
+        self.check(offset, len);
+        let mut done = 0;
+        while done < len {
+            let (address, contiguous) = self.run_at(offset + done);
+            let step = contiguous.min(len - done);
+            visit(address, done, step);
+            done += step;
+        }
     }
 }
 
@@ -193,10 +273,8 @@ impl Pages {
         let len = count.checked_mul(page_size()).ok_or(Errno::NOMEM)?;
         let file = memfd_create("verbs-sim", MemfdFlags::CLOEXEC)?;
         ftruncate(&file, len as u64)?;
-        let ours = Mapping::shared(&file, 0, len, Protection::ReadWrite)
+        let memory = Memory::map(&file, 0, len)
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::NOMEM))?;
-        let start = ours.start().as_ptr().expose_provenance();
-        let memory = Memory { start, len, _page: Some(Arc::new(ours)) };
         Ok(Self { file: Arc::new(file), offset: 0, memory })
     }
 
@@ -209,6 +287,10 @@ impl Pages {
     /// The device's view of them.
     pub fn memory(&self) -> &Memory {
         &self.memory
+    }
+
+    pub(crate) fn file(&self) -> &OwnedFd {
+        &self.file
     }
 
     /// The kernel maps them whole or not at all.

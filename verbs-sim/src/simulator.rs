@@ -41,12 +41,7 @@ impl Simulator {
 
     /// Makes a device with other settings.
     pub fn with_config(config: Config) -> Result<Self, Error> {
-        let driver: Arc<dyn Driver> = match &config.model {
-            Model::Mlx4 | Model::Mlx4A0 => Arc::new(Mlx4::new(&config)?),
-            Model::Mlx5 => Arc::new(Mlx5::new(&config)?),
-            Model::Plugged(driver) => driver.clone(),
-        };
-        let name = config.name;
+        let (name, driver) = (config.name, driver_of(&config)?);
         Ok(Self { name, kernel: Arc::new(Mutex::new(Kernel::new(config, driver))) })
     }
 
@@ -113,6 +108,14 @@ impl Simulator {
         // A provider must still be able to close the device while a test unwinds.
         self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub(crate) fn driver_of(config: &Config) -> Result<Arc<dyn Driver>, Error> {
+    Ok(match &config.model {
+        Model::Mlx4 | Model::Mlx4A0 => Arc::new(Mlx4::new(config)?),
+        Model::Mlx5 => Arc::new(Mlx5::new(config)?),
+        Model::Plugged(driver) => driver.clone(),
+    })
 }
 
 impl std::fmt::Debug for Simulator {

@@ -4,16 +4,19 @@ use std::ops::{Index, IndexMut, Range};
 
 use rustix::io::{Errno, Result};
 
+/// Slots are allocated in chunks, since a real driver may choose numbers that lie far apart.
+const CHUNK: usize = 64;
+
 /// Hands out the lowest free number, so that numbers are reused as early as they can be.
 #[derive(Debug)]
 pub(crate) struct Table<T> {
     numbers: Range<u32>,
-    slots: Vec<Option<T>>,
+    chunks: Vec<Vec<Option<T>>>,
 }
 
 impl<T> Table<T> {
     pub(crate) fn new(first: u32, capacity: u32) -> Self {
-        Self { numbers: first..first + capacity, slots: Vec::new() }
+        Self { numbers: first..first + capacity, chunks: Vec::new() }
     }
 
     /// The lowest free number that `suits`.
@@ -24,11 +27,15 @@ impl<T> Table<T> {
 
     /// Fills a [vacancy](Self::vacancy).
     pub(crate) fn put(&mut self, number: u32, value: T) {
-        let slot = self.slot(number);
-        if slot >= self.slots.len() {
-            self.slots.resize_with(slot + 1, || None);
+        let (chunk, slot) = self.place(number);
+        if chunk >= self.chunks.len() {
+            self.chunks.resize_with(chunk + 1, Vec::new);
         }
-        self.slots[slot] = Some(value);
+        let chunk = &mut self.chunks[chunk];
+        if slot >= chunk.len() {
+            chunk.resize_with(slot + 1, || None);
+        }
+        chunk[slot] = Some(value);
     }
 
     pub(crate) fn insert(&mut self, value: T) -> Result<u32> {
@@ -38,34 +45,40 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn remove(&mut self, number: u32) -> Option<T> {
-        let slot = self.slot(number);
-        self.slots.get_mut(slot)?.take()
+        let (chunk, slot) = self.place(number);
+        self.chunks.get_mut(chunk)?.get_mut(slot)?.take()
     }
 
     pub(crate) fn get(&self, number: u32) -> Option<&T> {
-        self.slots.get(self.slot(number))?.as_ref()
+        let (chunk, slot) = self.place(number);
+        self.chunks.get(chunk)?.get(slot)?.as_ref()
     }
 
     pub(crate) fn get_mut(&mut self, number: u32) -> Option<&mut T> {
-        let slot = self.slot(number);
-        self.slots.get_mut(slot)?.as_mut()
+        let (chunk, slot) = self.place(number);
+        self.chunks.get_mut(chunk)?.get_mut(slot)?.as_mut()
     }
 
-    /// A range that covers every number in use.
+    /// The numbers that it may hand out.
     pub(crate) fn span(&self) -> Range<u32> {
-        self.numbers.start..self.numbers.start + self.slots.len() as u32
+        self.numbers.clone()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.span().zip(&self.slots).filter_map(|(number, slot)| Some((number, slot.as_ref()?)))
+        let chunks = self.span().step_by(CHUNK).zip(&self.chunks);
+        let slots = chunks.flat_map(|(first, chunk)| (first..).zip(chunk));
+        slots.filter_map(|(number, slot)| Some((number, slot.as_ref()?)))
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
-        self.span().zip(&mut self.slots).filter_map(|(number, slot)| Some((number, slot.as_mut()?)))
+        let chunks = self.span().step_by(CHUNK).zip(&mut self.chunks);
+        let slots = chunks.flat_map(|(first, chunk)| (first..).zip(chunk));
+        slots.filter_map(|(number, slot)| Some((number, slot.as_mut()?)))
     }
 
-    fn slot(&self, number: u32) -> usize {
-        number.wrapping_sub(self.numbers.start) as usize
+    fn place(&self, number: u32) -> (usize, usize) {
+        let slot = number.wrapping_sub(self.numbers.start) as usize;
+        (slot / CHUNK, slot % CHUNK)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::{Item, Model, bit_layout_name};
+use crate::model::{Def, Item, Model, bit_layout_name};
 
 /// The vendor whose header `file` is, by the start of its name. Other headers are neutral.
 fn vendor(file: &str) -> Option<&str> {
@@ -38,7 +38,11 @@ pub(super) fn select<'a>(model: &'a Model, vendors: Option<&[String]>) -> Vec<&'
 
 /// Drops the bit layouts that are neither in `names` nor inside an item that stays.
 pub(super) fn keep_bit_layouts<'a>(model: &'a Model, names: &[String], items: &mut Vec<&'a Item>) {
-    let is_wanted = |item: &&Item| bit_layout_name(&item.name).is_none_or(|it| names.contains(&it));
+    // Some enums have the prefix of the layouts, too.
+    let is_wanted = |item: &&Item| {
+        matches!(item.def, Def::Enum(_))
+            || bit_layout_name(&item.name).is_none_or(|it| names.contains(&it))
+    };
     let mut pending: Vec<_> = items.iter().copied().filter(is_wanted).collect();
     let mut inside = HashSet::new();
     while let Some(item) = pending.pop() {

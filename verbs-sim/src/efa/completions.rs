@@ -16,14 +16,14 @@ const UNKNOWN_SENDER: u16 = 0xffff;
 /// In the doorbell, above a sequence number at bit 29 and 16 bits of the consumer's count.
 const ARM: u32 = 1 << 31;
 
-pub(super) struct Completions {
+pub(crate) struct Completions {
     /// Each with the number of entries written to it.
-    pub(super) rings: Vec<(Memory, usize)>,
-    pub(super) entry_size: usize,
-    pub(super) produced: u32,
-    pub(super) doorbell: Register,
-    pub(super) interrupts: bool,
-    pub(super) _offers: [Offer; 2],
+    pub(crate) rings: Vec<(Memory, usize)>,
+    pub(crate) entry_size: usize,
+    pub(crate) produced: u32,
+    pub(crate) doorbell: Register,
+    pub(crate) interrupts: bool,
+    pub(crate) _offers: Vec<Offer>,
 }
 
 impl Completions {

@@ -17,7 +17,7 @@ const RECEIVE_DOORBELL: usize = 0x284;
 const SEND_RING: usize = 0x400;
 
 /// Keeps pages mappable for as long as their queue exists.
-pub(super) type Offer = Arc<Pages>;
+pub(crate) type Offer = Arc<Pages>;
 
 pub(super) struct Context {
     device: Efa,
@@ -51,6 +51,10 @@ fn request<T: bytemuck::Pod>(command: &Command, least: usize) -> Result<T> {
     extensible(command.driver_bytes(), size_of::<T>())
 }
 
+fn no_extensions(comp_mask: u32) -> Result<()> {
+    if comp_mask == 0 { Ok(()) } else { Err(Errno::OPNOTSUPP) }
+}
+
 fn register(page: &Pages, offset: usize) -> Register {
     Register(page.memory().part(offset, 4))
 }
@@ -82,7 +86,8 @@ impl DriverContext for Context {
         }
         let asked: efa_ibv_create_cq = request(command, offset_of!(efa_ibv_create_cq, flags))?;
         let with_channel = EFA_CREATE_CQ_WITH_COMPLETION_CHANNEL as u8;
-        require(asked.comp_mask == 0 && asked.reserved_58 == [0; 5])?;
+        no_extensions(asked.comp_mask)?;
+        require(asked.reserved_58 == [0; 5])?;
         require(asked.flags & !(with_channel * u8::from(events)) == 0)?;
         require(matches!(asked.cq_entry_size, 16 | 32) && asked.num_sub_cqs == sub_cqs)?;
         require(cq.asked.is_power_of_two())?;
@@ -110,14 +115,15 @@ impl DriverContext for Context {
             produced: 0,
             doorbell: register(&doorbell, CQ_DOORBELL),
             interrupts: asked.flags & with_channel != 0,
-            _offers: [rings, doorbell],
+            _offers: vec![rings, doorbell],
         }))
     }
 
     fn create_qp(&mut self, command: &Command, qp: &mut NewQp) -> Result<QpRings> {
         let asked: efa_ibv_create_qp = request(command, offset_of!(efa_ibv_create_qp, flags))?;
         let (caps, reliable) = (qp.caps, qp.kind == QpType::ReliableDatagram);
-        require(asked.comp_mask == 0 && asked.reserved_98 == [0; 5])?;
+        no_extensions(asked.comp_mask)?;
+        require(asked.reserved_98 == [0; 5])?;
         require(caps.send_wr <= MAX_SENDS && caps.recv_wr <= MAX_RECEIVES)?;
         require(caps.send_sge <= MAX_SEND_BUFFERS && caps.recv_sge <= MAX_RECEIVE_BUFFERS)?;
         require(caps.inline_data <= MAX_INLINE)?;
@@ -158,14 +164,14 @@ impl DriverContext for Context {
             sends.memory().part(SEND_RING, send_len),
             register(&send_doorbell, SEND_DOORBELL),
             Efa { reorders: self.device.reorders && reliable, ..self.device },
-            [sends, send_doorbell],
+            vec![sends, send_doorbell],
         )));
         rings.receive = Some(Box::new(Receives {
             ring: receives.memory().part(0, receive_len),
             doorbell: register(&receive_doorbell, RECEIVE_DOORBELL),
             max_buffers: caps.recv_sge as usize,
             consumed: 0,
-            _offers: [receives, receive_doorbell],
+            _offers: vec![receives, receive_doorbell],
         }));
         Ok(rings)
     }

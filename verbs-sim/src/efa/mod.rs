@@ -2,9 +2,9 @@
 //!
 //! This model is also the example for others: it takes nothing from this crate but `model`.
 
-mod completions;
+pub(crate) mod completions;
 mod context;
-mod queues;
+pub(crate) mod queues;
 
 use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
@@ -12,23 +12,23 @@ use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 use crate::model::*;
 
 const PCI_VENDOR: u16 = 0x1d0f;
-const MAX_QPS: u32 = 256;
-const MAX_CQ_DEPTH: u32 = 1 << 15;
-const MAX_SENDS: u32 = 1 << 12;
-const MIN_SENDS: u32 = 16;
-const MAX_RECEIVES: u32 = 1 << 15;
-const MAX_SEND_BUFFERS: u32 = 2;
-const MAX_RECEIVE_BUFFERS: u32 = 3;
-const MAX_INLINE: u32 = 32;
+pub(crate) const MAX_QPS: u32 = 256;
+pub(crate) const MAX_CQ_DEPTH: u32 = 1 << 15;
+pub(crate) const MAX_SENDS: u32 = 1 << 12;
+pub(crate) const MIN_SENDS: u32 = 16;
+pub(crate) const MAX_RECEIVES: u32 = 1 << 15;
+pub(crate) const MAX_SEND_BUFFERS: u32 = 2;
+pub(crate) const MAX_RECEIVE_BUFFERS: u32 = 3;
+pub(crate) const MAX_INLINE: u32 = 32;
 /// The most WQEs that may be written between two doorbells.
-const MAX_BATCH: u16 = 16;
+pub(crate) const MAX_BATCH: u16 = 16;
 
 /// The model behind `sim:efa`. Give it to [`Config::with_driver`](crate::Config::with_driver) for
 /// other than its default settings.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Efa {
-    sub_cqs: u16,
+    pub(crate) sub_cqs: u16,
     reorders: bool,
     reads: bool,
     writes: bool,
@@ -80,10 +80,11 @@ impl Efa {
 unsafe impl Driver for Efa {
     fn profile(&self) -> Profile {
         let keys = 0x110..0x1_0000;
+        let part = if self.reads { 0xefa1 } else { 0xefa0 };
         let base = ib_uverbs_query_device_resp {
             vendor_id: PCI_VENDOR.into(),
-            vendor_part_id: if self.reads { 0xefa1 } else { 0xefa0 },
-            hw_ver: 0xefa0,
+            vendor_part_id: part,
+            hw_ver: part,
             max_mr_size: 1 << 36,
             page_size_cap: !0xfff,
             max_qp: MAX_QPS,
@@ -193,7 +194,7 @@ unsafe impl Driver for Efa {
 
 /// A doorbell: the last word that software stored to it.
 #[derive(Debug)]
-struct Register(Memory);
+pub(crate) struct Register(pub(crate) Memory);
 
 impl Register {
     fn get(&self) -> u32 {

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use super::context::Offer;
 use super::*;
 
-pub(super) const WQE: usize = 64;
-pub(super) const DESCRIPTOR: usize = 16;
+pub(crate) const WQE: usize = 64;
+pub(crate) const DESCRIPTOR: usize = 16;
 /// How many of the oldest requests may be the next to be carried out, when they are shuffled.
 const WINDOW: usize = 6;
 
@@ -41,7 +41,7 @@ struct Taken {
     set_aside: bool,
 }
 
-pub(super) struct Sends {
+pub(crate) struct Sends {
     ring: Memory,
     doorbell: Register,
     device: Efa,
@@ -50,13 +50,25 @@ pub(super) struct Sends {
     /// Which of those was fetched.
     current: usize,
     random: Rng,
-    _offers: [Offer; 2],
+    /// Whether a doorbell may still be on its way when software goes on writing.
+    pub(crate) doorbells_lag: bool,
+    _offers: Vec<Offer>,
 }
 
 impl Sends {
-    pub(super) fn new(ring: Memory, doorbell: Register, device: Efa, offers: [Offer; 2]) -> Self {
+    pub(crate) fn new(ring: Memory, doorbell: Register, device: Efa, offers: Vec<Offer>) -> Self {
         let (taken, random) = (VecDeque::new(), Rng::with_seed(1));
-        Self { ring, doorbell, device, consumed: 0, taken, current: 0, random, _offers: offers }
+        Self {
+            ring,
+            doorbell,
+            device,
+            consumed: 0,
+            taken,
+            current: 0,
+            random,
+            doorbells_lag: false,
+            _offers: offers,
+        }
     }
 
     fn depth(&self) -> usize {
@@ -86,7 +98,8 @@ impl Sends {
 impl SendRing for Sends {
     fn fetch(&mut self, wqe: &mut Wqe) -> bool {
         let announced = self.announced();
-        while self.consumed != announced {
+        // More than a ring's worth is refused by `check_ahead`, and must not pile up until then.
+        while self.consumed != announced && self.taken.len() <= self.depth() {
             let (slot, lap) = (self.slot(self.consumed), usize::from(self.consumed) / self.depth());
             let bytes = self.ring.read(slot);
             self.taken.push_back(Taken { bytes, phase: lap as u8 & 1, set_aside: false });
@@ -165,7 +178,7 @@ impl SendRing for Sends {
         let beyond = self.ring.word(self.slot(self.consumed.wrapping_add(most)));
         let written = beyond.load(std::sync::atomic::Ordering::Acquire) != 0;
         // The doorbell is read last, since another thread may be posting.
-        if written && self.announced() == self.consumed {
+        if written && !self.doorbells_lag && self.announced() == self.consumed {
             return Err(format!("more than {most} WQEs were written without a doorbell"));
         }
         ensure(self.taken.len() <= self.depth(), "more requests are outstanding than it holds")
@@ -183,12 +196,12 @@ impl SendRing for Sends {
     }
 }
 
-pub(super) struct Receives {
-    pub(super) ring: Memory,
-    pub(super) doorbell: Register,
-    pub(super) max_buffers: usize,
-    pub(super) consumed: u16,
-    pub(super) _offers: [Offer; 2],
+pub(crate) struct Receives {
+    pub(crate) ring: Memory,
+    pub(crate) doorbell: Register,
+    pub(crate) max_buffers: usize,
+    pub(crate) consumed: u16,
+    pub(crate) _offers: Vec<Offer>,
 }
 
 impl ReceiveRing for Receives {

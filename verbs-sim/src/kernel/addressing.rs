@@ -14,6 +14,9 @@ use crate::verbs::{ibv_flow_attr_type, ibv_flow_flags, ibv_flow_spec_type};
 
 const MULTICAST_LIDS: std::ops::Range<u16> = 0xc000..0xffff;
 const LOWEST_FLOW_PRIORITY: u16 = 0xfff;
+const FIRST_RESERVED_FLOW_FLAG: u32 = 1 << 3;
+const MAX_FLOW_SPECS: u8 = 10;
+const LONGEST_FLOW_SPEC: usize = size_of::<ib_uverbs_flow_spec_ipv6>();
 
 impl Kernel {
     pub(super) fn path(&self, to: &ib_uverbs_qp_dest) -> Result<Path> {
@@ -24,9 +27,11 @@ impl Kernel {
             hop_limit: to.hop_limit,
             traffic_class: to.traffic_class,
             flow_label: to.flow_label,
+            source: None,
         });
         require(route.is_some() || port != Port::Ethernet)?;
         if route.is_some() {
+            require(to.sgid_index < port.gid_table_len())?;
             port.gid(to.sgid_index, self.profile.ipv4_gids).ok_or(Errno::NODATA)?;
         }
         Ok(Path {
@@ -92,8 +97,10 @@ impl Kernel {
         if !self.config.net_raw {
             return Err(Errno::PERM);
         }
-        let (specs, padding) = rest.split_at_checked(rule.size.into()).ok_or(Errno::NOSPC)?;
         let flags = ibv_flow_flags::from_bits_retain(rule.flags);
+        require(rule.flags < FIRST_RESERVED_FLOW_FLAG && rule.num_of_specs <= MAX_FLOW_SPECS)?;
+        require(usize::from(rule.size) <= usize::from(rule.num_of_specs) * LONGEST_FLOW_SPEC)?;
+        let (specs, padding) = rest.split_at_checked(rule.size.into()).ok_or(Errno::NOSPC)?;
         let passes_on = ibv_flow_flags::IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
         if padding.iter().any(|&byte| byte != 0) || !passes_on.contains(flags) {
             return Err(Errno::OPNOTSUPP);
@@ -132,6 +139,7 @@ fn ethernet_selector(count: u8, specs: &[u8]) -> Result<Selector> {
         return Ok(Selector::Matching { value: [0; 16], mask: [0; 16] });
     }
     let (header, filters) = split::<ib_uverbs_flow_spec_hdr>(specs)?;
+    require(count == 1 || usize::from(header.size) < specs.len())?;
     if count > 1 || header.r#type != ibv_flow_spec_type::IBV_FLOW_SPEC_ETH.0 {
         return Err(Errno::OPNOTSUPP);
     }

@@ -9,7 +9,7 @@ use verbs_abi::Be64;
 use super::events::Mailbox;
 use super::handles::Handles;
 use super::{Command, Context, Kernel, require};
-use crate::nic::{MAX_MESSAGE, MAX_OBJECTS, MTU, Port};
+use crate::nic::{MAX_MESSAGE, MAX_OBJECTS, MTU, Port, SUBNET_TIMEOUT};
 use crate::uapi::*;
 
 pub(super) const COMPLETION_VECTORS: u32 = 2;
@@ -21,6 +21,8 @@ pub(crate) fn common_attributes(
 ) -> ib_uverbs_ex_query_device_resp {
     type Flags = ib_uverbs_device_cap_flags;
     let flags = more_flags
+        | Flags::IB_UVERBS_DEVICE_CHANGE_PHY_PORT
+        | Flags::IB_UVERBS_DEVICE_PORT_ACTIVE_EVENT
         | Flags::IB_UVERBS_DEVICE_SYS_IMAGE_GUID
         | Flags::IB_UVERBS_DEVICE_RC_RNR_NAK_GEN
         | Flags::IB_UVERBS_DEVICE_MEM_WINDOW
@@ -49,7 +51,7 @@ pub(crate) fn common_attributes(
         max_mcast_grp: 8192,
         max_mcast_qp_attach: 240,
         max_total_mcast_qp_attach: 8192 * 240,
-        max_pkeys: 1,
+        max_pkeys: 128,
         local_ca_ack_delay: 15,
         phys_port_cnt: 2,
         ..Default::default()
@@ -109,6 +111,7 @@ impl Kernel {
         const ACTIVE: u8 = 4;
         const LINK_UP: u8 = 5;
         const MTU_4096: u8 = 5;
+        type Abilities = ib_uverbs_query_port_cap_flags;
 
         self.context(command.file)?;
         let request: ib_uverbs_query_port = command.request()?;
@@ -123,14 +126,24 @@ impl Kernel {
             active_mtu: MTU_4096,
             max_msg_sz: if port == Port::Fabric { MTU } else { MAX_MESSAGE } as u32,
             gid_tbl_len: port.gid_table_len().into(),
-            pkey_tbl_len: 1,
+            pkey_tbl_len: self.pkey_table_len(port),
+            port_cap_flags: match port {
+                Port::Fabric => Abilities::empty(),
+                // With this flag the stock mlx4 provider asks the host's routes for a peer's MAC.
+                Port::Ethernet if self.profile.ipv4_gids => {
+                    Abilities::IB_UVERBS_PCF_CM_SUP | Abilities::IB_UVERBS_PCF_IP_BASED_GIDS
+                }
+                Port::InfiniBand | Port::Ethernet => Abilities::IB_UVERBS_PCF_CM_SUP,
+            },
+            subnet_timeout: if port == Port::InfiniBand { SUBNET_TIMEOUT } else { 0 },
             lid: port.lid(),
-            lmc: port.lmc(),
+            // efa's driver says so, although it has no LIDs.
+            lmc: if port == Port::Fabric { 1 } else { port.lmc() },
             sm_lid: (port == Port::InfiniBand).into(),
-            max_vl_num: 1,
-            // Four lanes of 10 Gb/s.
+            max_vl_num: if ethernet { self.profile.ethernet_lanes } else { 1 },
+            // Four lanes of 10 Gb/s, or of 25.
             active_width: 2,
-            active_speed: 4,
+            active_speed: if port == Port::Fabric { 32 } else { 4 },
             link_layer: match port {
                 Port::Fabric => 0,
                 Port::InfiniBand => 1,
@@ -139,6 +152,10 @@ impl Kernel {
             flags,
             ..Default::default()
         })
+    }
+
+    fn pkey_table_len(&self, port: Port) -> u16 {
+        if port == Port::InfiniBand { self.profile.attributes.base.max_pkeys.max(1) } else { 1 }
     }
 
     /// A file of the device's folder in sysfs.
@@ -173,6 +190,11 @@ impl Kernel {
         };
         Ok(match file[..] {
             ["pkeys", "0"] => "0xffff".into(),
+            ["pkeys", index]
+                if index.parse().is_ok_and(|index: u16| index < self.pkey_table_len(port)) =>
+            {
+                "0x0000".into()
+            }
             ["link_layer"] if port == Port::Ethernet => "Ethernet".into(),
             ["link_layer"] if port == Port::Fabric => "Unknown".into(),
             ["link_layer"] => "InfiniBand".into(),

@@ -288,6 +288,9 @@ impl Kernel {
         let number = definition.number;
         let command =
             Command { number, caller, file, request, reply, driver_request, driver_reply, known };
+        if number == ib_uverbs_write_cmds::IB_USER_VERBS_CMD_REG_MR.0 {
+            super::protection::checked_access(&command)?;
+        }
         self.driver.admit(&command)?;
         (definition.handler)(self, &command)?;
         let skipped = definition.handle_len();

@@ -11,6 +11,27 @@ use crate::uapi::*;
 /// Flags that a kernel may ignore, whether it knows them or not.
 const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
 
+/// The access that a registration asks for. The core checks it before any driver does.
+pub(super) fn checked_access(command: &Command) -> Result<Access> {
+    let asked = command.request::<ib_uverbs_reg_mr>()?.access_flags;
+    let access = Access::from_bits_retain(asked.bits() & !OPTIONAL_ACCESS);
+    let local_write = Access::IB_UVERBS_ACCESS_LOCAL_WRITE;
+    let remote_writes =
+        Access::IB_UVERBS_ACCESS_REMOTE_WRITE | Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC;
+    let lacking = Access::IB_UVERBS_ACCESS_ON_DEMAND
+        | Access::IB_UVERBS_ACCESS_FLUSH_GLOBAL
+        | Access::IB_UVERBS_ACCESS_FLUSH_PERSISTENT;
+    let supported = local_write
+        | remote_writes
+        | Access::IB_UVERBS_ACCESS_REMOTE_READ
+        | Access::IB_UVERBS_ACCESS_MW_BIND
+        | Access::IB_UVERBS_ACCESS_ZERO_BASED
+        | Access::IB_UVERBS_ACCESS_HUGETLB;
+    require((supported | lacking).contains(access))?;
+    require(access.contains(local_write) || !access.intersects(remote_writes))?;
+    if access.intersects(lacking) { Err(Errno::OPNOTSUPP) } else { Ok(access) }
+}
+
 impl Kernel {
     pub(super) fn alloc_pd(&mut self, command: &Command) -> Result<()> {
         command.request::<ib_uverbs_alloc_pd>()?;
@@ -27,19 +48,8 @@ impl Kernel {
 
     pub(super) fn reg_mr(&mut self, command: &Command) -> Result<()> {
         let request: ib_uverbs_reg_mr = command.request()?;
-        let access = Access::from_bits_retain(request.access_flags.bits() & !OPTIONAL_ACCESS);
-        let local_write = Access::IB_UVERBS_ACCESS_LOCAL_WRITE;
-        let remote_writes =
-            Access::IB_UVERBS_ACCESS_REMOTE_WRITE | Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC;
-        let supported = local_write
-            | remote_writes
-            | Access::IB_UVERBS_ACCESS_REMOTE_READ
-            | Access::IB_UVERBS_ACCESS_MW_BIND
-            | Access::IB_UVERBS_ACCESS_ZERO_BASED
-            | Access::IB_UVERBS_ACCESS_HUGETLB;
+        let access = checked_access(command)?;
         require((request.start ^ request.hca_va).is_multiple_of(page_size() as u64))?;
-        require(supported.contains(access))?;
-        require(access.contains(local_write) || !access.intersects(remote_writes))?;
         require(request.start.checked_add(request.length).is_some())?;
 
         let pd = self.handles(command)?.get(Kind::Pd, request.pd_handle)?;

@@ -35,9 +35,8 @@ impl Kernel {
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET if self.config.net_raw => QpType::RawPacket,
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET => return Err(Errno::PERM),
             ib_uverbs_qp_type::IB_UVERBS_QPT_DRIVER => QpType::ReliableDatagram,
-            ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI | ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_TGT => {
-                return Err(Errno::OPNOTSUPP);
-            }
+            ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI => return Err(Errno::OPNOTSUPP),
+            // An XRC target names its domain in place of the PD, and there is none.
             _ => return Err(Errno::INVAL),
         };
         if !self.profile.qp_types.contains(&kind) {

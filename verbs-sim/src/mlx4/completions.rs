@@ -5,12 +5,15 @@ use rustix::io::Result;
 use crate::driver::NewCq;
 use crate::kernel::Command;
 use crate::mellanox::{CqRecords, Entries, syndrome, vendor_error};
-use crate::memory::Fields;
+use crate::memory::{Fields, Memory};
 use crate::nic::*;
 use crate::uapi::{mlx4_ib_create_cq, mlx4_ib_resize_cq};
 
 /// What the kernel fills a new ring with. It has the owner bit of the second lap.
-const UNWRITTEN: u8 = 0xcc;
+pub(super) const UNWRITTEN: u8 = 0xcc;
+
+/// The sequence number of the first request for an event.
+pub(super) const FIRST_SEQUENCE: u32 = 1;
 
 // The last byte.
 const IS_SEND: u8 = 0x40;
@@ -19,9 +22,9 @@ const ERROR: u8 = 0x1e;
 const RESIZED: u8 = 0x16;
 
 pub(super) struct Completions {
-    entries: Entries,
-    records: CqRecords,
-    timestamps: bool,
+    pub(super) entries: Entries,
+    pub(super) records: CqRecords,
+    pub(super) timestamps: bool,
 }
 
 impl Completions {
@@ -77,8 +80,13 @@ impl CompletionRing for Completions {
     fn resize(&mut self, command: &Command, entries: u32, position: u32) -> Result<()> {
         let request: mlx4_ib_resize_cq = command.driver_request()?;
         let new = Entries::pin(command.caller, request.buf_addr, entries, self.entries.size)?;
+        self.move_to(new.ring, position)
+    }
+
+    fn move_to(&mut self, ring: Memory, position: u32) -> Result<()> {
+        let new = Entries { ring, size: self.entries.size };
         // No slot may look valid before the device reaches it.
-        for ahead in 1..=entries {
+        for ahead in 1..=(new.ring.len() / new.size) as u32 {
             let position = position.wrapping_add(ahead);
             new.publish(position, &[UNWRITTEN ^ new.lap(position) << 7]);
         }
@@ -88,7 +96,7 @@ impl CompletionRing for Completions {
     }
 
     fn take_arming(&mut self) -> Option<Arming> {
-        self.records.take_arming(1)
+        self.records.take_arming(FIRST_SEQUENCE)
     }
 }
 
@@ -108,5 +116,8 @@ fn describe(arrival: &Arrival, entry: &mut [u8]) -> u8 {
     let Inspection { ipv4, ipv6, correct } = arrival.inspection;
     let status = [(correct.ip, 28), (ipv6, 24), (ipv4, 22), (correct.transport, 2)];
     entry.put32(16, status.into_iter().map(|(set, bit)| u32::from(set) << bit).sum());
+    if arrival.management && arrival.ethernet {
+        entry.put(14, &Port::MAC);
+    }
     opcode
 }

@@ -1,6 +1,8 @@
 //! ConnectX-3 and its driver, mlx4_ib.
 
+pub(crate) mod card;
 mod completions;
+mod management;
 mod sends;
 
 use std::mem::offset_of;
@@ -22,6 +24,7 @@ use crate::{Config, Error};
 const MAX_WQES: u32 = 1 << 14;
 /// The most WQEs that a send queue loses to prefetch.
 const MAX_HEADROOM: u32 = 33;
+const MAX_QPS: u32 = (1 << 17) - 72;
 const MAX_SGE: u32 = 32;
 const MAX_INLINE_RECEIVE: u32 = MAX_SGE * SEGMENT as u32;
 const MAX_TSO: u32 = 1 << 17;
@@ -84,6 +87,19 @@ unsafe impl Driver for Mlx4 {
             max_sge_rd: 30,
             max_srq_wr: MAX_WQES - 1,
             max_srq_sge: MAX_SGE - 1,
+            // The driver's default profile, less what it and the firmware keep for themselves.
+            max_qp: MAX_QPS,
+            max_res_rd_atom: MAX_QPS * attributes.base.max_qp_rd_atom,
+            max_cq: (1 << 16) - 128,
+            max_srq: (1 << 16) - 64,
+            max_pd: (1 << 15) - 4,
+            max_mr: (1 << 19) - 256,
+            max_mcast_grp: 1 << 17,
+            max_mcast_qp_attach: 255,
+            max_total_mcast_qp_attach: 255 << 17,
+            page_size_cap: 0xffff_f000,
+            // It has windows, and does not count them.
+            max_mw: 0,
             ..attributes.base
         };
         let driver = rdma_driver_id::RDMA_DRIVER_MLX4.0;
@@ -93,8 +109,17 @@ unsafe impl Driver for Mlx4 {
             max_tso: MAX_TSO,
             repeats_ip_id: self.first_generation,
             windows_hold_regions: true,
+            ethernet_lanes: 2,
+            qp_numbers: 0x1_0200..0x1_0200 + MAX_QPS,
             ..Profile::new(driver, self.abi_version, mellanox::PCI_VENDOR, attributes)
         }
+    }
+
+    fn admit(&self, command: &Command) -> Result<()> {
+        let makes_xrc = command.number() == ib_uverbs_write_cmds::IB_USER_VERBS_CMD_CREATE_QP.0
+            && u32::from(command.request::<ib_uverbs_create_qp>()?.qp_type)
+                == ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI.0;
+        if makes_xrc { Err(Errno::NOSYS) } else { Ok(()) }
     }
 
     fn query_device(&self, command: &Command) -> Result<usize> {

@@ -1,10 +1,12 @@
 //! mlx4's send queue: WQEs of one stride, handed over by an ownership bit.
 
-use crate::mellanox::{BLOCK, INLINE, SEGMENT, Segments, opcode};
+use super::management;
+use crate::mellanox::{BLOCK, INLINE, SEGMENT, Segments, copy_wqe, opcode};
 use crate::memory::{Fields, Memory};
 use crate::nic::*;
 
 const BIND: u8 = 0x18;
+const FAST_REGISTER: u8 = 0x19;
 const INVALIDATE: u8 = 0x1b;
 /// Marks a block as not yet written.
 const STAMP: u32 = u32::MAX;
@@ -14,11 +16,25 @@ const PREFETCH: usize = 2048;
 const READ_AGAIN: u32 = 1 << 6;
 const MIN_FRAME: u64 = 17;
 
+/// Who posts to a send queue. Each has WQEs of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Poster {
+    /// A program.
+    User,
+    /// A user of the verbs in the kernel, which may also register memory by a request.
+    Kernel,
+    /// The driver, which builds the headers of management datagrams itself.
+    Management,
+    /// The network interface, whose WQEs span slots. Its frames are lost.
+    Interface,
+}
+
 pub(super) struct Sends {
     ring: Memory,
     stride: usize,
     kind: QpType,
     prefetches: bool,
+    pub(super) poster: Poster,
     consumed: u32,
     /// The slots before this position have had their stamps checked.
     checked: u32,
@@ -26,7 +42,7 @@ pub(super) struct Sends {
 
 impl Sends {
     pub(super) fn new(ring: Memory, stride: usize, kind: QpType, prefetches: bool) -> Self {
-        Self { ring, stride, kind, prefetches, consumed: 0, checked: 0 }
+        Self { ring, stride, kind, prefetches, poster: Poster::User, consumed: 0, checked: 0 }
     }
 
     fn count(&self) -> u32 {
@@ -38,8 +54,10 @@ impl Sends {
     }
 
     fn is_handed_over(&self, position: u32) -> bool {
-        let owner = self.ring.load_be32(self.offset(position)) >> 31;
-        owner == u32::from(position & self.count() != 0)
+        let word = self.ring.load_be32(self.offset(position));
+        // The interface starts with a ring of zeros, and posts no NOP.
+        let is_blank = word == 0 && self.poster == Poster::Interface;
+        word >> 31 == u32::from(position & self.count() != 0) && !is_blank
     }
 
     fn declared_size(&self, position: u32) -> usize {
@@ -57,14 +75,14 @@ impl SendRing for Sends {
         if !self.is_handed_over(self.consumed) {
             return false;
         }
-        let len = self.declared_size(self.consumed).clamp(SEGMENT, self.stride);
-        wqe.bytes.clear();
-        self.ring.append_to(self.offset(self.consumed), len, &mut wqe.bytes);
+        let longest = if self.poster == Poster::Interface { self.ring.len() } else { self.stride };
+        let len = self.declared_size(self.consumed).clamp(SEGMENT, longest);
+        copy_wqe(&self.ring, self.offset(self.consumed), len, &mut wqe.bytes);
         (wqe.index, wqe.opcode) = (self.consumed as u16, wqe.bytes[3] & 0x1f);
         true
     }
 
-    fn decode(&self, wqe: &mut Wqe, _: Port) -> Result<Request, Broken> {
+    fn decode(&self, wqe: &mut Wqe, port: Port) -> Result<Request, Broken> {
         let size = usize::from(wqe.bytes[7] & 0x3f) * SEGMENT;
         if size != wqe.bytes.len() {
             return Err(format!("its size is {size} bytes, in a slot of {}", self.stride));
@@ -73,23 +91,30 @@ impl SendRing for Sends {
         wqe.bytes[1..3].fill(0);
         wqe.bytes[4..7].fill(0);
         let flags = wqe.bytes[11];
-        let solicited = flags & 0x02 != 0;
+        let (signaled, solicited) = (flags & 0x0c != 0, flags & 0x02 != 0);
+        if self.poster == Poster::Interface {
+            return Ok(Request { signaled, ..Request::new(Operation::Nop) });
+        }
         if self.kind == QpType::RawPacket && !solicited {
             return Err("without the solicit bit, a raw frame gets an InfiniBand CRC".into());
         }
         let mut segments = Segments::new(wqe);
-        let datagram = match self.kind {
-            QpType::Ud => Some(datagram(segments.take(48)?)),
+        let mut datagram = match self.kind {
+            QpType::Ud if self.poster != Poster::Management => Some(datagram(segments.take(48)?)),
             _ => None,
         };
         let operation = match segments.wqe.opcode {
             BIND => Operation::Bind(binding(segments.take(32)?)),
+            FAST_REGISTER if self.poster == Poster::Kernel => fast_registration(segments.take(48)?),
             INVALIDATE => Operation::Invalidate(segments.take(32)?.be32(8)),
             opcode::TSO => tso_header(&mut segments)?,
             _ => segments.operation()?,
         };
         while !segments.is_done() {
             data(&mut segments)?;
+        }
+        if self.poster == Poster::Management {
+            datagram = Some(management::take_headers(wqe, port)?);
         }
         let lengths = wqe.data.iter().map(|piece| match piece {
             Piece::Inline(range) => range.len() as u64,
@@ -100,15 +125,15 @@ impl SendRing for Sends {
         }
         Ok(Request {
             operation,
-            signaled: flags & 0x0c != 0,
+            signaled,
             solicited,
             checksums: Checksums { ip: flags & 0x10 != 0, transport: flags & 0x20 != 0 },
             datagram,
         })
     }
 
-    fn advance(&mut self, _: &Wqe) {
-        self.consumed = self.consumed.wrapping_add(1);
+    fn advance(&mut self, wqe: &Wqe) {
+        self.consumed = self.consumed.wrapping_add(wqe.bytes.len().div_ceil(self.stride) as u32);
     }
 
     /// The slot at the head may be half written, and the farthest one may get its stamp only
@@ -152,6 +177,11 @@ impl SendRing for Sends {
         Ok(())
     }
 
+    fn take_doorbell(&mut self, doorbell: &Doorbell) -> Result<(), Broken> {
+        let ahead = doorbell.stored.be16(1).wrapping_sub(self.consumed as u16);
+        if u32::from(ahead) < self.count() { self.check_doorbell(doorbell) } else { Ok(()) }
+    }
+
     fn reset(&mut self) {
         (self.consumed, self.checked) = (0, 0);
     }
@@ -166,6 +196,7 @@ fn datagram(segment: &mut [u8]) -> Datagram {
         hop_limit: segment[11],
         traffic_class: (class >> 20) as u8,
         flow_label: class & 0xf_ffff,
+        source: None,
     });
     let has_vlan = segment[0] & 0x20 != 0;
     if !has_vlan {
@@ -187,13 +218,35 @@ fn datagram(segment: &mut [u8]) -> Datagram {
     }
 }
 
-fn binding(segment: &[u8]) -> Binding {
+fn remote_access(flags: u8) -> Access {
     let mut access = Access::empty();
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC, segment[0] & 0x80 != 0);
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_WRITE, segment[0] & 0x40 != 0);
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_READ, segment[0] & 0x20 != 0);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC, flags & 0x80 != 0);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_WRITE, flags & 0x40 != 0);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_READ, flags & 0x20 != 0);
+    access
+}
+
+fn fast_registration(segment: &[u8]) -> Operation {
+    let mut access = remote_access(segment[0]);
+    access.set(Access::IB_UVERBS_ACCESS_LOCAL_WRITE, segment[0] & 0x10 != 0);
+    Operation::Remap(Remap {
+        key: segment.be32(4),
+        new_key: Some(segment.be32(4)),
+        must_be_free: Some(true),
+        free: Some(false),
+        pages_at: Some(segment.be64(8)),
+        address: Some(segment.be64(16)),
+        len: Some(segment.be64(24)),
+        page_shift: Some(segment.be32(36)),
+        granted: access,
+        withdrawn: Access::all(),
+        ..Remap::default()
+    })
+}
+
+fn binding(segment: &[u8]) -> Binding {
     Binding {
-        access,
+        access: remote_access(segment[0]),
         type_2: segment[4] & 0x80 != 0,
         zero_based: segment[4] & 0x40 != 0,
         key: segment.be32(8),

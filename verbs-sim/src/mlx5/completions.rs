@@ -1,15 +1,18 @@
 //! mlx5's completion entries.
 
+use std::net::Ipv6Addr;
+
 use rustix::io::Result;
 
 use crate::kernel::{Command, require};
 use crate::mellanox::{CqRecords, Entries, syndrome, vendor_error};
-use crate::memory::{Caller, Fields};
+use crate::memory::{Caller, Fields, Memory};
 use crate::nic::*;
 use crate::uapi::{mlx5_ib_create_cq, mlx5_ib_resize_cq};
 
 /// What an entry holds, unless data takes the first half of a longer one.
 const LEN: usize = 64;
+const DEFAULT_PKEY: u32 = 0xffff;
 
 // The high half of the last byte.
 const SENT: u8 = 0;
@@ -22,8 +25,8 @@ const DATA_IN_ENTRY: u8 = 0x04;
 const DATA_BEFORE_ENTRY: u8 = 0x08;
 
 pub(super) struct Completions {
-    entries: Entries,
-    records: CqRecords,
+    pub(super) entries: Entries,
+    pub(super) records: CqRecords,
 }
 
 impl Completions {
@@ -81,10 +84,14 @@ impl CompletionRing for Completions {
         require(request.reserved0 == 0 && request.reserved1 == 0)?;
         require(usize::from(request.cqe_size) == self.entries.size)?;
         let new = Entries::pin(command.caller, request.buf_addr, entries, self.entries.size)?;
+        self.move_to(new.ring, position)
+    }
+
+    fn move_to(&mut self, ring: Memory, position: u32) -> Result<()> {
         let mut marker = [0; LEN];
         marker[63] = RESIZED << 4 | self.entries.lap(position);
         self.entries.publish(position, &marker);
-        self.entries = new;
+        self.entries.ring = ring;
         Ok(())
     }
 
@@ -109,6 +116,18 @@ fn describe(arrival: &Arrival, entry: &mut [u8]) -> u8 {
     entry[28] = u8::from(correct.transport) << 2 | u8::from(correct.ip) << 1 | 1;
     entry[29] = u8::from(ipv4) << 3 | u8::from(ipv6) << 2;
     entry.put32(36, value);
+    if arrival.management {
+        entry.put32(36, DEFAULT_PKEY);
+        if arrival.ethernet {
+            entry[24] = entry[24] & 0xf0 | arrival.source.map_or(0, roce_packet_type);
+        }
+    }
     entry[63] = if arrival.solicited { SOLICITED } else { 0 };
     kind
+}
+
+/// It takes the place of the service level: a GRH, an IPv6 header or an IPv4 header.
+fn roce_packet_type(source: GidEntry) -> u8 {
+    let is_ipv4 = Ipv6Addr::from(source.gid).to_ipv4_mapped().is_some();
+    if source.roce_v2 { 1 + u8::from(is_ipv4) } else { 0 }
 }

@@ -6,7 +6,7 @@ use rustix::io::{Errno, Result};
 use verbs_core::transport::Protection;
 
 use super::completions::Completions;
-use super::sends::Sends;
+use super::sends::{Privilege, Sends};
 use super::uars::Uars;
 use super::{MAX_RECEIVE_WQE, MAX_WQES, Mlx5};
 use crate::driver::{DriverContext, NewAh, NewCq, NewQp, NewSrq};
@@ -176,6 +176,8 @@ impl DriverContext for Context {
                 _lease: lease,
                 consumed: 0,
                 needs_fence: false,
+                privilege: Privilege::User,
+                blueflame_flags: None,
             }));
         }
         Ok(rings)

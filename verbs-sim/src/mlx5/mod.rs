@@ -1,8 +1,10 @@
 //! ConnectX-5 and its driver, mlx5_ib.
 
+pub(crate) mod card;
 mod clock;
 mod completions;
 mod context;
+mod remap;
 mod sends;
 mod uars;
 
@@ -110,6 +112,7 @@ unsafe impl Driver for Mlx5 {
         let driver = rdma_driver_id::RDMA_DRIVER_MLX5.0;
         Profile {
             ipv4_gids: true,
+            ethernet_lanes: 0,
             max_tso: MAX_TSO,
             ..Profile::new(driver, 1, mellanox::PCI_VENDOR, attributes)
         }
@@ -117,11 +120,22 @@ unsafe impl Driver for Mlx5 {
 
     fn admit(&self, command: &Command) -> Result<()> {
         const PRIORITIES: u16 = 16;
+        const RATES: std::ops::RangeInclusive<u8> = 2..=25;
         let create_flow = IB_USER_VERBS_EX_CMD_CREATE_FLOW as u32 | IB_USER_VERBS_CMD_FLAG_EXTENDED;
         if command.number() == create_flow
             && command.request_head::<ib_uverbs_create_flow>()?.flow_attr.priority >= PRIORITIES
         {
             return Err(Errno::NOMEM);
+        }
+        if command.number() == ib_uverbs_write_cmds::IB_USER_VERBS_CMD_MODIFY_QP.0 {
+            let request: ib_uverbs_modify_qp = command.request()?;
+            let sets_path =
+                request.attr_mask & crate::verbs::ibv_qp_attr_mask::IBV_QP_AV.bits() != 0;
+            require(
+                !sets_path
+                    || request.dest.static_rate == 0
+                    || RATES.contains(&request.dest.static_rate),
+            )?;
         }
         Ok(())
     }

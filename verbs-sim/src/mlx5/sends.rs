@@ -1,13 +1,25 @@
 //! mlx5's send queue: WQEs of any number of blocks, handed over by a doorbell record.
 
+use super::remap;
 use super::uars::Lease;
-use crate::mellanox::{BLOCK, INLINE, SEGMENT, Segments, opcode};
+use crate::mellanox::{BLOCK, INLINE, SEGMENT, Segments, copy_wqe, opcode};
 use crate::memory::{Fields, Memory};
 use crate::nic::*;
 
 /// Changes a memory key.
 const UMR: u8 = 0x25;
 const ETHERNET_HEADER: usize = 14;
+
+/// What a QP's requests may do to memory keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    /// Bind and invalidate windows.
+    User,
+    /// Change the regions of its own protection domain.
+    Kernel,
+    /// Change any region. The driver registers its users' memory through such a QP.
+    Driver,
+}
 
 pub(super) struct Sends {
     pub(super) ring: Memory,
@@ -22,6 +34,9 @@ pub(super) struct Sends {
     pub(super) consumed: u16,
     /// Whether the last WQE changed a key, which the next would otherwise race with.
     pub(super) needs_fence: bool,
+    pub(super) privilege: Privilege,
+    /// The flags of the next WQE, if its BlueFlame copy has other ones than the ring.
+    pub(super) blueflame_flags: Option<u8>,
 }
 
 impl Sends {
@@ -33,11 +48,7 @@ impl Sends {
     fn copy(&self, block: u16, bytes: &mut Vec<u8>) {
         let start = usize::from(block) * BLOCK % self.ring.len();
         let declared = (self.ring.load_be32(start + 4) & 0x3f) as usize * SEGMENT;
-        let len = declared.clamp(SEGMENT, self.ring.len());
-        let before_end = len.min(self.ring.len() - start);
-        bytes.clear();
-        self.ring.append_to(start, before_end, bytes);
-        self.ring.append_to(0, len - before_end, bytes);
+        copy_wqe(&self.ring, start, declared.clamp(SEGMENT, self.ring.len()), bytes);
     }
 
     fn check_control(&self, wqe: &[u8]) -> Result<(), Broken> {
@@ -130,8 +141,12 @@ impl SendRing for Sends {
 
     fn decode(&self, wqe: &mut Wqe, port: Port) -> Result<Request, Broken> {
         self.check_control(&wqe.bytes)?;
-        let (opcode, flags) = (wqe.opcode, wqe.bytes[11]);
+        let (opcode, flags) = (wqe.opcode, self.blueflame_flags.unwrap_or(wqe.bytes[11]));
+        let (signaled, solicited) = (flags & 0x08 != 0, flags & 0x02 != 0);
         let mut segments = Segments::new(wqe);
+        if opcode == opcode::NOP {
+            return Ok(Request { signaled, ..Request::new(Operation::Nop) });
+        }
         let datagram = match self.kind {
             QpType::Ud => Some(datagram(segments.take(48)?, port)?),
             _ => None,
@@ -141,7 +156,8 @@ impl SendRing for Sends {
             _ => Default::default(),
         };
         let operation = match opcode {
-            UMR => self.change_key(&mut segments)?,
+            UMR if self.privilege == Privilege::User => self.change_key(&mut segments)?,
+            UMR => remap::decode(&mut segments, self.privilege == Privilege::Driver)?,
             opcode::TSO => Operation::Segment { header_len, mss },
             _ => segments.operation()?,
         };
@@ -155,14 +171,14 @@ impl SendRing for Sends {
                 segments.skip_padding()?;
             }
         }
-        let (signaled, solicited) = (flags & 0x08 != 0, flags & 0x02 != 0);
         Ok(Request { operation, signaled, solicited, checksums, datagram })
     }
 
     fn advance(&mut self, wqe: &Wqe) {
         let announced = self.produced().wrapping_sub(self.consumed);
         self.consumed = self.consumed.wrapping_add(blocks(&wqe.bytes).min(announced));
-        self.needs_fence = wqe.opcode == UMR;
+        self.needs_fence = wqe.opcode == UMR && self.privilege == Privilege::User;
+        self.blueflame_flags = None;
     }
 
     fn check_doorbell(&self, Doorbell { page, stored, .. }: &Doorbell) -> Result<(), Broken> {
@@ -181,8 +197,28 @@ impl SendRing for Sends {
         Err(format!("the doorbell for WQE {index} {broken}"))
     }
 
+    fn take_doorbell(&mut self, Doorbell { page, stored, .. }: &Doorbell) -> Result<(), Broken> {
+        let (index, mut in_ring) = (stored.be16(1), Vec::new());
+        if *page != self.page {
+            return Err(format!("it was rung on UAR {page:#x}, and its own is {:#x}", self.page));
+        }
+        if index.wrapping_sub(self.consumed) >= self.produced().wrapping_sub(self.consumed) {
+            return Ok(());
+        }
+        self.copy(index, &mut in_ring);
+        // To learn whether BlueFlame works, the driver asks for a completion in the copy alone.
+        if stored.len() >= BLOCK && stored[3] == opcode::NOP {
+            in_ring[11] = stored[11];
+            self.blueflame_flags = (index == self.consumed).then_some(stored[11]);
+        }
+        match stored.iter().zip(&in_ring).all(|(stored, in_ring)| stored == in_ring) {
+            true => Ok(()),
+            false => Err(format!("the doorbell for WQE {index} is not what the ring holds")),
+        }
+    }
+
     fn reset(&mut self) {
-        (self.consumed, self.needs_fence) = (0, false);
+        (self.consumed, self.needs_fence, self.blueflame_flags) = (0, false, None);
     }
 }
 
@@ -202,6 +238,7 @@ fn datagram(segment: &[u8], port: Port) -> Result<Datagram, Broken> {
         hop_limit: segment[27],
         traffic_class: segment[26],
         flow_label: global & 0xf_ffff,
+        source: None,
     });
     let path = Path {
         lid: segment.be16(14),

@@ -2,7 +2,6 @@
 
 use rustix::io::Result;
 
-use super::MAX_OBJECTS;
 use super::port::Gid;
 use crate::table::Table;
 
@@ -19,7 +18,8 @@ pub(crate) struct Addresses(Table<Address>);
 
 impl Addresses {
     pub(super) fn new() -> Self {
-        Self(Table::new(0x120, MAX_OBJECTS))
+        // efa has 16 bits for these numbers.
+        Self(Table::new(0x120, 0xf000))
     }
 
     pub(crate) fn add(&mut self, pd: u32, gid: Gid) -> Result<u32> {
@@ -41,7 +41,7 @@ impl Addresses {
         found.map(|(number, _)| number)
     }
 
-    pub(super) fn gid(&self, pd: u32, number: u32) -> Option<Gid> {
+    pub(crate) fn gid(&self, pd: u32, number: u32) -> Option<Gid> {
         self.0.get(number).filter(|address| address.pd == pd).map(|address| address.gid)
     }
 }

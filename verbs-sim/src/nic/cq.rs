@@ -43,11 +43,20 @@ impl Cq {
         if entries == self.entries {
             return Ok(());
         }
+        self.replace_ring(entries, |ring, position| ring.resize(command, entries, position))
+    }
+
+    /// Has `replace` move the ring to memory for so many entries, from a position on.
+    pub(crate) fn replace_ring(
+        &mut self,
+        entries: u32,
+        replace: impl FnOnce(&mut dyn CompletionRing, u32) -> Result<()>,
+    ) -> Result<()> {
         // The marker takes an entry of the old ring, and a position in the new.
         if self.unread() >= entries.min(self.entries) {
             return Err(Errno::INVAL);
         }
-        self.ring.resize(command, entries, self.produced)?;
+        replace(&mut *self.ring, self.produced)?;
         self.entries = entries;
         self.produced = self.produced.wrapping_add(1);
         Ok(())
@@ -77,13 +86,17 @@ impl Cq {
 
     /// Takes note of a request for an event, and returns its record.
     pub(super) fn arm(&mut self) -> Option<u32> {
-        let mut arming = self.ring.take_arming()?;
+        let arming = self.ring.take_arming()?;
+        self.request_event(arming);
+        Some(arming.record)
+    }
+
+    pub(crate) fn request_event(&mut self, mut arming: Arming) {
         // A request made before the last event was read asks for that same event.
         if arming.events_read == self.events % 4 {
             arming.solicited_only &= self.arming.is_none_or(|earlier| earlier.solicited_only);
             self.arming = Some(arming);
         }
-        Some(arming.record)
     }
 
     /// Whether an event is due now. Entries that were unread at arming count too.

@@ -66,6 +66,8 @@ fn outcome(random: &mut Rng, is_send: bool, opcode: u8) -> Outcome {
             has_grh: random.bool(),
             ethernet: random.bool(),
             inspection: Inspection::default(),
+            management: false,
+            source: None,
         }),
     }
 }

@@ -4,6 +4,7 @@
 //! acknowledgement, before the next is taken up.
 
 mod addresses;
+mod bus;
 mod clock;
 mod cq;
 mod forgery;
@@ -12,6 +13,7 @@ mod lockstep;
 mod offload;
 mod port;
 mod qp;
+mod region;
 mod reliable_datagram;
 mod requester;
 mod responder;
@@ -22,15 +24,19 @@ mod work;
 
 use std::collections::HashMap;
 
+pub use bus::Bus;
 pub(crate) use clock::FIRST_TICK;
 pub(crate) use cq::Cq;
 pub use keys::Access;
-pub(crate) use port::MTU;
-pub use port::{GlobalRoute, Path, Port};
-pub use qp::QpType;
-pub(crate) use qp::{Qp, QpAttributes, QpLinks, QpState, Srq};
+pub(crate) use port::{GRH_LEN, MTU, SUBNET_TIMEOUT};
+pub use port::{GidEntry, GlobalRoute, Path, Port};
+pub(crate) use qp::{Qp, Srq};
+pub use qp::{QpAttributes, QpLinks, QpState, QpType};
+pub use region::{Region, Remap, Translation};
 pub use rings::{Arming, Broken, CompletionRing, Doorbell, QpRings, ReceiveRing, SendRing};
 pub(crate) use steering::{Flow, Membership, Selector};
+pub(crate) use unconnected::MANAGER_LID;
+pub use unconnected::Outgoing;
 pub use work::*;
 
 use crate::driver::Profile;
@@ -38,8 +44,8 @@ use crate::table::Table;
 use crate::verbs::ibv_event_type;
 use crate::{Trace, Violation};
 
-/// The most QPs, CQs, SRQs or PDs.
-pub(crate) const MAX_OBJECTS: u32 = 0xf000;
+/// The most QPs, CQs, SRQs or PDs, unless a model has fewer.
+pub(crate) const MAX_OBJECTS: u32 = 1 << 16;
 pub(crate) const MAX_MESSAGE: usize = 1 << 30;
 
 /// How retry timers behave.
@@ -51,21 +57,30 @@ pub(crate) enum Timers {
 
 /// Something that has events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Source {
+pub enum Source {
+    /// A completion queue.
     Cq(u32),
+    /// A queue pair.
     Qp(u32),
+    /// A shared receive queue.
     Srq(u32),
 }
 
 /// An interrupt, for the kernel to pass on.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Event {
-    Completion { cq: u32 },
+pub enum Event {
+    /// An armed CQ has a completion.
+    Completion {
+        /// Its number.
+        cq: u32,
+    },
+    /// Something happened to an object.
     Async(Source, ibv_event_type),
 }
 
 pub(crate) struct Nic {
-    profile: Profile,
+    pub(crate) profile: Profile,
+    pub(crate) own: port::OwnAddresses,
     pub(crate) keys: keys::Keys,
     pub(crate) addresses: addresses::Addresses,
     pub(crate) cqs: Table<Cq>,
@@ -76,6 +91,9 @@ pub(crate) struct Nic {
     pub(crate) events: Vec<Event>,
     pub(crate) violations: Vec<Violation>,
     pub(crate) capture: Option<Vec<Vec<u8>>>,
+    /// Present on a card: what has left its ports for the firmware to pass on. A card sees every
+    /// doorbell, so it also leaves a send queue alone until that is rung.
+    pub(crate) wire: Option<Vec<Outgoing>>,
     /// Present in lockstep.
     pub(crate) trace: Option<Vec<Trace>>,
     /// What picks the completions to damage, and their share.
@@ -83,6 +101,7 @@ pub(crate) struct Nic {
     /// The doorbell records as last traced.
     records: HashMap<(&'static str, u32), u32>,
     // Buffers that are kept so that a step allocates nothing.
+    qp_nums: Vec<u32>,
     wqe: Wqe,
     payload: Vec<u8>,
     scatter: Vec<Sge>,
@@ -92,6 +111,7 @@ impl Nic {
     pub(crate) fn new(profile: Profile, lockstep: bool) -> Self {
         // Each kind has numbers of its own, so that a mix-up shows.
         Self {
+            own: port::OwnAddresses::new(profile.ipv4_gids),
             keys: keys::Keys::new(profile.key_indexes.clone()),
             addresses: addresses::Addresses::new(),
             cqs: Table::new(0x80, MAX_OBJECTS),
@@ -102,9 +122,11 @@ impl Nic {
             events: Vec::new(),
             violations: Vec::new(),
             capture: None,
+            wire: None,
             trace: lockstep.then(Vec::new),
             damage: None,
             records: HashMap::new(),
+            qp_nums: Vec::new(),
             wqe: Wqe::default(),
             payload: Vec::new(),
             scatter: Vec::new(),
@@ -115,11 +137,11 @@ impl Nic {
     /// Gives each queue pair one turn. Returns whether any had work.
     pub(crate) fn scan(&mut self, timers: Timers) -> bool {
         let mut worked = false;
-        for qp_num in self.qps.span() {
-            if self.qps.get(qp_num).is_some() {
-                worked |= self.run_send_queue(qp_num, timers);
-                worked |= self.flush_receives(qp_num);
-            }
+        self.qp_nums.clear();
+        self.qp_nums.extend(self.qps.iter().map(|(number, _)| number));
+        for nth in 0..self.qp_nums.len() {
+            worked |= self.run_send_queue(self.qp_nums[nth], timers);
+            worked |= self.flush_receives(self.qp_nums[nth]);
         }
         for (number, cq) in self.cqs.iter_mut() {
             if let (Some(value), Some(trace)) = (cq.arm(), &mut self.trace) {
@@ -150,14 +172,14 @@ impl Nic {
     }
 
     /// Fails a queue pair for a reason that no completion can carry.
-    fn fail(&mut self, qp_num: u32, event: ibv_event_type) {
+    pub(crate) fn fail(&mut self, qp_num: u32, event: ibv_event_type) {
         if self.qps[qp_num].state != QpState::Error {
             self.raise(Source::Qp(qp_num), event);
             self.set_state(qp_num, QpState::Error);
         }
     }
 
-    fn report(&mut self, qp_num: u32, rule: Broken) {
+    pub(crate) fn report(&mut self, qp_num: u32, rule: Broken) {
         self.violations.push(Violation { qp_num, rule });
     }
 

@@ -1,5 +1,6 @@
 //! The ports and their addresses.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::memory::Fields;
@@ -8,6 +9,8 @@ pub(crate) type Gid = [u8; 16];
 
 pub(crate) const GRH_LEN: usize = 40;
 pub(crate) const MTU: usize = 4096;
+/// A packet may take 4.096 µs times two to this power to cross the InfiniBand subnet.
+pub(crate) const SUBNET_TIMEOUT: u8 = 18;
 
 /// A port, which is plugged into itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,10 +25,41 @@ pub enum Port {
     Fabric,
 }
 
+/// An entry of a port's GID table.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct GidEntry {
-    pub(crate) gid: Gid,
-    pub(crate) roce_v2: bool,
+pub struct GidEntry {
+    /// The address.
+    pub gid: [u8; 16],
+    /// Whether packets from it are UDP datagrams.
+    pub roce_v2: bool,
+}
+
+/// The addresses of the ports. On Ethernet a real driver sets them, from its interface's.
+#[derive(Debug)]
+pub(crate) struct OwnAddresses {
+    pub(crate) ethernet_gids: BTreeMap<u8, GidEntry>,
+    pub(crate) macs: Vec<[u8; 6]>,
+}
+
+impl OwnAddresses {
+    pub(super) fn new(ipv4: bool) -> Self {
+        let gids = (0..).map_while(|index| Some((index, Port::Ethernet.gid(index, ipv4)?)));
+        Self { ethernet_gids: gids.collect(), macs: vec![Port::MAC] }
+    }
+
+    pub(crate) fn gid(&self, port: Port, index: u8) -> Option<GidEntry> {
+        match port {
+            Port::Ethernet => self.ethernet_gids.get(&index).copied(),
+            Port::InfiniBand | Port::Fabric => port.gid(index, false),
+        }
+    }
+
+    fn has(&self, port: Port, gid: Gid) -> bool {
+        match port {
+            Port::Ethernet => self.ethernet_gids.values().any(|entry| entry.gid == gid),
+            Port::InfiniBand | Port::Fabric => self.gid(port, 0).is_some_and(|own| own.gid == gid),
+        }
+    }
 }
 
 impl Port {
@@ -37,7 +71,11 @@ impl Port {
     }
 
     pub(crate) fn gid_table_len(self) -> u8 {
-        if self == Self::Fabric { 1 } else { 8 }
+        match self {
+            Self::InfiniBand => 8,
+            Self::Ethernet => 16,
+            Self::Fabric => 1,
+        }
     }
 
     /// The MAC behind a GID. Every address that does not contain one is taken to be our own.
@@ -89,6 +127,8 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
     /// 20 bits.
     pub flow_label: u32,
+    /// Our own GID, where a driver has written the header itself.
+    pub(crate) source: Option<GidEntry>,
 }
 
 /// The way from a port to a destination.
@@ -107,11 +147,8 @@ pub struct Path {
 
 impl Path {
     /// Whether a unicast packet that leaves `port` on this path comes back to it.
-    pub(super) fn returns_to(&self, port: Port, ipv4_gids: bool) -> bool {
-        let owns = |route: GlobalRoute| {
-            let mut gids = (0..port.gid_table_len()).filter_map(|index| port.gid(index, ipv4_gids));
-            gids.any(|entry| entry.gid == route.destination)
-        };
+    pub(super) fn returns_to(&self, port: Port, own: &OwnAddresses) -> bool {
+        let owns = |route: GlobalRoute| own.has(port, route.destination);
         match port {
             Port::InfiniBand => {
                 self.lid >> port.lmc() == port.lid() >> port.lmc() && self.route.is_none_or(owns)

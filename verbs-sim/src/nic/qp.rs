@@ -27,7 +27,8 @@ pub enum QpType {
 
 /// In the order of their numbers in commands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum QpState {
+#[allow(missing_docs)] // They are the states of the verbs.
+pub enum QpState {
     Reset,
     Init,
     ReadyToReceive,
@@ -38,7 +39,8 @@ pub(crate) enum QpState {
 }
 
 impl QpState {
-    pub(crate) fn new(number: u8) -> Option<Self> {
+    /// The state that has this number.
+    pub fn new(number: u8) -> Option<Self> {
         use QpState::*;
         let all = [Reset, Init, ReadyToReceive, ReadyToSend, SendDrained, SendError, Error];
         all.get(usize::from(number)).copied()
@@ -51,22 +53,23 @@ impl QpState {
 
 /// What `modify_qp` sets.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct QpAttributes {
-    pub(crate) port: Port,
-    pub(crate) access: Access,
-    pub(crate) qkey: u32,
-    pub(crate) path: Path,
+#[allow(missing_docs)] // The fields are named as in the verbs.
+pub struct QpAttributes {
+    pub port: Port,
+    pub access: Access,
+    pub qkey: u32,
+    pub path: Path,
     /// 1 for 256 bytes, to 5 for 4096.
-    pub(crate) path_mtu: u8,
-    pub(crate) peer: u32,
-    pub(crate) send_psn: u32,
-    pub(crate) receive_psn: u32,
-    pub(crate) max_rd_atomic: u8,
-    pub(crate) max_dest_rd_atomic: u8,
-    pub(crate) min_rnr_timer: u8,
-    pub(crate) timeout: u8,
-    pub(crate) retry_count: u8,
-    pub(crate) rnr_retry: u8,
+    pub path_mtu: u8,
+    pub peer: u32,
+    pub send_psn: u32,
+    pub receive_psn: u32,
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
+    pub min_rnr_timer: u8,
+    pub timeout: u8,
+    pub retry_count: u8,
+    pub rnr_retry: u8,
 }
 
 impl QpAttributes {
@@ -80,15 +83,17 @@ pub(crate) struct Qp {
     pub(crate) kind: QpType,
     pub(crate) state: QpState,
     pub(crate) attributes: QpAttributes,
-    pub(super) user: User,
+    pub(crate) user: User,
     pub(super) send_cq: u32,
     pub(super) receive_cq: u32,
     pub(super) srq: Option<u32>,
-    pub(super) rings: QpRings,
+    pub(crate) rings: QpRings,
     /// Whether a message has arrived since the last reset.
     pub(super) established: bool,
-    /// Whether a doorbell covers the WQEs in the ring. Known only in lockstep.
-    pub(super) rung: bool,
+    /// Whether a doorbell covers the WQEs in the ring. Known only in lockstep and on a card.
+    pub(crate) rung: bool,
+    /// The number by which peers know a management QP: 0 or 1.
+    pub(crate) alias: Option<u32>,
     /// How the request that is being retried will fail, and when.
     pub(super) retrying: Option<(Failure, Instant)>,
     /// The index and opcode of its last completed receive, and send. Forgeries imitate them.
@@ -97,11 +102,12 @@ pub(crate) struct Qp {
 
 /// The objects that a queue pair is tied to, by number.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct QpLinks {
-    pub(crate) pd: u32,
-    pub(crate) send_cq: u32,
-    pub(crate) receive_cq: u32,
-    pub(crate) srq: Option<u32>,
+#[allow(missing_docs)] // The fields are named as in the verbs.
+pub struct QpLinks {
+    pub pd: u32,
+    pub send_cq: u32,
+    pub receive_cq: u32,
+    pub srq: Option<u32>,
 }
 
 impl Qp {
@@ -117,6 +123,7 @@ impl Qp {
             rings,
             established: false,
             rung: false,
+            alias: None,
             retrying: None,
             latest: [(0, 0); 2],
         }

@@ -29,7 +29,7 @@ impl Nic {
             return Err(Failure::LocalLength.into());
         }
         let (path, _) = self.resolve(qp_num, to.way)?;
-        if !path.returns_to(ours.port, self.profile.ipv4_gids) {
+        if !path.returns_to(ours.port, &self.own) {
             return Err(Failure::RetriesExceeded.into());
         }
         if !self.listens(to.qp_num, QpType::ReliableDatagram, ours.port)

@@ -35,14 +35,16 @@ enum Progress {
 impl Nic {
     pub(super) fn run_send_queue(&mut self, qp_num: u32, timers: Timers) -> bool {
         let (mut wqe, mut payload) = (mem::take(&mut self.wqe), mem::take(&mut self.payload));
-        let mut done = 0;
+        let (mut done, mut waiting) = (0, false);
         while done < BURST {
             match self.take_up(qp_num, timers, &mut wqe, &mut payload) {
                 Progress::Retired => done += 1,
-                Progress::SetAside => {}
+                Progress::SetAside => waiting = true,
                 Progress::Stuck => break,
             }
         }
+        // No doorbell will ring for a request that was set aside.
+        self.qps[qp_num].rung |= waiting;
         (self.wqe, self.payload) = (wqe, payload);
         done > 0
     }
@@ -56,7 +58,8 @@ impl Nic {
     ) -> Progress {
         let qp = &mut self.qps[qp_num];
         let flushing = matches!(qp.state, QpState::SendError | QpState::Error);
-        let running = flushing || qp.state == QpState::ReadyToSend;
+        let announced = qp.rung || self.wire.is_none();
+        let running = flushing || qp.state == QpState::ReadyToSend && announced;
         let Some(ring) = qp.rings.send.as_mut().filter(|_| running) else { return Progress::Stuck };
         if !ring.fetch(wqe) {
             qp.rung = false;
@@ -140,6 +143,10 @@ impl Nic {
             (_, Nop) => {}
             (Rc | Uc, Bind(binding)) => self.keys.bind(user, binding).ok_or(Failure::Bind)?,
             (Rc | Uc, Invalidate(key)) => self.keys.invalidate(user, key).ok_or(Failure::Bind)?,
+            (Rc | Uc, Remap(change)) => {
+                self.gather(qp_num, wqe, data)?;
+                self.keys.remap(user, &change, data).ok_or(Failure::Bind)?;
+            }
             (Rc | Uc | ReliableDatagram, Send(_) | Write { .. }) => {
                 self.gather(qp_num, wqe, data)?;
                 self.converse(qp_num, request, data)?;
@@ -153,14 +160,14 @@ impl Nic {
             }
             (RawPacket, Send(Message::Send) | Segment { .. }) => {
                 self.gather(qp_num, wqe, data)?;
-                self.send_frames(request, data)?;
+                self.send_frames(qp_num, request, data)?;
             }
             _ => return Err(Failure::LocalOperation.into()),
         }
         Ok(Delivered::NOTHING)
     }
 
-    fn gather(&self, qp_num: u32, wqe: &Wqe, data: &mut Vec<u8>) -> Result<(), Failure> {
+    fn gather(&mut self, qp_num: u32, wqe: &Wqe, data: &mut Vec<u8>) -> Result<(), Failure> {
         let user = self.qps[qp_num].user;
         data.clear();
         for piece in &wqe.data {
@@ -203,7 +210,7 @@ impl Nic {
         if request.signaled && (1..=qp.rings.inline_response).contains(&data.len()) {
             return Ok(Delivered::Inline(data));
         }
-        self.scatter(qp.user, &buffers, data)?;
+        self.keys.scatter(qp.user, &buffers, data)?;
         Ok(Delivered::Scattered(data.len()))
     }
 
@@ -221,7 +228,7 @@ impl Nic {
         let (reliable, ours) = (qp.kind == QpType::Rc, qp.attributes);
         let packets = data.len().div_ceil(qp.mtu()).max(1) as u32;
         let next_psn = (ours.send_psn + packets) & 0xff_ffff;
-        let heard = ours.path.returns_to(ours.port, self.profile.ipv4_gids)
+        let heard = ours.path.returns_to(ours.port, &self.own)
             && self.qps.get(ours.peer).is_some_and(|peer| {
                 let theirs = &peer.attributes;
                 let in_sequence = theirs.peer == qp_num && theirs.receive_psn == ours.send_psn;

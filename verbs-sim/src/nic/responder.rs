@@ -10,7 +10,7 @@ use crate::memory::Memory;
 
 /// Why a message was not accepted.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     NotReady,
     /// What a reliable requester is told.
     Fatal(Failure),
@@ -117,7 +117,7 @@ impl Nic {
     }
 
     /// Delivers a message to the next receive WQE. A datagram starts with the room for a GRH.
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         qp_num: u32,
         arrival: Arrival,
@@ -160,29 +160,8 @@ impl Nic {
             return Ok(Delivered::Inline(data));
         }
         let pd = qp.srq.map_or(qp.user.pd, |srq| self.srqs[srq].pd);
-        self.scatter(User { pd, qp_num }, &self.scatter, data)?;
+        self.keys.scatter(User { pd, qp_num }, &self.scatter, data)?;
         Ok(Delivered::Scattered(data.len()))
-    }
-
-    pub(super) fn scatter(
-        &self,
-        user: User,
-        buffers: &[Sge],
-        mut data: &[u8],
-    ) -> Result<(), Failure> {
-        if buffers.iter().map(|sge| u64::from(sge.len)).sum::<u64>() < data.len() as u64 {
-            return Err(Failure::LocalLength);
-        }
-        for sge in buffers {
-            let (part, rest) = data.split_at(data.len().min(sge.len as usize));
-            if !part.is_empty() {
-                let used = Sge { len: part.len() as u32, ..*sge };
-                let memory = self.keys.local(user, used, Access::IB_UVERBS_ACCESS_LOCAL_WRITE);
-                memory.ok_or(Failure::LocalProtection)?.write(0, part);
-            }
-            data = rest;
-        }
-        Ok(())
     }
 
     /// Completes the receives of a failed QP. An SRQ keeps its WQEs for the others.
@@ -252,6 +231,8 @@ impl Arrival {
             has_grh: false,
             ethernet: port == Port::Ethernet,
             inspection: Inspection::default(),
+            management: false,
+            source: None,
         }
     }
 }

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use super::port::Port;
 use super::work::{Completion, Request, Sge, Wqe};
-use crate::model::{Command, Result};
+use crate::model::{Command, Memory, Result};
 
 /// A rule of the hardware that a provider broke. It becomes a [`Violation`](crate::Violation).
 pub type Broken = String;
@@ -40,6 +40,12 @@ pub trait SendRing: Send {
 
     /// Checks what was stored to a doorbell register against the ring.
     fn check_doorbell(&self, _doorbell: &Doorbell) -> Result<(), Broken> {
+        Ok(())
+    }
+
+    /// The same on a card, where a doorbell may arrive after its WQE has been carried out.
+    #[doc(hidden)]
+    fn take_doorbell(&mut self, _doorbell: &Doorbell) -> Result<(), Broken> {
         Ok(())
     }
 
@@ -98,6 +104,12 @@ pub trait CompletionRing: Send {
 
     /// Moves to the command's buffer, leaving a marker at `position` of the old one.
     fn resize(&mut self, _command: &Command, _entries: u32, _position: u32) -> Result<()> {
+        Err(Errno::OPNOTSUPP)
+    }
+
+    /// The same on a card, whose firmware has found the new buffer.
+    #[doc(hidden)]
+    fn move_to(&mut self, _ring: Memory, _position: u32) -> Result<()> {
         Err(Errno::OPNOTSUPP)
     }
 

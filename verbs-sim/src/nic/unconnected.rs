@@ -10,6 +10,19 @@ const OWN_QKEY: u32 = 1 << 31;
 /// From a bare header to a jumbo frame with a VLAN tag.
 const FRAME_LENS: std::ops::RangeInclusive<usize> = 14..=9018;
 
+/// The number by which peers know the QP for management datagrams.
+const GENERAL_QP: u32 = 1;
+pub(crate) const MANAGER_LID: u16 = 1;
+
+/// What has left a card's port, for its firmware to pass on.
+#[derive(Debug)]
+pub enum Outgoing {
+    /// An Ethernet frame, and the QP that sent it.
+    Frame(u32, Vec<u8>),
+    /// A datagram for the subnet administrator, and the QP that sent it.
+    Query(u32, Vec<u8>),
+}
+
 impl Nic {
     pub(super) fn send_datagram(
         &mut self,
@@ -19,29 +32,39 @@ impl Nic {
         data: &mut Vec<u8>,
     ) -> Result<(), Failure> {
         let to = request.datagram.ok_or(Failure::LocalOperation)?;
-        let QpAttributes { port, qkey: own_qkey, .. } = self.qps[qp_num].attributes;
+        let Qp { attributes: QpAttributes { port, qkey: own_qkey, .. }, alias, .. } =
+            self.qps[qp_num];
         if data.len() > MTU {
             return Err(Failure::LocalLength);
         }
         let (path, mac) = self.resolve(qp_num, to.way)?;
-        let mut arrival = Arrival::new(message, request.solicited, qp_num, port, &path);
+        if (port, path.lid, to.qp_num) == (Port::InfiniBand, MANAGER_LID, GENERAL_QP)
+            && let Some(wire) = &mut self.wire
+        {
+            wire.push(Outgoing::Query(qp_num, data.clone()));
+            return Ok(());
+        }
+        let source_qp = alias.unwrap_or(qp_num);
+        let mut arrival = Arrival::new(message, request.solicited, source_qp, port, &path);
         if port == Port::InfiniBand {
             offload::fill_checksums(data, Framing::IpOverIb, request.checksums);
             arrival.inspection = offload::inspect(data, Framing::IpOverIb);
         }
         let mut header = [0; GRH_LEN];
         if let Some(route) = path.route.filter(|_| port != Port::Fabric) {
-            let source = port.gid(route.source_index, self.profile.ipv4_gids);
-            header = route.header(source.ok_or(Failure::LocalOperation)?, data.len());
+            arrival.source = route.source.or_else(|| self.own.gid(port, route.source_index));
+            header = route.header(arrival.source.ok_or(Failure::LocalOperation)?, data.len());
             arrival.has_grh = true;
         }
         data.splice(..0, header);
 
-        let returns = path.returns_to(port, self.profile.ipv4_gids)
-            && (port != Port::Ethernet || mac == Port::MAC);
+        let returns = path.returns_to(port, &self.own)
+            && (port != Port::Ethernet || self.own.macs.contains(&mac));
         let receivers = match path.route {
             Some(route) if to.qp_num == MULTICAST_QP => self.steering.members(route.destination),
-            _ => Vec::from_iter(returns.then_some(to.qp_num)),
+            _ if !returns => Vec::new(),
+            _ if to.qp_num == GENERAL_QP => Vec::from_iter(self.general_qp(port)),
+            _ => vec![to.qp_num],
         };
         let qkey = if to.qkey & OWN_QKEY == 0 { to.qkey } else { own_qkey };
         for receiver in receivers {
@@ -49,19 +72,40 @@ impl Nic {
                 && self.qps[receiver].attributes.qkey == qkey
             {
                 arrival.source_handle = self.handle_for_sender(receiver);
+                arrival.management = self.qps[receiver].alias.is_some();
                 let _lost = self.receive(receiver, arrival, data);
             }
         }
         Ok(())
     }
 
+    fn general_qp(&self, port: Port) -> Option<u32> {
+        let mut qps = self.qps.iter();
+        let found = qps.find(|(_, qp)| qp.alias == Some(GENERAL_QP) && qp.attributes.port == port);
+        found.map(|(number, _)| number)
+    }
+
+    /// Gives a QP the subnet administrator's answer to its query.
+    pub(crate) fn answer_query(&mut self, qp_num: u32, answer: &[u8]) {
+        if self.listens(qp_num, QpType::Ud, Port::InfiniBand) {
+            let path = Path::default();
+            let arrival = Arrival {
+                source_lid: MANAGER_LID,
+                management: self.qps[qp_num].alias.is_some(),
+                ..Arrival::new(Message::Send, false, GENERAL_QP, Port::InfiniBand, &path)
+            };
+            let _lost = self.receive(qp_num, arrival, &[&[0; GRH_LEN], answer].concat());
+        }
+    }
+
     pub(super) fn send_frames(
         &mut self,
+        qp_num: u32,
         request: &Request,
         data: &mut [u8],
     ) -> Result<(), Failure> {
         let Operation::Segment { header_len, mss } = request.operation else {
-            return self.transmit(data, request.checksums);
+            return self.transmit(qp_num, data, request.checksums);
         };
         let (header, payload) = data.split_at(header_len);
         if payload.len() > self.profile.max_tso as usize {
@@ -69,10 +113,15 @@ impl Nic {
         }
         let frames = offload::segment(header, payload, mss, self.profile.repeats_ip_id);
         let mut frames = frames.ok_or(Failure::LocalOperation)?;
-        frames.iter_mut().try_for_each(|frame| self.transmit(frame, request.checksums))
+        frames.iter_mut().try_for_each(|frame| self.transmit(qp_num, frame, request.checksums))
     }
 
-    fn transmit(&mut self, frame: &mut [u8], checksums: Checksums) -> Result<(), Failure> {
+    fn transmit(
+        &mut self,
+        qp_num: u32,
+        frame: &mut [u8],
+        checksums: Checksums,
+    ) -> Result<(), Failure> {
         if !FRAME_LENS.contains(&frame.len()) {
             return Err(Failure::LocalLength);
         }
@@ -80,16 +129,24 @@ impl Nic {
         if let Some(capture) = &mut self.capture {
             capture.push(frame.to_vec());
         }
-        for receiver in self.steering.receivers(frame) {
-            if self.listens(receiver, QpType::RawPacket, Port::Ethernet) {
-                let arrival = Arrival {
-                    inspection: offload::inspect(frame, Framing::Ethernet),
-                    ..Arrival::new(Message::Send, false, 0, Port::Ethernet, &Path::default())
-                };
-                let _lost = self.receive(receiver, arrival, frame);
+        match &mut self.wire {
+            Some(wire) => wire.push(Outgoing::Frame(qp_num, frame.to_vec())),
+            None => {
+                let receivers = self.steering.receivers(frame);
+                receivers.into_iter().for_each(|receiver| self.receive_frame(receiver, frame));
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn receive_frame(&mut self, qp_num: u32, frame: &[u8]) {
+        if self.listens(qp_num, QpType::RawPacket, Port::Ethernet) {
+            let arrival = Arrival {
+                inspection: offload::inspect(frame, Framing::Ethernet),
+                ..Arrival::new(Message::Send, false, 0, Port::Ethernet, &Path::default())
+            };
+            let _lost = self.receive(qp_num, arrival, frame);
+        }
     }
 
     /// The path and the next hop that a datagram of this QP names.

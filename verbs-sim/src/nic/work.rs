@@ -119,6 +119,9 @@ pub enum Operation {
     Bind(Binding),
     /// Invalidates this local key.
     Invalidate(u32),
+    /// Changes a region, as only a kernel may. The data is a list of pages.
+    #[doc(hidden)]
+    Remap(super::Remap),
 }
 
 /// How a WQE names the port that a datagram goes to.
@@ -270,6 +273,10 @@ pub struct Arrival {
     pub ethernet: bool,
     /// What its headers showed.
     pub inspection: Inspection,
+    /// Whether it is for a management QP, whose driver reads more of a completion.
+    pub(crate) management: bool,
+    /// The GID that a datagram with a routing header came from.
+    pub(crate) source: Option<super::GidEntry>,
 }
 
 /// How a request ended.
