@@ -1,5 +1,7 @@
 //! The `verbs` command.
 
+#[cfg(target_pointer_width = "64")]
+mod card;
 mod devices;
 mod hosts;
 mod info;
@@ -60,6 +62,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve an emulated PCI card to QEMU, for a guest's real driver to bind to
+    #[cfg(target_pointer_width = "64")]
+    Card(card::Args),
     /// List the devices, with each one's provider or the reason why it cannot be used
     Devices,
     /// Show the limits, capabilities and ports of devices
@@ -112,6 +117,8 @@ fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        #[cfg(target_pointer_width = "64")]
+        Command::Card(args) => card::run(&args),
         Command::Devices => devices::run(),
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
