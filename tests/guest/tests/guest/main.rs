@@ -1,5 +1,6 @@
 //! Tests against a real kernel's rxe and siw. They run one after another, in one boot.
 
+mod cards;
 mod connections;
 mod discovery;
 mod errors;

@@ -1,0 +1,175 @@
+//! Tests on our PCI cards, under the vendors' real drivers. tests/cards runs them, with a boot for
+//! each card and a process for each test. A name that starts with `long_` is left for `--long`,
+//! and one that has `mellanox_` or `mlx4_` is for those cards alone.
+
+mod drivers;
+mod kernel_users;
+mod programs;
+mod pyverbs;
+mod removal;
+mod simulated_kernel;
+mod suite;
+
+use std::{env, fs, thread};
+
+use crate::machine::*;
+
+/// A port of a card.
+#[derive(Clone, Copy, Debug)]
+struct Port {
+    /// Its column in the tables of what is expected.
+    name: &'static str,
+    number: u8,
+    /// The address by which the connection manager finds it.
+    ip: Option<&'static str>,
+    /// The GID that the stock programs need to be told.
+    gid: Option<u8>,
+}
+
+const ROCE: Port = Port { name: "", number: 1, ip: Some("192.0.2.1"), gid: Some(3) };
+const INFINIBAND: Port = Port { name: "", number: 1, ip: Some("198.51.100.1"), gid: None };
+
+impl Port {
+    fn is_roce(self) -> bool {
+        self.ip == ROCE.ip
+    }
+
+    /// The options that choose it, for our commands and the stock ping-pongs alike.
+    fn options(self) -> String {
+        let gid = self.gid.map(|gid| format!("-g {gid}")).unwrap_or_default();
+        format!("-i {} {gid}", self.number)
+    }
+}
+
+/// The guest's card, with its drivers loaded. A test that ends with a violation or a warning of
+/// the kernel that it has not asked for fails.
+struct Card {
+    /// As cards/boot knows it.
+    name: String,
+    /// `mlx5`, `mlx4` or `efa`.
+    vendor: String,
+    ports: Vec<Port>,
+}
+
+impl Card {
+    fn get() -> Self {
+        let name = env::var("CARD").expect("this is not a guest with a card");
+        let ports = match &name[..] {
+            "mlx5" => vec![Port { name: "mlx5", ..ROCE }],
+            "mlx5-ib" => vec![Port { name: "mlx5-ib", ..INFINIBAND }],
+            "mlx4" => vec![
+                Port { name: "mlx4-ib", ..INFINIBAND },
+                Port { name: "mlx4", number: 2, ..ROCE },
+            ],
+            _ => vec![Port { name: "efa", number: 1, ip: None, gid: Some(0) }],
+        };
+        let card = Self { vendor: name.trim_end_matches("-ib").into(), name, ports };
+        if !fs::exists(format!("/sys/class/infiniband/{}", card.device())).unwrap() {
+            card.load("");
+        }
+        card
+    }
+
+    fn device(&self) -> String {
+        format!("{}_0", self.vendor)
+    }
+
+    fn open(&self) -> rdma_verbs::Device {
+        rdma_verbs::open(&self.device()).unwrap()
+    }
+
+    fn is_efa(&self) -> bool {
+        self.vendor == "efa"
+    }
+
+    fn load(&self, environment: &str) {
+        run(&format!("{environment} {} {} true", env::var("LOAD").unwrap(), self.name));
+    }
+
+    fn unload(&self) {
+        run("for module in ib_ipoib mlx5_ib mlx5_core mlx4_ib mlx4_en mlx4_core efa; do
+                 if [ -e /sys/module/$module ]; then rmmod $module; fi
+             done");
+    }
+
+    /// The violations that the card has reported since the last call.
+    fn violations(&self) -> Vec<String> {
+        const SEEN: &str = "/run/violations-seen";
+        // The card has reported all that came before a command when it answers that.
+        let _ = rdma_verbs::open(&self.device()).and_then(|device| device.cq(1).create());
+        let log = fs::read_to_string(env::var("CARD_LOG").unwrap()).unwrap();
+        let all =
+            Vec::from_iter(log.lines().filter_map(|line| line.strip_prefix("verbs: violation ")));
+        let seen = fs::read_to_string(SEEN).map_or(0, |count| count.parse().unwrap());
+        fs::write(SEEN, all.len().to_string()).unwrap();
+        all[seen..].iter().map(|&line| line.into()).collect()
+    }
+
+    /// Takes the violations, which must all be of these kinds.
+    #[track_caller]
+    fn expect_violations(&self, kinds: &[&str]) -> usize {
+        let violations = self.violations();
+        let is_expected =
+            |line: &String| kinds.iter().any(|kind| line.starts_with(&format!("({kind})")));
+        assert!(violations.iter().all(is_expected), "{violations:#?}");
+        violations.len()
+    }
+
+    /// What the kernel has logged as a warning or worse since the last call.
+    fn warnings(&self) -> Vec<String> {
+        // mlx4_en logs these as warnings whenever it starts.
+        const ALWAYS: [&str; 3] = [" TX rings", " RX rings", ": Initializing port"];
+        // Debian does not build efa, so we do.
+        const OUR_BUILD: &str = "taint";
+        let log = run("dmesg --read-clear --notime --level emerg,alert,crit,err,warn");
+        let is_news = |line: &&str| {
+            !ALWAYS.iter().any(|end| line.ends_with(end)) && !line.contains(OUR_BUILD)
+        };
+        log.lines().filter(is_news).map(String::from).collect()
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        let (violations, warnings) = (self.violations(), self.warnings());
+        if !violations.is_empty() || !warnings.is_empty() {
+            let report = format!("the card reported {violations:#?}, and the kernel {warnings:#?}");
+            if thread::panicking() { println!("{report}") } else { panic!("{report}") }
+        }
+    }
+}
+
+/// A table of what is expected: a line of headings, rows that start with a name, and lines
+/// `WORD = TEXT` that explain the words in the cells. `#` starts a comment.
+struct Table(&'static str);
+
+impl Table {
+    /// Each row's name and its cell in one column. A cell `OLD/NEW` differs on Linux 6.1.
+    fn column(&self, heading: &str) -> Vec<(&'static str, &'static str)> {
+        let lines = self
+            .0
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#') && !line.contains(" = "));
+        let mut rows = lines.map(|line| Vec::from_iter(line.split_whitespace()));
+        let at = rows.next().unwrap().iter().position(|found| *found == heading).unwrap();
+        let for_kernel = |cell: &'static str| match cell.split_once('/') {
+            Some((old, new)) => {
+                if kernel() <= [6, 1] {
+                    old
+                } else {
+                    new
+                }
+            }
+            None => cell,
+        };
+        rows.map(|row| (row[0], for_kernel(row[at]))).collect()
+    }
+
+    fn meaning(&self, word: &str) -> &'static str {
+        let mut explained = self.0.lines().filter_map(|line| line.split_once(" = "));
+        explained
+            .find(|(found, _)| found.trim() == word)
+            .unwrap_or_else(|| panic!("{word} is not explained"))
+            .1
+    }
+}
