@@ -18,7 +18,7 @@ need_packages() {
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Installs what guest-run needs.
+# Installs what tests/kernels/qemu/boot needs.
 need_guest_packages() {
 	need_packages qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils gcc make libelf1 jq \
 		util-linux debian-archive-keyring
@@ -28,23 +28,6 @@ need_guest_packages() {
 
 target_folder() {
 	realpath -m "${CARGO_TARGET_DIR:-${root:?}/target}"
-}
-
-# Builds what runs in a guest. Sets $guest_tests to the tests, $guest_verbs to the command, and
-# $guest_options to the options of guest-run by which the tests find the rest.
-# shellcheck disable=SC2034
-build_for_guests() {
-	local built transfer
-	# Only a dynamically linked program can load libibverbs. It does too little to be worth optimising.
-	cargo build --locked -p verbs-cli
-	built=$(CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS='-C target-feature=+crt-static' \
-		cargo build --locked --profile guest --target x86_64-unknown-linux-gnu \
-		-p verbs-cli -p verbs-examples -p verbs-guest --features in-guest \
-		--bin verbs --bin transfer --test guest --message-format json-render-diagnostics)
-	executable() { jq -r --arg name "$1" 'select(.target.name == $name) | .executable // empty' <<<"$built"; }
-	guest_tests=$(executable guest) guest_verbs=$(executable verbs) transfer=$(executable transfer)
-	guest_options=(--timeout "${GUEST_TIMEOUT:-1200}" --env "VERBS=$guest_verbs" --env "TRANSFER=$transfer")
-	guest_options+=(--env "VERBS_DYNAMIC=$(target_folder)/debug/verbs")
 }
 
 # Prints where the standard library's source is: in the rust-src component, or else in

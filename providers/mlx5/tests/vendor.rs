@@ -173,7 +173,7 @@ fn more_qps_than_registers_post_from_their_own_threads() {
     }
 }
 
-/// This says most where pages have 64 KiB, as in one of the runs of `tests/processors`.
+/// This says most where pages have 64 KiB, as in one of the runs of `tests/processors/run`.
 #[test]
 fn every_uar_of_a_page_is_used_before_another_page() {
     let mut rig = Rig::in_lockstep();

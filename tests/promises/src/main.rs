@@ -1,4 +1,4 @@
-//! `verbs-promises ROOT TARGET [--long]`, which `tests/promise-check` runs.
+//! `verbs-promises ROOT TARGET [--long]`, which `tests/promises/run` runs.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Finds a QEMU that can take a card. Part of guest-run.
+# Finds a QEMU that can take a card. Part of `boot`.
 
 has_vfio_user() { "$1" -device vfio-user-pci,help 2>&1 | grep 'vfio-user-pci options' >/dev/null; }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Debian packages of other suites than this machine's, unpacked and not installed. Part of guest-run.
+# Debian packages of other suites than this machine's, unpacked and not installed. Part of `boot`.
 
 # Makes suites $1... the only ones that the functions below know.
 use_suites() {

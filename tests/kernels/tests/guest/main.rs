@@ -11,4 +11,4 @@ mod memory;
 mod perf;
 mod suite;
 mod transfer;
-mod zz_unloading;
+mod unloading;

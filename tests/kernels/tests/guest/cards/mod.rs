@@ -1,5 +1,5 @@
-//! Tests on our PCI cards, under the vendors' real drivers. tests/cards runs them, with a boot for
-//! each card and a process for each test. A name that starts with `long_` is left for `--long`,
+//! Tests on our PCI cards, under the vendors' real drivers. They run with a boot for each
+//! card and a process for each test. A name that starts with `long_` is left for `--long`,
 //! and one that has `mellanox_` or `mlx4_` is for those cards alone.
 
 mod drivers;

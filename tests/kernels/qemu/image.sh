@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Builds a guest's kernel image from Debian's packages. Part of guest-run.
+# Builds a guest's kernel image from Debian's packages. Part of `boot`.
 
 # Put module $2 in folder $1 after its dependencies. One with no file is taken as built in.
 add_module() {
