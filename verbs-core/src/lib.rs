@@ -23,43 +23,52 @@
 //! }
 //! ```
 
-mod ah;
-mod attr;
-mod clock;
-pub mod cm;
-mod cq;
-mod device;
-mod discovery;
-mod error;
-mod event;
-pub mod level;
-mod mr;
-mod mw;
-mod netlink;
-mod object;
-mod pd;
-pub mod provider;
-mod qp;
-pub mod safe;
-mod srq;
-mod sync;
-pub mod transport;
-mod uverbs;
-#[cfg(feature = "tokio")]
-mod watch;
+// The layers, from the lowest up. Each imports only from those before it, and never from the public
+// paths below. tests/structure.rs checks that.
+mod values;
 
-pub use ah::Ah;
-pub use attr::*;
-pub use clock::Clock;
-pub use cq::*;
-pub use device::Device;
-pub use discovery::{DeviceInfo, devices, find_device};
-pub use error::{Error, ErrorKind, Result};
-pub use event::{AsyncEvent, AsyncEventKind, AsyncEvents};
-pub use mr::{Access, Mr, Remote, Sge};
-pub use mw::{Binding, Mw};
-pub use object::ObjectId;
-pub use pd::Pd;
-pub use provider::Provider;
-pub use qp::*;
-pub use srq::{SharedSrq, Srq, SrqBuilder, SrqHandle};
+mod kernel;
+
+mod contract;
+
+#[doc(hidden)]
+pub mod ring_kit;
+
+mod objects;
+
+pub mod safe;
+
+mod conveniences;
+
+// The public paths, which do not follow the folders.
+pub mod provider;
+
+pub use contract::Provider;
+#[cfg(feature = "tokio")]
+pub use conveniences::AsyncCq;
+pub use conveniences::cm;
+pub use kernel::{DeviceInfo, devices, find_device, transport};
+pub use objects::{
+    AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp, Device, Flow,
+    Membership, Mr, Mw, Pd, PollVariant, Qp, QpBuilder, QpHandle, RecvBatch, RecvQueue, SendBatch,
+    SendQueue, SharedSrq, Srq, SrqBuilder, SrqHandle,
+};
+pub use values::{
+    Access, Address, Ah, AsyncEvent, AsyncEventKind, AtomicCap, Binding, Completion, Destination,
+    DeviceAttr, DeviceFlags, Endpoint, Error, ErrorKind, Failure, FlowRule, Gid, GidChoice,
+    GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, ObjectId, Opcode, Payload, PollError, PortAttr,
+    PortState, PostError, QpCaps, QpState, QpType, QpTypes, Remote, Request, Result, Route, Sge,
+    Slot, Status, Stopped, TsoCaps, TsoLimits, Tuning, WcFlags, fields, kind, state,
+};
+
+/// The two levels of posting and polling, as types. A CQ has a level, and its QPs have the same.
+pub mod level {
+    pub use crate::objects::{Level, Raw};
+    pub use crate::safe::level::Safe;
+}
+
+/// What this project's crates share. It is no part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::values::{cold_path, lock};
+}

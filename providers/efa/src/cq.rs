@@ -2,21 +2,22 @@
 #![allow(unsafe_code)] // Walks a circle of rings.
 
 use std::collections::HashSet;
-use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use verbs_abi::linux::v7_2::*;
 use verbs_core::fields::Selection;
+use verbs_core::internal::cold_path;
 use verbs_core::provider::*;
 use verbs_core::transport::{Mapping, Protection};
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 
+use crate::context::Context;
 use crate::hardware::{self, CQ_ARM, Cqe, Doorbell, head};
-use crate::qp::Link;
+use crate::link::Link;
+use crate::send;
 use crate::sub_cq::SubCq;
-use crate::{Efa, send};
 
 const CREATE: &str = "create a CQ";
 const MAX_ENTRIES: u32 = 1 << 22;
@@ -41,7 +42,10 @@ unsafe impl Send for Cq {}
 // SAFETY: as above.
 unsafe impl Sync for Cq {}
 
-pub(crate) fn create(device: &Efa, spec: &CqSpec<'_>) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
+pub(crate) fn create(
+    device: &Context,
+    spec: &CqSpec<'_>,
+) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
     let (kernel, has_channel) = (&device.kernel, spec.channel.is_some());
     if has_channel && !device.has(EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS) {
         return Err(Error::unsupported(
@@ -52,7 +56,7 @@ pub(crate) fn create(device: &Efa, spec: &CqSpec<'_>) -> Result<NewCq<Cq, QpTabl
     }
     let entries = spec.entries.checked_next_power_of_two().filter(|&count| count <= MAX_ENTRIES);
     let entries = entries.ok_or_else(|| Error::invalid(CREATE, "it has at most 2^22 entries"))?;
-    let num_sub_cqs = device.context.sub_cqs_per_cq;
+    let num_sub_cqs = device.limits.sub_cqs_per_cq;
     let request = efa_ibv_create_cq {
         cq_entry_size: size_of::<Cqe>() as u32,
         num_sub_cqs,

@@ -33,14 +33,18 @@
 //! It has been checked against a model of the device and against rdma-core's provider, and has
 //! never run on a card.
 
+mod atomic;
+mod context;
 mod cq;
 mod device;
 mod hardware;
+mod link;
 mod qp;
 mod recv;
 mod requests;
 mod send;
 mod sub_cq;
 
-pub use device::{Efa, ah_number};
+pub use device::Efa;
 pub use qp::{QpOptions, Srd};
+pub use send::ah_number;

@@ -10,10 +10,11 @@ use verbs_core::provider::*;
 use verbs_core::transport::Protection;
 use verbs_core::{Error, QpCaps, QpType, Result};
 
-use crate::Efa;
+use crate::context::Context;
 use crate::hardware::{Descriptor, Doorbell, MAX_RING, WQE_BUFFERS, WQE_INLINE, Wqe};
+use crate::link::Link;
 use crate::recv::RecvQueue;
-use crate::requests::{Requests, pool};
+use crate::requests::pool;
 use crate::send::{Limits, SendQueue};
 
 const CREATE: &str = "create a QP";
@@ -33,7 +34,7 @@ impl Kind for Srd {
 impl Unconnected for Srd {}
 impl Datagram for Srd {}
 
-/// Options for a QP of an [`Efa`].
+/// Options for a QP of an [`Efa`](crate::Efa).
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct QpOptions {
@@ -45,15 +46,6 @@ impl QpOptions {
     pub fn sl(self, sl: u8) -> Self {
         Self { sl }
     }
-}
-
-/// What a CQ knows of a QP. Its two queues may complete on different threads.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Link {
-    pub(crate) sends: Requests,
-    _apart: Apart<()>,
-    pub(crate) receives: Requests,
 }
 
 /// How many buffers a full receive queue lists. The device's limit counts those, not requests.
@@ -68,10 +60,10 @@ fn listed_buffers(caps: &QpCaps, most: u32) -> Result<u32> {
 }
 
 /// The sizes to ask the kernel for, and the number of receive descriptors.
-fn rounded(device: &Efa, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
+fn rounded(device: &Context, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
     let mut most = caps;
     most.max_send_sge = device.attr.max_sge.min(WQE_BUFFERS);
-    most.max_inline_data = u32::from(device.context.inline_buf_size).min(WQE_INLINE as u32);
+    most.max_inline_data = u32::from(device.limits.inline_buf_size).min(WQE_INLINE as u32);
     if caps.max_send_sge > most.max_send_sge || caps.max_inline_data > most.max_inline_data {
         return Err(caps.beyond(&most));
     }
@@ -84,15 +76,15 @@ fn rounded(device: &Efa, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
     let most_receives = device.attr.max_recv_wr.unwrap_or(device.attr.max_qp_wr);
     let descriptors = ring(Some(listed_buffers(&caps, most_receives.min(MAX_RING))?))?;
     caps = most;
-    caps.max_send_wr = ring(Some(caps.max_send_wr.max(device.context.min_sq_wr.into())))?;
+    caps.max_send_wr = ring(Some(caps.max_send_wr.max(device.limits.min_sq_wr.into())))?;
     caps.max_recv_wr = (descriptors / caps.max_recv_sge).min(most_receives);
     caps.in_order = false;
     Ok((caps, descriptors))
 }
 
-fn limits(device: &Efa, depth: u32) -> Limits {
+fn limits(device: &Context, depth: u32) -> Limits {
     let bound = |most: Option<u32>| most.map_or(0, |most| most + 1);
-    let (context, whole_wqes) = (&device.context, u32::from(device.context.max_tx_batch));
+    let (context, whole_wqes) = (&device.limits, u32::from(device.limits.max_tx_batch));
     // A device that has a least depth cannot take a doorbell for its whole ring.
     let of_ring = (depth - u32::from(context.min_sq_wr != 0)).max(1);
     Limits {
@@ -103,7 +95,7 @@ fn limits(device: &Efa, depth: u32) -> Limits {
 }
 
 pub(crate) fn create(
-    device: &Efa,
+    device: &Context,
     spec: &QpSpec,
     cqs: [&QpTableHandle<Link>; 2],
     options: &QpOptions,

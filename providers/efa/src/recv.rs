@@ -1,16 +1,16 @@
 //! The receive queue: a ring in the driver's memory, with a descriptor for each buffer.
 #![allow(unsafe_code)] // Writes the ring.
 
-use std::hint::cold_path;
 use std::slice;
 use std::sync::Arc;
 
+use verbs_core::internal::cold_path;
 use verbs_core::provider::{RecvEngine, barrier};
 use verbs_core::transport::Mapping;
 use verbs_core::{PostError, Sge};
 
 use crate::hardware::{Descriptor, Doorbell, descriptor};
-use crate::qp::Link;
+use crate::link::Link;
 use crate::requests::{Ids, START};
 
 /// The posting end of a receive queue.

@@ -3,7 +3,9 @@
 #![allow(unsafe_code)] // Indexing by a mask.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+
+use crate::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 /// Where the counts start. The device sees 0, and any run of some length sees them wrap.
 pub(crate) const START: u32 = 0xffff_0000;
@@ -134,7 +136,7 @@ impl Ids {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 

@@ -2,17 +2,26 @@
 //! first, and then stored whole and in order.
 #![allow(unsafe_code)] // Writes the device's memory.
 
-use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use verbs_core::internal::cold_path;
 use verbs_core::provider::*;
 use verbs_core::transport::Mapping;
-use verbs_core::{Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge};
+use verbs_core::{Ah, Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge};
 
 use crate::hardware::{Doorbell, WQE_INLINE, Wqe, wqe};
-use crate::qp::Link;
+use crate::link::Link;
 use crate::requests::{Ids, START};
+
+/// The device's number for an address handle of an [`Efa`](crate::Efa).
+///
+/// A receive gives the number of the handle for its sender as its `slid`, or 0xffff if the
+/// protection domain has none.
+#[inline(always)]
+pub fn ah_number(ah: &Ah) -> u16 {
+    ah.vector().get()
+}
 
 // What the poller is told of a request, unless it is a read, whose length it is told. Older devices
 // do not say what completed, and none says how much was read.
@@ -228,7 +237,7 @@ impl SendEngine for SendQueue {
             | control
             | body.control
             | u64::from(to.qp_num) << wqe::PEER_SHIFT;
-        let header = wqe::header(first, imm.unwrap_or(0), crate::ah_number(to.ah), to.qkey);
+        let header = wqe::header(first, imm.unwrap_or(0), ah_number(to.ah), to.qkey);
         let ([a, b, c, d], [e, f, g, h]) = (header.map(u64::to_le), body.words);
         // SAFETY: a slot is such a block. With an id free, the device has read this one.
         unsafe { write_block(slot.cast(), [a, b, c, d, e, f, g, h]) };

@@ -3,6 +3,7 @@
 
 use std::ptr::NonNull;
 
+use verbs_core::internal::cold_path;
 use verbs_core::provider::barrier;
 
 use crate::hardware::{Cqe, head};
@@ -88,7 +89,7 @@ impl SubCq {
         self.next = unsafe { self.next.add(1) };
         let ended = self.next == self.stop;
         if ended {
-            std::hint::cold_path();
+            cold_path();
             self.start_stint();
         }
         ended

@@ -5,22 +5,18 @@ use std::ffi::c_void;
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use verbs_abi::rdma_core::v65::*;
+use verbs_core::internal::lock;
 use verbs_core::{DeviceInfo, Error, ObjectId, Result};
 
-use crate::cq::SharedCq;
 use crate::driver::Driver;
 use crate::library::{Library, Raw, made};
+use crate::shared_cq::SharedCq;
 
 const OPEN: &str = "open the device";
-
-/// Locks without regard to poison: nothing panics while it holds one of this crate's locks.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// An id, as the context that the library keeps with an object and that events lead back to.
 pub(crate) fn as_context(id: ObjectId) -> *mut c_void {

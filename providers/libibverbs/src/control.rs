@@ -9,15 +9,17 @@ use std::{mem, ptr};
 use rustix::fs::{OFlags, fcntl_setfl};
 use verbs_abi::Be16;
 use verbs_abi::rdma_core::v65::*;
+use verbs_core::internal::lock;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::{blame_mlx4_steering, check_mlx5_priority};
 use verbs_core::transport::Mapping;
 use verbs_core::*;
 
 use crate::attr;
-use crate::context::{Context, Object, extended_op, lacks, lock, window_index};
-use crate::cq::SharedCq;
+use crate::context::{Context, Object, extended_op, lacks, window_index};
 use crate::driver::Driver;
 use crate::library::{done, made};
+use crate::shared_cq::SharedCq;
 
 const READ_EVENT: &str = "read an event";
 

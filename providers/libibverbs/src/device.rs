@@ -9,14 +9,13 @@ use verbs_core::{DeviceInfo, LinkLayer, QpType, Result};
 
 use crate::context::{Context, Object, as_context, extended_op, lacks, unlisted};
 use crate::control::blame_net_raw;
-use crate::cq::{Cq, SharedCq};
+use crate::cq::{self, Cq};
 use crate::driver::Driver;
-use crate::library::{Library, Raw, made};
+use crate::library::{CREATE_QP, Library, Raw, made};
 use crate::mlx5;
 use crate::post::{RecvQueue, SendQueue};
+use crate::shared_cq::SharedCq;
 use crate::tagged::TaggedReceives;
-
-pub(crate) const CREATE_QP: &str = "create a QP";
 
 /// A device that the system's libibverbs has opened.
 #[derive(Debug)]
@@ -75,7 +74,7 @@ unsafe impl Provider for Libibverbs {
     }
 
     fn create_cq(&self, spec: &CqSpec<'_>, (): &()) -> Result<NewCq<Cq, Arc<SharedCq>>> {
-        let link = Arc::new(SharedCq::create(&self.context, spec)?);
+        let link = Arc::new(cq::create(&self.context, spec)?);
         let handle = self.context.keep(Object::Cq(link.clone()));
         let engine = Cq::new(self.context.clone(), link.clone());
         Ok(NewCq::new(handle, link.capacity(), engine, link))

@@ -30,6 +30,7 @@ mod driver;
 mod library;
 mod mlx5;
 mod post;
+mod shared_cq;
 mod tagged;
 mod wc;
 

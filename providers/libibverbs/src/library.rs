@@ -9,6 +9,7 @@ use verbs_abi::rdma_core::v65::{functions, ibv_device};
 use verbs_core::{Error, ErrorKind, Result};
 
 const FILE: &str = "libibverbs.so.1";
+pub(crate) const CREATE_QP: &str = "create a QP";
 const OPEN: &str = "open the device";
 
 macro_rules! functions {

@@ -7,8 +7,7 @@ use verbs_core::provider::QpSpec;
 use verbs_core::{Error, QpType, Result};
 
 use crate::context::Context;
-use crate::device::CREATE_QP;
-use crate::library::{Raw, made};
+use crate::library::{CREATE_QP, Raw, made};
 
 /// libibverbs has loaded it already, as the provider of an open device.
 const FILE: &str = "libmlx5.so.1";

@@ -6,10 +6,11 @@ use std::sync::{Arc, MutexGuard};
 use rustix::io::Errno;
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::{ibv_send_flags as Flag, ibv_wr_opcode as Op, *};
+use verbs_core::internal::lock;
 use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags};
 use verbs_core::{Binding, Payload, PostError, QpType, Remote, Request, Sge};
 
-use crate::context::{Context, Objects, lock, window_index};
+use crate::context::{Context, Objects, window_index};
 use crate::driver::Driver;
 use crate::library::{Raw, errno};
 use crate::tagged::TaggedReceives;

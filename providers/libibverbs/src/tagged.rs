@@ -11,8 +11,7 @@ use std::sync::Mutex;
 
 use verbs_abi::rdma_core::v65::ibv_wc;
 use verbs_core::PostError;
-
-use crate::context::lock;
+use verbs_core::internal::lock;
 
 #[derive(Debug)]
 pub(crate) struct TaggedReceives {

@@ -9,10 +9,11 @@ use verbs_abi::linux::v7_2::{mlx4_ib_create_cq, mlx4_ib_create_cq_resp, mlx4_ib_
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::{CompletionRing, Register64};
 use verbs_core::{Error, Failure, PollError, Result, WcFlags};
 
+use crate::context::Context;
 use crate::cqe::Format;
-use crate::device::Context;
 use crate::link::Link;
 
 /// The polling end of a CQ.

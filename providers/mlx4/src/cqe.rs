@@ -3,7 +3,8 @@
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
-use verbs_core::provider::{CqeFormat, Decoded, Entry, EntryFlags, Written};
+use verbs_core::provider::{Decoded, Entry, EntryFlags};
+use verbs_core::ring_kit::{CqeFormat, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
 use crate::hardware::{CQE_GRH, CQE_INLINED};
@@ -16,7 +17,7 @@ pub(crate) const RECEIVE_OPCODES: u8 = 4;
 
 /// What comes with a receive, by the entry's opcode.
 const CARRIED: [EntryFlags; 256] = {
-    let mut table = [EntryFlags::empty(); _];
+    let mut table = [EntryFlags::empty(); 256];
     table[MLX4_RECV_OPCODE_RDMA_WRITE_IMM as usize] = EntryFlags::IMM;
     table[MLX4_RECV_OPCODE_SEND_IMM as usize] = EntryFlags::IMM;
     table[MLX4_RECV_OPCODE_SEND_INVAL as usize] = EntryFlags::INVALIDATED;
@@ -25,7 +26,7 @@ const CARRIED: [EntryFlags; 256] = {
 
 /// What a send is, by the entry's whole last byte, so that no other test is needed.
 const SENT: [Option<Opcode>; 256] = {
-    let (mut table, mut code) = ([None; _], 0);
+    let (mut table, mut code) = ([None; 256], 0);
     while code <= OPCODE {
         table[(IS_SEND | code) as usize] = match code as i32 {
             MLX4_OPCODE_SEND | MLX4_OPCODE_SEND_IMM | MLX4_OPCODE_SEND_INVAL => Some(Opcode::Send),

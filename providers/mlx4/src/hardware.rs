@@ -27,6 +27,11 @@ pub(crate) const STAMP: u32 = !0;
 /// The kernel's Ethernet driver pads a frame to this length before the device sees it.
 pub(crate) const MIN_FRAME: u64 = 17;
 
+/// The slots that the device may have prefetched, which never hold an outstanding request.
+pub(crate) fn headroom(stride: u32) -> u32 {
+    PREFETCH / stride + 1
+}
+
 /// In a WQE's first word: the parity of the lap.
 pub(crate) const WQE_OWNER: u32 = 1 << 31;
 /// In a WQE's first word: fetch it again, since a TSO header may have overwritten a stamp.

@@ -10,7 +10,7 @@ use verbs_core::provider::QpSpec;
 use verbs_core::{Error, Result, Sge};
 
 use crate::hardware::UNIT;
-use crate::qp::Memory;
+use crate::memory::Memory;
 
 /// The options that only mlx4 QPs have.
 #[derive(Clone, Copy, Debug, Default)]

@@ -21,16 +21,17 @@
 //! ```
 
 mod address;
+mod context;
 mod cq;
 mod cqe;
 mod device;
 mod hardware;
 mod inline_receive;
 mod link;
+mod memory;
 mod qp;
 mod recv;
 mod send;
-
 mod wqe;
 
 pub use device::Mlx4;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use verbs_abi::Be32;
-use verbs_core::provider::{Apart, Ledger, SrqSlots};
+use verbs_core::provider::Apart;
+use verbs_core::ring_kit::{Ledger, SrqSlots};
 
 use crate::inline_receive::Scatter;
 use crate::wqe::DataSegments;

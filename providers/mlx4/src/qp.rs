@@ -7,27 +7,20 @@ use verbs_abi::Be32;
 use verbs_abi::linux::v7_2::mlx4_ib_create_qp;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::*;
-use verbs_core::transport::Mapping;
+use verbs_core::ring_kit::{Ledger, Record, RecvRing, SrqSlots, WorkRing};
 use verbs_core::{Error, LinkLayer, QpCaps, QpType, Result};
 
+use crate::context::Context;
 use crate::cqe::RECEIVE_OPCODES;
-use crate::device::Context;
-use crate::hardware::{CHUNK, MAX_WQE, PREFETCH, UNIT};
+use crate::hardware::{CHUNK, MAX_WQE, UNIT, headroom};
 use crate::inline_receive::Scatter;
 use crate::link::Link;
+use crate::memory::Memory;
 use crate::recv::RecvQueue;
 use crate::send::SendQueue;
 use crate::wqe::{self, DataSegments};
 
 const CREATE: &str = "create a QP";
-
-/// What the device reads and writes for a QP.
-#[derive(Debug)]
-pub(crate) struct Memory {
-    pub(crate) rings: Mapping,
-    /// The receive counter. A QP with an SRQ has none.
-    pub(crate) record: Option<Record>,
-}
 
 /// A ring's shape. Both numbers are powers of two, or `slots` is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +79,6 @@ impl Geometry {
             (0, self.send.bytes())
         }
     }
-}
-
-/// The slots that the device may have prefetched, which never hold an outstanding request.
-pub(crate) fn headroom(stride: u32) -> u32 {
-    PREFETCH / stride + 1
 }
 
 /// What a send WQE of `stride` bytes holds after the segments that its QP type may need.

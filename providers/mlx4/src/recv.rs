@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use verbs_core::provider::{RecvEngine, RecvRing};
+use verbs_core::provider::RecvEngine;
+use verbs_core::ring_kit::RecvRing;
 use verbs_core::{PostError, Sge};
 
 use crate::link::Link;
-use crate::qp::Memory;
+use crate::memory::Memory;
 use crate::wqe::DataSegments;
 
 /// The posting end of a receive queue.

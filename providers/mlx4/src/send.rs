@@ -1,21 +1,20 @@
 //! The send queue: a ring of WQEs of one size, each made valid by its first word.
 #![allow(unsafe_code)] // Writes into a ring and to the device's registers.
 
-use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
-use verbs_core::provider::{
-    Ledger, Operation, Posted, SendEngine, SendFlags, WorkRing, barrier, check_lengths,
-};
+use verbs_core::internal::cold_path;
+use verbs_core::provider::{Operation, Posted, SendEngine, SendFlags, barrier};
+use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths};
 use verbs_core::{Payload, PostError, QpType, Request};
 
-use crate::device::Context;
-use crate::hardware::{CHUNK, MAX_WQE, MIN_FRAME, STAMP, UNIT, WQE_OWNER, WQE_REREAD};
+use crate::context::Context;
+use crate::hardware::{CHUNK, MAX_WQE, MIN_FRAME, STAMP, UNIT, WQE_OWNER, WQE_REREAD, headroom};
 use crate::link::Link;
-use crate::qp::{Memory, headroom};
+use crate::memory::Memory;
 use crate::wqe::Writer;
 
 /// The bits of `fence_size` that are the size.

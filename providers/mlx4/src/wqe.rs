@@ -4,13 +4,15 @@
 //! So that word, which is a length, is always written after the rest of its chunk.
 #![allow(unsafe_code)] // Writes into a ring.
 
-use std::hint::{black_box, cold_path};
+use std::hint::black_box;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
 use verbs_abi::rdma_core::v65::*;
 use verbs_abi::{Be32, Be64};
-use verbs_core::provider::{ScatterFormat, barrier};
+use verbs_core::internal::cold_path;
+use verbs_core::provider::barrier;
+use verbs_core::ring_kit::ScatterFormat;
 use verbs_core::{Access, Binding, Destination, Remote, Sge};
 
 use crate::hardware::{CHUNK, UNIT};

@@ -10,7 +10,7 @@ use verbs_abi::{Be16, Be32};
 use verbs_core::provider::{AddressVector, Neighbour, NewAh, PdId};
 use verbs_core::{GidType, LinkLayer, Result, Route};
 
-use crate::device::Context;
+use crate::context::Context;
 use crate::hardware::{AV_GLOBAL, AV_RATE_OFFSET};
 
 const FLOW_LABEL_MASK: u32 = IB_GRH_FLOWLABEL_MASK as u32;

@@ -10,7 +10,7 @@ use verbs_core::provider::Uverbs;
 use verbs_core::transport::{Mapping, Protection};
 use verbs_core::{Error, Result};
 
-use crate::device::page_of;
+use crate::hardware::page_of;
 
 const CONVERT: &str = "convert a timestamp";
 /// The kernel needs a few stores for an update.

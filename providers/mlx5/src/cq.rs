@@ -9,11 +9,11 @@ use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::CompletionRing;
 use verbs_core::{Failure, PollError, Result};
 
+use crate::context::Context;
 use crate::cqe::Format;
-use crate::device::Context;
-
 use crate::link::Link;
 
 /// The options that only mlx5 CQs have.

@@ -7,7 +7,8 @@ use std::ptr;
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
-use verbs_core::provider::{CqeFormat, Decoded, Entry, EntryFlags, Written};
+use verbs_core::provider::{Decoded, Entry, EntryFlags};
+use verbs_core::ring_kit::{CqeFormat, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
 use crate::hardware::{CQE_GRH, NUMBER_MASK, UNIT};
@@ -28,7 +29,7 @@ const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IP
 const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
 /// What comes with each, by the entry's whole last byte.
 const CARRIED: [EntryFlags; 256] = {
-    let (mut table, mut kind) = ([EntryFlags::IMM; _], 0);
+    let (mut table, mut kind) = ([EntryFlags::IMM; 256], 0);
     while kind < table.len() {
         match kind as i32 >> 4 {
             MLX5_CQE_RESP_SEND => table[kind] = EntryFlags::empty(),
@@ -42,7 +43,7 @@ const CARRIED: [EntryFlags; 256] = {
 
 /// What a send is, by its WQE's opcode.
 const SENT: [Option<Opcode>; 256] = {
-    let mut table = [None; _];
+    let mut table = [None; 256];
     table[MLX5_OPCODE_SEND as usize] = Some(Opcode::Send);
     table[MLX5_OPCODE_SEND_IMM as usize] = Some(Opcode::Send);
     table[MLX5_OPCODE_SEND_INVAL as usize] = Some(Opcode::Send);

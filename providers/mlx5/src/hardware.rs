@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 
+use verbs_abi::linux::v7_2::mlx5_ib_mmap_cmd;
 use verbs_abi::rdma_core::v65::*;
 
 /// WQE sizes count in these units.
@@ -22,6 +23,11 @@ pub(crate) const REGISTERS: usize = 0x800;
 pub(crate) const REGISTERS_PER_UAR: u32 = 4;
 /// An `mmap` offset, in pages, is a command above an index of this many bits.
 pub(crate) const MMAP_INDEX_BITS: u32 = 8;
+
+/// The page that an `mmap` command with index 0 stands for.
+pub(crate) fn page_of(command: mlx5_ib_mmap_cmd) -> u64 {
+    u64::from(command.0) << MMAP_INDEX_BITS
+}
 
 /// Of a frame, what a device that parses only the WQE needs there: a header with a VLAN tag.
 pub(crate) const INLINE_HEADER: usize = 18;

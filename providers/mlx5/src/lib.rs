@@ -22,6 +22,7 @@
 
 mod address;
 mod clock;
+mod context;
 mod cq;
 mod cqe;
 mod device;
@@ -33,6 +34,7 @@ mod request;
 mod scatter;
 mod send;
 mod uar;
+mod user_index;
 mod wqe;
 
 pub use cq::CqOptions;

@@ -1,11 +1,12 @@
 //! What a CQ's owner knows of a QP.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use verbs_core::provider::{Apart, Ledger, Record, SrqSlots, WorkRing};
+use verbs_core::provider::Apart;
+use verbs_core::ring_kit::{Ledger, Record, SrqSlots, WorkRing};
 use verbs_core::transport::Mapping;
 
+use crate::user_index::UserIndex;
 use crate::wqe::DataSegments;
 
 /// What the device reads for a QP.
@@ -37,39 +38,4 @@ pub struct Link {
     pub(crate) recv_ring: WorkRing,
     pub(crate) memory: Arc<Memory>,
     pub(crate) _user_index: Option<UserIndex>,
-}
-
-#[derive(Debug, Default)]
-struct Numbers {
-    issued: u32,
-    returned: BTreeSet<u32>,
-}
-
-/// Numbers of our own for QPs, by which CQEs of version 1 name them. Small ones come first, which
-/// keeps a CQ's table dense.
-#[derive(Debug, Default)]
-pub(crate) struct UserIndexes(Arc<Mutex<Numbers>>);
-
-/// It is free again once no CQ knows its QP.
-#[derive(Debug)]
-pub(crate) struct UserIndex {
-    pub(crate) number: u32,
-    numbers: Arc<Mutex<Numbers>>,
-}
-
-impl UserIndexes {
-    pub(crate) fn take(&self) -> UserIndex {
-        let mut numbers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let number = numbers.returned.pop_first().unwrap_or_else(|| {
-            numbers.issued += 1;
-            numbers.issued - 1
-        });
-        UserIndex { number, numbers: self.0.clone() }
-    }
-}
-
-impl Drop for UserIndex {
-    fn drop(&mut self) {
-        self.numbers.lock().unwrap_or_else(PoisonError::into_inner).returned.insert(self.number);
-    }
 }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::{Ledger, SrqSlots, WorkRing};
 use verbs_core::{Error, QpCaps, QpType, Result};
 
-use crate::QpOptions;
+use crate::context::Context;
 use crate::cqe::{CHECKSUM_BITS, unusual_bits, usual_send};
-use crate::device::Context;
 use crate::hardware::{BLOCK, INLINE_HEADER, MAX_WQE, NUMBER_MASK, UNIT};
 use crate::link::{Link, Memory};
 use crate::recv::RecvQueue;
+use crate::scatter::QpOptions;
 use crate::send::SendQueue;
 use crate::wqe::{self, DataSegments};
 

@@ -7,7 +7,8 @@ use std::sync::atomic::AtomicU32;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::MLX5_RCV_DBR;
-use verbs_core::provider::{RecvEngine, RecvRing};
+use verbs_core::provider::RecvEngine;
+use verbs_core::ring_kit::RecvRing;
 use verbs_core::{PostError, Sge};
 
 use crate::link::Link;

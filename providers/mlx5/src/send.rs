@@ -1,14 +1,15 @@
 //! The send queue: a ring of blocks, of which a WQE takes one or more.
 #![allow(unsafe_code)] // Writes into a ring and to the device's registers.
 
-use std::hint::cold_path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
+use verbs_core::internal::cold_path;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths, usual_lengths};
 use verbs_core::{Payload, PostError, QpType, Request, Sge};
 
 use crate::hardware::{BLOCK, UNIT};

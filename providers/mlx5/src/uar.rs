@@ -4,18 +4,21 @@
 //! without a lock. The second takes BlueFlame copies, so that no doorbell can land inside one.
 #![allow(unsafe_code)] // Writes the device's registers.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::bytes_of_mut;
 use verbs_abi::Be32;
 use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::MLX5_CQ_DOORBELL;
-use verbs_core::provider::{BlueFlame, Method, Register64, Uverbs, barrier};
+use verbs_core::internal::lock;
+use verbs_core::provider::{Method, Uverbs, barrier};
+use verbs_core::ring_kit::{BlueFlame, Register64};
 use verbs_core::transport::{Mapping, Protection};
 use verbs_core::{Error, Result};
 
-use crate::device::{OPEN, page_of};
-use crate::hardware::{BLOCK, MMAP_INDEX_BITS, REGISTERS, REGISTERS_PER_UAR, UAR_SIZE};
+use crate::hardware::{BLOCK, MMAP_INDEX_BITS, REGISTERS, REGISTERS_PER_UAR, UAR_SIZE, page_of};
+
+pub(crate) const OPEN: &str = "open the device";
 
 /// Beyond so many QPs, they share UARs.
 const MAX_UARS: usize = 8;
@@ -97,7 +100,7 @@ impl Uars {
     /// The UAR for a new QP, unless the driver picks one itself.
     pub(crate) fn choose(&self, kernel: &Uverbs) -> Option<Arc<Uar>> {
         self.first.page_id?;
-        let mut all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.all);
         let qps = |uar: &&Arc<Uar>| {
             Arc::strong_count(uar) - 1 - usize::from(Arc::ptr_eq(uar, &self.first))
         };
@@ -113,7 +116,7 @@ impl Uars {
 
     /// The UAR of a register that the driver picked.
     pub(crate) fn of_register(&self, register: u32) -> Option<Arc<Uar>> {
-        let all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = lock(&self.all);
         all.get((register / REGISTERS_PER_UAR) as usize).cloned()
     }
 }

@@ -1,13 +1,13 @@
 //! Writing the segments of a WQE, which may wrap round the end of the ring after any block.
 #![allow(unsafe_code)] // Writes into a ring.
 
-use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
 use verbs_abi::rdma_core::v65::*;
 use verbs_abi::{Be16, Be32, Be64};
-use verbs_core::provider::{ScatterFormat, WorkRing};
+use verbs_core::internal::cold_path;
+use verbs_core::ring_kit::{ScatterFormat, WorkRing};
 use verbs_core::{Access, Binding, Destination, Payload, Remote, Sge};
 
 use crate::hardware::{BLOCK, FLAGS_WORD, HEADER_OFFSET, NUMBER_MASK, UNIT};

@@ -4,7 +4,9 @@ use std::ops::Deref;
 use std::slice;
 use std::sync::atomic::AtomicU64;
 
-use crate::{Access, Mr, Pd, Provider, Remote, Result};
+use crate::contract::Provider;
+use crate::objects::{Mr, Pd};
+use crate::values::{Access, Remote, Result};
 
 /// Registered words that are open to peers, and that deref to atomics: for flags and counters.
 ///

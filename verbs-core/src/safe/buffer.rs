@@ -1,6 +1,6 @@
 //! One buffer of a pool.
 
-use std::hint::{assert_unchecked, cold_path};
+use std::hint::assert_unchecked;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::{fmt, io, slice};
 
 use super::pool::{self, Store};
-use crate::object::Object;
-use crate::{Ah, Sge};
+use crate::values::shared::Watched;
+use crate::values::{Ah, Hold, Sge, cold_path};
 
 /// All that is known of a buffer. It stays in its pool, so that a buffer is one word.
 #[repr(align(64))] // Buffers go to different threads.
-pub(super) struct Header {
+pub(super) struct State {
     bytes: NonNull<u8>,
     /// At most `capacity`, which is below 2 GiB.
     len: u32,
@@ -23,17 +23,20 @@ pub(super) struct Header {
     pub(super) unsignaled: bool,
     wr_id: u64,
     /// The address handle that it was last sent through, which the device may still need.
-    ah: Option<Arc<Object>>,
+    ah: Option<Hold>,
     pub(super) store: *const Store,
     /// The next on one of the pool's lists.
     pub(super) next: *mut Header,
 }
 
-impl Header {
-    pub(super) fn new(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Self {
-        let (store, next) = (ptr::null(), ptr::null_mut());
-        Self { bytes, len: 0, capacity, lkey, unsignaled: false, wr_id: 0, ah: None, store, next }
-    }
+/// A buffer's state, as its pool and its queue point to it.
+pub(super) type Header = Watched<State>;
+
+#[allow(clippy::useless_conversion)] // It converts only in the models.
+pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Header {
+    let (store, next) = (ptr::null(), ptr::null_mut());
+    State { bytes, len: 0, capacity, lkey, unsignaled: false, wr_id: 0, ah: None, store, next }
+        .into()
 }
 
 /// Registered bytes that are yours alone until you post them. It derefs to its first
@@ -156,18 +159,18 @@ impl Buffer {
     fn sge(&self, len: u32) -> Sge {
         // SAFETY: no pool has larger buffers. Knowing that spares the provider its own test.
         unsafe { assert_unchecked(len < 1 << 31) };
-        let Header { bytes, lkey, .. } = *self.header();
+        let State { bytes, lkey, .. } = *self.header();
         Sge { addr: bytes.as_ptr().expose_provenance() as u64, len, lkey }
     }
 
     #[inline(always)]
-    fn header(&self) -> &Header {
+    fn header(&self) -> &State {
         // SAFETY: the header is ours, and keeps its store alive.
         unsafe { self.0.as_ref() }
     }
 
     #[inline(always)]
-    pub(super) fn header_mut(&mut self) -> &mut Header {
+    pub(super) fn header_mut(&mut self) -> &mut State {
         // SAFETY: as above.
         unsafe { self.0.as_mut() }
     }
@@ -178,7 +181,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        let Header { bytes, len, .. } = *self.header();
+        let State { bytes, len, .. } = *self.header();
         // SAFETY: the bytes started as zeroes and are ours. No request names them while we hold
         // the buffer, and their region is closed to peers.
         unsafe { slice::from_raw_parts(bytes.as_ptr(), len as usize) }
@@ -188,7 +191,7 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Header { bytes, len, .. } = *self.header();
+        let State { bytes, len, .. } = *self.header();
         // SAFETY: as in `deref`.
         unsafe { slice::from_raw_parts_mut(bytes.as_ptr(), len as usize) }
     }
@@ -230,7 +233,7 @@ impl Drop for Buffer {
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Header { len, capacity, wr_id, .. } = self.header();
+        let State { len, capacity, wr_id, .. } = self.header();
         let mut out = f.debug_struct("Buffer");
         out.field("wr_id", wr_id).field("len", len).field("capacity", capacity).finish()
     }

@@ -21,6 +21,7 @@
 
 mod atomics;
 mod buffer;
+pub(crate) mod level;
 mod poll;
 mod pool;
 mod post;

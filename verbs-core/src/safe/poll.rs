@@ -1,10 +1,11 @@
 //! Polling for buffers.
 
 use super::Buffer;
-use crate::fields::{ByteLen, Fields};
-use crate::level::Safe;
-use crate::provider::Entry;
-use crate::{Completion, Cq, CqHandle, Failure, Opcode, PollError, Provider};
+use super::level::Safe;
+use crate::contract::Provider;
+use crate::objects::{Cq, CqHandle};
+use crate::values::fields::{ByteLen, Fields};
+use crate::values::{Completion, Entry, Failure, Opcode, PollError};
 
 impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// Calls `each` on up to `max` completions and their buffers, oldest first, and says how many

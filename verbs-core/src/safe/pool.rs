@@ -2,13 +2,14 @@
 
 use std::cell::UnsafeCell;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::Ordering;
 use std::{fmt, iter};
 
-use super::buffer::{Buffer, Header};
-use crate::provider::Apart;
-use crate::{Error, Mr, Pd, Provider, Result};
+use super::buffer::{Buffer, Header, new_header};
+use crate::contract::Provider;
+use crate::objects::{Mr, Pd};
+use crate::values::shared::{AtomicPtr, Counted};
+use crate::values::{Apart, Error, ErrorKind, Result};
 
 const CREATE: &str = "create a pool";
 
@@ -25,7 +26,7 @@ const CLOSED: *mut Header = ptr::dangling_mut();
 pub struct Pool {
     /// The buffers that only we can reach.
     free: *mut Header,
-    store: Arc<Store>,
+    store: Counted<Store>,
 }
 
 /// Each header holds one strong count of this, until it comes back to a closed pool.
@@ -58,6 +59,12 @@ impl fmt::Display for Exhausted {
 
 impl std::error::Error for Exhausted {}
 
+impl From<Exhausted> for Error {
+    fn from(error: Exhausted) -> Self {
+        Self::new(ErrorKind::Busy, "take a buffer", error.to_string())
+    }
+}
+
 impl<P: Provider> Pd<P> {
     /// Allocates and registers `buffers` buffers of `capacity` bytes each.
     pub fn pool(&self, buffers: usize, capacity: usize) -> Result<Pool> {
@@ -73,14 +80,14 @@ impl<P: Provider> Pd<P> {
         let header = |nth| {
             // SAFETY: the region has room for them all.
             let bytes = unsafe { start.add(nth * stride) };
-            UnsafeCell::new(Header::new(bytes, capacity as u32, region.lkey()))
+            UnsafeCell::new(new_header(bytes, capacity as u32, region.lkey()))
         };
         let (headers, returned) = ((0..buffers).map(header).collect(), Apart(AtomicPtr::default()));
-        let store = Arc::new(Store { returned, headers, _region: region });
+        let store = Counted::new(Store { returned, headers, _region: region });
         let mut free = ptr::null_mut();
         for header in store.headers.iter().rev().map(UnsafeCell::get) {
             // SAFETY: nobody else has the headers yet.
-            unsafe { ((*header).store, (*header).next) = (Arc::into_raw(store.clone()), free) };
+            unsafe { ((*header).store, (*header).next) = (Counted::into_raw(store.clone()), free) };
             free = header;
         }
         Ok(Pool { free, store })
@@ -149,12 +156,12 @@ pub(super) unsafe fn give_back(header: NonNull<Header>) {
     unsafe {
         let store = header.as_ref().store;
         let returned = &(*store).returned.0;
-        let pushed = returned.try_update(Ordering::Release, Ordering::Relaxed, |top| {
+        let pushed = returned.fetch_update(Ordering::Release, Ordering::Relaxed, |top| {
             (*header.as_ptr()).next = top;
             (top != CLOSED).then_some(header.as_ptr())
         });
         if pushed.is_err() {
-            Arc::decrement_strong_count(store);
+            Counted::decrement_strong_count(store);
         }
     }
 }

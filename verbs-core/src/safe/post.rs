@@ -1,14 +1,16 @@
 //! Posting buffers.
 
-use std::hint::cold_path;
 use std::{fmt, slice};
 
+use super::level::Safe;
 use super::slots::Slots;
 use super::{Buffer, Request};
-use crate::kind::Kind;
-use crate::level::Safe;
-use crate::provider::{Operation, RecvEngine, SendFlags};
-use crate::{Payload, PostError, Provider, RecvBatch, RecvQueue, SendBatch, SendQueue};
+use crate::contract::{Provider, RecvEngine};
+use crate::objects::{RecvBatch, RecvQueue, SendBatch, SendQueue};
+use crate::values::kind::Kind;
+use crate::values::{
+    Error, Operation, Payload, PostError, Request as RawRequest, SendFlags, cold_path,
+};
 
 /// A post that failed, with its buffer.
 #[derive(Debug)]
@@ -39,6 +41,13 @@ impl fmt::Display for Refused {
 }
 
 impl std::error::Error for Refused {}
+
+/// The buffer returns to its pool.
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error().into()
+    }
+}
 
 #[inline(always)]
 fn refuse(error: PostError, buffer: Option<Buffer>) -> Result<(), Refused> {
@@ -95,7 +104,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     poster: &mut Q,
     queue: impl Fn(&mut Q) -> &mut SendQueue<P, K, Safe>,
     request: Request<'_>,
-    post: impl FnOnce(&mut Q, &crate::Request<'_>) -> Result<(), PostError>,
+    post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
     let Request { mut buffer, operation, flags, inline, destination } = request;
     let signaled = flags.contains(SendFlags::SIGNALED);
@@ -118,7 +127,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
             #[inline(always)]
             |poster, wr_id| {
                 let payload = if inline { Payload::Inline(&*bytes) } else { (&sge).into() };
-                post(poster, &crate::Request { wr_id, operation, payload, flags, destination })
+                post(poster, &RawRequest { wr_id, operation, payload, flags, destination })
             },
         )
     }

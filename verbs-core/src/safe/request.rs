@@ -1,8 +1,7 @@
 //! Requests that own their buffer.
 
 use super::Buffer;
-use crate::provider::{Operation, SendFlags};
-use crate::{Destination, Remote};
+use crate::values::{Destination, Operation, Remote, SendFlags};
 
 /// One request for a safe send queue, with the buffer that its completion gives back.
 /// It is signaled unless told otherwise.

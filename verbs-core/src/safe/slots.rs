@@ -7,22 +7,21 @@
 //! order, the occupied slots just before a completed one are earlier requests. The id of
 //! one that follows an unsignaled request says so, and only then does the poll look at them.
 
-use std::hint::cold_path;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{fmt, iter};
 
 use super::buffer::{Buffer, Header};
-use crate::object::Hold;
-use crate::sync::lock;
-use crate::transport::Mapping;
-use crate::{Error, Result};
+use crate::kernel::transport::Mapping;
+use crate::values::shared::{AtomicPtr, AtomicU64, Counted, Mutex, adopt_zeroes, lock};
+use crate::values::{Error, Hold, Result, cold_path};
 
 /// In an id: the request before this one was unsignaled.
 const FOLLOWS_UNSIGNALED: u64 = 1;
 
 /// All zeroes is an empty slot that is in no ring.
+#[derive(Default)]
 #[repr(C, align(32))]
 struct Slot {
     /// The poster fills it when it is null, and the poller empties it when it is not.
@@ -127,7 +126,7 @@ pub struct Arena {
     first: NonNull<Slot>,
     /// The bits that no slot's offset has.
     foreign_bits: u64,
-    stock: Arc<Stock>,
+    stock: Counted<Stock>,
 }
 
 // SAFETY: `first` points into `stock`, at atomics.
@@ -143,10 +142,13 @@ impl Arena {
         let memory = Mapping::private(slots.saturating_mul(size_of::<Slot>()), true)
             .map_err(|error| Error::os("create a CQ", error))?;
         let unleased = Mutex::new(Unleased { requests: capacity, fresh: 1, returned: Vec::new() });
+        let first = memory.start().cast::<Slot>();
+        // SAFETY: the mapping is new and holds that many slots, which are nothing but atomics.
+        unsafe { adopt_zeroes(first, slots) };
         Ok(Self {
-            first: memory.start().cast(),
+            first,
             foreign_bits: !((memory.size() - size_of::<Slot>()) as u64),
-            stock: Arc::new(Stock { memory, capacity, unleased }),
+            stock: Counted::new(Stock { memory, capacity, unleased }),
         })
     }
 
@@ -169,7 +171,7 @@ impl Arena {
             })
         };
         let indexes = (0..=depth).map(&mut take).collect();
-        let lease = Arc::new(Lease { indexes, stock: stock.clone() });
+        let lease = Counted::new(Lease { indexes, stock: stock.clone() });
         for (&index, next) in iter::zip(&lease.indexes, lease.slots().cycle().skip(1)) {
             let slot = stock.slot(index);
             slot.id.store(u64::from(index) * size_of::<Slot>() as u64, Ordering::Relaxed);
@@ -177,7 +179,7 @@ impl Arena {
             next.before.store(slot.as_ptr(), Ordering::Relaxed);
         }
         let vacant = stock.slot(lease.indexes[0]).into();
-        Ok((Slots { vacant, in_order: false, lease: lease.clone() }, lease))
+        Ok((Slots { vacant, in_order: false, lease: lease.clone() }, Arc::new(lease)))
     }
 
     /// The buffer of the request `id`, if that is under way and its id is not marked.
@@ -186,7 +188,7 @@ impl Arena {
     ///
     /// The caller must be the CQ's owner, and `id` come from one of its completions.
     #[inline(always)]
-    pub(super) unsafe fn complete(&self, id: u64) -> Option<Buffer> {
+    pub(crate) unsafe fn complete(&self, id: u64) -> Option<Buffer> {
         if id & self.foreign_bits != 0 {
             cold_path();
             return None;
@@ -200,7 +202,7 @@ impl Arena {
     /// # Safety
     ///
     /// As for [`complete`](Self::complete).
-    pub(super) unsafe fn complete_with_earlier(&self, id: u64) -> Option<Buffer> {
+    pub(crate) unsafe fn complete_with_earlier(&self, id: u64) -> Option<Buffer> {
         let completed = self.stock.get(usize::try_from(id).ok()? / size_of::<Slot>())?;
         if completed.is_empty() || completed.id.load(Ordering::Relaxed) != id {
             return None;
@@ -230,7 +232,7 @@ impl Arena {
 /// One queue's slots. They go back to the arena, and their buffers to their pools, on drop.
 struct Lease {
     indexes: Vec<u32>,
-    stock: Arc<Stock>,
+    stock: Counted<Stock>,
 }
 
 impl Lease {
@@ -254,7 +256,7 @@ pub struct Slots {
     /// An empty slot: the next to be used.
     vacant: NonNull<Slot>,
     in_order: bool,
-    lease: Arc<Lease>,
+    lease: Counted<Lease>,
 }
 
 // SAFETY: `vacant` points at atomics that `lease` keeps.
@@ -264,10 +266,10 @@ unsafe impl Sync for Slots {}
 
 /// A buffer's place in its ring.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     slot: NonNull<Slot>,
     /// The id to post its request with.
-    pub(super) id: u64,
+    pub(crate) id: u64,
 }
 
 impl Slots {
@@ -277,7 +279,7 @@ impl Slots {
     }
 
     #[inline(always)]
-    pub(super) fn in_order(&self) -> bool {
+    pub(crate) fn in_order(&self) -> bool {
         self.in_order
     }
 
@@ -291,7 +293,7 @@ impl Slots {
     /// the completion may be polled before the post returns. Only a queue that completes in order
     /// may be given one that is not `signaled`.
     #[inline(always)]
-    pub(super) fn hold(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
+    pub(crate) fn hold(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
         // SAFETY: the lease keeps our slots, all of which are in the ring.
         let slot = unsafe { self.vacant.as_ref() };
         // SAFETY: as above.
@@ -318,7 +320,7 @@ impl Slots {
     ///
     /// The ticket must be that call's, and the device must have seen nothing of its request.
     #[inline(always)]
-    pub(super) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
+    pub(crate) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
         self.vacant = ticket.slot;
         // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
         let mut buffer = unsafe { ticket.slot.as_ref().take() }?;

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, bytes_of_mut};
 
-use crate::cm::event::Event;
-use crate::netlink::{Attributes, parse};
-use crate::{Endpoint, Remote};
+use crate::conveniences::cm::event::Event;
+use crate::kernel::netlink::{Attributes, parse};
+use crate::values::{Endpoint, Remote};
 
 /// Reads a netlink datagram in every way that verbs-core does, and counts the attributes found.
 pub fn netlink(datagram: &[u8]) -> usize {
@@ -29,7 +29,7 @@ pub fn netlink(datagram: &[u8]) -> usize {
 
 /// Reads what the connection manager and a peer send, and says whether the event was a failure.
 pub fn connection_event(bytes: &[u8]) -> bool {
-    let _ = crate::cm::id::decode(&padded(bytes)).map(|address| address.to_string());
+    let _ = crate::conveniences::cm::id::decode(&padded(bytes)).map(|address| address.to_string());
     let event = Event::decode(&padded(bytes));
     let peer = Endpoint::from_bytes(&padded(&event.private_data));
     assert_eq!(Endpoint::from_bytes(&peer.to_bytes()), peer);

@@ -1,8 +1,27 @@
-//! verbs-core as `build.rs` copies it, with loom models and fuzzers' entries inside.
+//! verbs-core's own layers, compiled once more with the loom models and the fuzzers' entries beside
+//! them. Under test, `values::shared` takes its atomics and locks from loom.
 
-include!(concat!(env!("OUT_DIR"), "/lib.rs"));
+#[path = "../../../../verbs-core/src/contract/mod.rs"]
+mod contract;
+#[path = "../../../../verbs-core/src/conveniences/mod.rs"]
+mod conveniences;
+#[path = "../../../../verbs-core/src/kernel/mod.rs"]
+mod kernel;
+#[path = "../../../../verbs-core/src/objects/mod.rs"]
+mod objects;
+#[path = "../../../../verbs-core/src/ring_kit/mod.rs"]
+mod ring_kit;
+#[path = "../../../../verbs-core/src/safe/mod.rs"]
+mod safe;
+#[path = "../../../../verbs-core/src/values/mod.rs"]
+mod values;
+
+#[cfg(test)]
+#[path = "../../../../providers/efa/src/requests.rs"]
+mod efa_requests;
+#[cfg(test)]
+use values::shared as atomic;
 
 pub mod decoders;
-mod loomed;
 #[cfg(test)]
 mod models;

@@ -140,8 +140,12 @@ impl CqEngine for Cq {
     ) -> Result<usize, PollError> {
         for count in 0..max {
             // An entry that makes no sense waits until it is the first.
-            let is_due = |cqe: &mut echo_cqe| count == 0 || decode(cqe, fields).is_ok();
-            let next = self.card.lock().cq(self.handle).pop_front_if(is_due);
+            let is_due = |cqe: &echo_cqe| count == 0 || decode(cqe, fields).is_ok();
+            let next = {
+                let mut card = self.card.lock();
+                let entries = card.cq(self.handle);
+                if entries.front().is_some_and(is_due) { entries.pop_front() } else { None }
+            };
             let Some(cqe) = next else { return Ok(count) };
             deliver(decode(&cqe, fields)?);
         }

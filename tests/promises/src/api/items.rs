@@ -171,7 +171,10 @@ impl<'a> Describer<'a> {
         let subject = format!("{implemented} for {ty}");
         self.state(&subject, format!("is implemented for <{generics}>"));
         for member in self.items(&block["items"]).filter(|it| inner(it).0 == "assoc_type") {
-            self.item(&format!("{} of {subject}", name(member)), member);
+            // Which type stands there is no promise, if no program can name it.
+            if !render.is_private(&inner(member).1["type"]) {
+                self.item(&format!("{} of {subject}", name(member)), member);
+            }
         }
     }
 }

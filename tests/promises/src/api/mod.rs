@@ -66,7 +66,15 @@ impl Survey<'_> {
     /// Builds each tree once, and compares each package under each of its sets of features.
     fn compare(&self, wanted: &BTreeMap<String, Sets>, compare: Compare<'_>) -> Result<()> {
         let sides = both([0, 1], |&side| {
-            rustdoc::document(self.trees[side], &self.packages[side], wanted, &self.options.rustdoc)
+            // What a release hid is not promised. What it showed may be hidden now, and must still work.
+            let (tree, with_hidden) = (self.trees[side], side == 1);
+            rustdoc::document(
+                tree,
+                &self.packages[side],
+                wanted,
+                &self.options.rustdoc,
+                with_hidden,
+            )
         })?;
         for (package, sets) in wanted {
             let mut facts = [Facts::default(), Facts::default()];

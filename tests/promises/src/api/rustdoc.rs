@@ -21,9 +21,9 @@ pub(super) type Sets = BTreeMap<String, Vec<String>>;
 /// The name of the set that has them all.
 pub(super) const ALL: &str = "all features";
 
-/// Holds the folder to write to, and each package's sets.
+/// Holds the folder to write to, each package's sets, and whether hidden items count.
 const PLAN: &str = "VERBS_PROMISES_PLAN";
-type Plan = (PathBuf, BTreeMap<String, Sets>);
+type Plan = (PathBuf, BTreeMap<String, Sets>, bool);
 
 /// The documentation of the `wanted` packages and those they depend on, by package and set.
 pub(super) fn document(
@@ -31,6 +31,7 @@ pub(super) fn document(
     packages: &Packages,
     wanted: &BTreeMap<String, Sets>,
     stand_in: &Path,
+    with_hidden: bool,
 ) -> Result<BTreeMap<(String, String), Docs>> {
     let (folder, mut plan) = (tree.work.join("docs"), BTreeMap::new());
     let mut cargo = tree.cargo("doc");
@@ -55,7 +56,7 @@ pub(super) fn document(
     // Flags that it has not seen make cargo call rustdoc, whatever it has documented before.
     let now = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos();
     cargo.env("RUSTDOC", stand_in).env("RUSTDOCFLAGS", format!("--cfg=run_{now}"));
-    output(cargo.env(PLAN, serde_json::to_string(&(&folder, &plan))?))?;
+    output(cargo.env(PLAN, serde_json::to_string(&(&folder, &plan, with_hidden))?))?;
 
     let mut all = BTreeMap::new();
     for (package, set) in
@@ -75,7 +76,7 @@ pub fn stand_in_for_rustdoc() -> Option<Result<()>> {
 }
 
 fn run_for_each_set(plan: &str) -> Result<()> {
-    let (folder, plan): Plan = serde_json::from_str(plan)?;
+    let (folder, plan, with_hidden): Plan = serde_json::from_str(plan)?;
     let (mut given, mut kept) = (env::args().skip(1).peekable(), Vec::new());
     while let Some(argument) = given.next() {
         let is_feature =
@@ -95,6 +96,7 @@ fn run_for_each_set(plan: &str) -> Result<()> {
         // JSON is an unstable output. Only rustdoc is told to allow it, so that nothing is rebuilt.
         rustdoc.env("RUSTC_BOOTSTRAP", "1").args(&kept).arg("-o").arg(folder.join(set));
         rustdoc.args(["-Zunstable-options", "--output-format=json", "--cap-lints=allow"]);
+        rustdoc.args(with_hidden.then_some("--document-hidden-items"));
         rustdoc.args(cfgs.iter().map(|cfg| format!("--cfg={cfg}")));
         ensure!(rustdoc.status()?.success(), "{package} does not build with {set}");
     }

@@ -9,7 +9,7 @@ use verbs_promises::{Facts, Tree, api};
 /// The item whose name must be reported, its source in the release, and its source now.
 const BREAKS: &[(&str, &str, &str)] = &[
     ("removed", "pub fn removed() {}", ""),
-    ("hidden", "pub fn hidden() {}", "#[doc(hidden)] pub fn hidden() {}"),
+    ("hidden", "pub fn hidden() {}", "#[doc(hidden)] pub fn hidden(_: u8) {}"),
     ("argument", "pub fn argument(_: u8) {}", "pub fn argument(_: u16) {}"),
     ("borrowed", "pub fn borrowed(_: &u8) {}", "pub fn borrowed(_: &mut u8) {}"),
     ("result", "pub fn result() -> Option<u8> { None }", "pub fn result() -> Option<i8> { None }"),
@@ -61,6 +61,11 @@ const BREAKS: &[(&str, &str, &str)] = &[
 /// Changes that must pass.
 const HARMLESS: &[(&str, &str)] = &[
     ("", "pub fn added() {}"),
+    ("pub fn retires() {}", "#[doc(hidden)] pub fn retires() {}"),
+    (
+        "mod i { pub struct A; } pub struct Yields; impl IntoIterator for Yields { type Item = i::A; type IntoIter = std::iter::Empty<i::A>; fn into_iter(self) -> Self::IntoIter { todo!() } }",
+        "mod i { pub struct B; } pub struct Yields; impl IntoIterator for Yields { type Item = i::B; type IntoIter = std::iter::Empty<i::B>; fn into_iter(self) -> Self::IntoIter { todo!() } }",
+    ),
     ("pub fn renames(a: u8) {}", "pub const fn renames(b: u8) {}"),
     ("pub fn reorders<T: Send + Sync>() {}", "pub fn reorders<T: Sync + Send>() {}"),
     (

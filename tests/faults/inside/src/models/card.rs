@@ -7,11 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::rings::Null;
-use crate::fields::Selection;
-use crate::loomed::{Mutex, lock};
-use crate::provider::*;
-use crate::transport::Mapping;
-use crate::*;
+use crate::contract::*;
+use crate::kernel::DeviceInfo;
+use crate::kernel::transport::Mapping;
+use crate::objects::{Device, Pd};
+use crate::ring_kit::{Ledger, WorkRing};
+use crate::values::fields::Selection;
+use crate::values::shared::{Mutex, lock};
+use crate::values::*;
 
 pub(super) fn pd() -> Pd<Card> {
     // SAFETY: the card goes by none of it.

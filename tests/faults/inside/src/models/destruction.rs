@@ -3,9 +3,11 @@
 use super::card::{self, Card};
 use super::pool::assert_whole;
 use super::{check, spawn};
-use crate::kind::Ud;
-use crate::loomed::lock;
-use crate::*;
+use crate::objects::{Cq, CqHandle, Pd, Qp};
+use crate::safe;
+use crate::values::kind::Ud;
+use crate::values::shared::lock;
+use crate::values::{Destination, Request, Route};
 
 fn open() -> (Pd<Card>, Cq<Card>) {
     let pd = card::pd();

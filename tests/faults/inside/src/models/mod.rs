@@ -7,8 +7,9 @@ mod rings;
 mod slots;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 
-use crate::loomed::WEAKENED;
+use crate::values::shared::WEAKENED;
 
 trait Model: Fn() + Copy + Send + Sync + 'static {}
 impl<F: Fn() + Copy + Send + Sync + 'static> Model for F {}
@@ -18,22 +19,26 @@ fn explore(model: impl Model) -> usize {
     let runs = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let counted = runs.clone();
     loom::model(move || {
-        counted.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        counted.fetch_add(1, Ordering::Relaxed);
         spawn(model).join().unwrap();
     });
-    runs.load(std::sync::atomic::Ordering::Relaxed)
+    runs.load(Ordering::Relaxed)
 }
 
-/// The model must hold, and must have a race once any one of these functions is relaxed.
+/// The model must hold. It must also have a race once the acquiring orderings, or the releasing
+/// ones, of any one of these files are relaxed.
 fn check(model: impl Model, needed: &[&'static str]) {
     let runs = explore(model);
     println!("{runs} orders");
     assert!(runs > 1);
-    for function in needed {
-        WEAKENED.set(function);
-        let failure = catch_unwind(AssertUnwindSafe(|| explore(model))).expect_err(function);
+    for weakened in
+        needed.iter().flat_map(|&file| [(file, Ordering::Acquire), (file, Ordering::Release)])
+    {
+        WEAKENED.set(Some(weakened));
+        let failure = catch_unwind(AssertUnwindSafe(|| explore(model)));
+        let failure = failure.expect_err(&format!("{weakened:?} is not needed"));
         let said = failure.downcast_ref::<String>().map_or("", String::as_str);
-        assert!(said.contains("Causality violation"), "{function}: {said}");
+        assert!(said.contains("Causality violation"), "{weakened:?}: {said}");
     }
 }
 

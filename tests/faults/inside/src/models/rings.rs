@@ -15,9 +15,12 @@ use loom::sync::atomic::{AtomicU32, Ordering};
 use verbs_abi::linux::v7_2::rdma_driver_id;
 
 use super::{check, spawn, wait};
-use crate::provider::*;
-use crate::transport::{Mapping, Node, Protection, Transport};
-use crate::{DeviceInfo, ObjectId, PostError, Sge, efa_requests};
+use crate::contract::RecvEngine;
+use crate::efa_requests;
+use crate::kernel::transport::{Mapping, Node, Protection, Transport};
+use crate::kernel::{DeviceInfo, Uverbs, Vendor};
+use crate::ring_kit::*;
+use crate::values::{ObjectId, PdId, PostError, Sge, SrqSpec};
 
 /// The slots, and a device that completes a request as soon as it is told of it.
 struct Device {
@@ -74,7 +77,7 @@ fn a_ledger_frees_a_slot_only_after_its_last_read() {
         }
         poller.join().unwrap();
     }
-    check(model, &["ledger::retire", "ledger::in_flight"]);
+    check(model, &["ledger.rs"]);
 }
 
 #[test]
@@ -96,7 +99,7 @@ fn efas_pool_gives_each_id_to_one_request_at_a_time() {
         }
         poller.join().unwrap();
     }
-    check(model, &["efa_requests::retire", "efa_requests::room"]);
+    check(model, &["efa/src/requests.rs"]);
 }
 
 #[derive(Debug)]
@@ -149,12 +152,12 @@ fn share_srq(max_wr: u32, pollers: &'static [&'static [u64]], posts: u64) {
 
 #[test]
 fn an_srq_reuses_a_wqe_only_after_its_last_read() {
-    check(|| share_srq(1, &[&[0, 1]], 3), &["linked_srq::append", "linked_srq::post"]);
+    check(|| share_srq(1, &[&[0, 1]], 3), &["linked_srq.rs"]);
 }
 
 #[test]
 fn two_cqs_return_wqes_to_one_srq() {
-    check(|| share_srq(3, &[&[1], &[0]], 5), &["linked_srq::append", "linked_srq::post"]);
+    check(|| share_srq(3, &[&[1], &[0]], 5), &["linked_srq.rs"]);
 }
 
 /// A kernel that can only be opened.

@@ -1,0 +1,140 @@
+//! What a CQ shares with its QPs, and keeping a dropped QP's completions from their owner.
+//!
+//! The library cannot remove entries from a CQ, and its providers differ in what they remove of
+//! their own accord. So a purge takes everything out, and keeps the other QPs' entries in a backlog.
+
+use std::cell::UnsafeCell;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use rustix::io::Errno;
+use verbs_abi::rdma_core::v65::*;
+use verbs_core::PollError;
+use verbs_core::internal::lock;
+use verbs_core::provider::Decoded;
+
+use crate::driver::Driver;
+use crate::library::Raw;
+use crate::tagged::TaggedReceives;
+use crate::wc::{self, BATCH, Source};
+
+/// An entry, with the QP that it names.
+pub(crate) type Taken = (u32, Decoded);
+
+/// What a CQ's owner shares with whoever creates and destroys its QPs.
+#[derive(Debug)]
+pub struct SharedCq {
+    pub(crate) raw: Raw<ibv_cq>,
+    source: Source,
+    driver: Driver,
+    pub(crate) state: Mutex<State>,
+    _channel: Option<Box<Channel>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    /// Older than anything in the library's CQ.
+    pub(crate) backlog: VecDeque<Taken>,
+    /// The QPs that are purged and not yet destroyed. One that could only be put in the error
+    /// state may go on flushing.
+    pub(crate) stopped: HashSet<u32>,
+    /// By their tags.
+    tagged: HashMap<u64, Arc<TaggedReceives>>,
+}
+
+/// The struct by which the library knows a CQ's channel. It counts references in there.
+#[derive(Debug)]
+pub(crate) struct Channel(pub(crate) UnsafeCell<ibv_comp_channel>);
+
+// SAFETY: only the library touches it, under its context's lock.
+unsafe impl Send for Channel {}
+// SAFETY: as above.
+unsafe impl Sync for Channel {}
+
+impl SharedCq {
+    pub(crate) fn new(
+        raw: Raw<ibv_cq>,
+        source: Source,
+        driver: Driver,
+        channel: Option<Box<Channel>>,
+    ) -> Self {
+        Self { raw, source, driver, state: Mutex::default(), _channel: channel }
+    }
+
+    pub(crate) fn capacity(&self) -> u32 {
+        // SAFETY: the CQ is live, and its size changes only under its lock here.
+        unsafe { (*self.raw.get()).cqe as u32 }
+    }
+
+    /// Moves up to `max` entries to the backlog, and says whether the library may have more.
+    pub(crate) fn fetch(&self, State { backlog, stopped, tagged }: &mut State, max: usize) -> bool {
+        let take = |wc: &ibv_wc, timestamp| {
+            let receives = if tagged.is_empty() { None } else { tagged.get(&wc.wr_id) };
+            let wc = &receives.map_or(*wc, |receives| receives.complete(wc));
+            if stopped.is_empty() || !stopped.contains(&wc.qp_num) {
+                backlog.push_back((wc.qp_num, wc::decode(wc, timestamp, self.driver)));
+            }
+        };
+        // SAFETY: the CQ is live, and was made for this source.
+        match unsafe { self.source.poll(self.raw.get(), max, take) } {
+            Ok(count) => count == max.min(BATCH),
+            // So the library's efa drops a late flush of a QP that is destroyed.
+            Err(PollError::Provider(status))
+                if self.driver == Driver::Efa && status == -Errno::INVAL.raw_os_error() =>
+            {
+                true
+            }
+            Err(error) => {
+                backlog.push_back((u32::MAX, Err(error)));
+                false
+            }
+        }
+    }
+
+    /// Removes every entry that a QP has had so far.
+    pub(crate) fn remove(&self, state: &mut State, qp_num: u32) {
+        self.remove_where(state, |of| of == qp_num);
+    }
+
+    pub(crate) fn remove_where(&self, state: &mut State, is_purged: impl Fn(u32) -> bool) {
+        // Other QPs may keep it from ever being empty. What it held at first is out after this.
+        for _ in 0..=self.capacity() as usize / BATCH {
+            if !self.fetch(state, BATCH) {
+                break;
+            }
+        }
+        state.backlog.retain(|(of, _)| !is_purged(*of));
+    }
+
+    /// Calls `destroy` on a QP, and removes its last entries before the number's next owner can be
+    /// attached to either CQ.
+    pub(crate) fn forget_qp(
+        cqs: &[Arc<Self>; 2],
+        qp_num: u32,
+        destroy: impl FnOnce() -> i32,
+    ) -> i32 {
+        let mut cqs = Vec::from_iter(cqs);
+        cqs.sort_by_key(|cq| Arc::as_ptr(cq));
+        cqs.dedup_by_key(|cq| Arc::as_ptr(cq));
+        let mut locked: Vec<_> = cqs.into_iter().map(|cq| (cq, lock(&cq.state))).collect();
+        // Some providers can make nothing of an entry once its QP is gone.
+        locked.iter_mut().for_each(|(cq, state)| cq.remove(state, qp_num));
+        let status = destroy();
+        for (cq, state) in locked.iter_mut().filter(|_| status == 0) {
+            cq.remove(state, qp_num);
+            state.stopped.remove(&qp_num);
+            state.tagged.retain(|_, receives| receives.qp_num != qp_num);
+        }
+        status
+    }
+
+    /// Waits until no destruction of an earlier QP of the same number can be under way.
+    pub(crate) fn attach(&self) {
+        drop(lock(&self.state));
+    }
+
+    /// From now on, mends the completions of these receives.
+    pub(crate) fn expect(&self, receives: Arc<TaggedReceives>) {
+        lock(&self.state).tagged.insert(receives.tag, receives);
+    }
+}

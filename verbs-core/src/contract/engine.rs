@@ -1,0 +1,163 @@
+//! The data path of a provider. Mark these methods `#[inline(always)]`: their arguments are
+//! mostly constants at the caller, and the branches on them then cost nothing.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+
+use crate::values::fields::Selection;
+use crate::values::{
+    Entry, Error, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped,
+};
+
+/// A decoded completion: the outcome of a request, or the reason why the entry makes no sense.
+pub type Decoded = Result<Result<Entry, Failure>, PollError>;
+
+/// A provider's note on a request that it has posted, handed back when the batch is rung.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Posted(pub u32);
+
+/// The posting end of a send queue.
+pub trait SendEngine: Debug + Send + Sync + 'static {
+    /// Writes one request. It is committed when this returns `Ok`; on `Err` the device must see
+    /// nothing of it.
+    ///
+    /// # Safety
+    ///
+    /// `qp_type` must be this QP's, the request must be within its [`QpCaps`](crate::QpCaps) and
+    /// suit its type, and the contract of [`SendBatch::post`](crate::SendBatch::post) must hold.
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError>;
+
+    /// Tells the device of every request posted so far. `last` is `None` for an empty batch,
+    /// which may yet follow one that was forgotten.
+    ///
+    /// # Safety
+    ///
+    /// `last` must be what the latest successful `post` returned.
+    unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError>;
+
+    /// Posts one request and rings. An engine that forwards to another overrides this, to choose
+    /// that one once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise, and the note is that of the latest post.
+        unsafe {
+            let posted = self.post(qp_type, request)?;
+            self.ring(Some(posted))
+        }
+    }
+
+    /// Posts what `next` gives, up to the first error, and rings. An engine that forwards to
+    /// another overrides this too.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post), for each request.
+    #[inline(always)]
+    unsafe fn post_all_and_ring<'r>(
+        &mut self,
+        qp_type: QpType,
+        mut next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+    ) -> Result<(), Stopped>
+    where
+        Self: Sized,
+    {
+        let (mut last, mut posted) = (Posted::default(), 0);
+        let error = loop {
+            let note = match next() {
+                None => break None,
+                // SAFETY: the caller's promise.
+                Some(Ok(request)) => unsafe { self.post(qp_type, &request) },
+                Some(Err(error)) => Err(error),
+            };
+            match note {
+                Ok(note) => (last, posted) = (note, posted + 1),
+                Err(error) => break Some(error),
+            }
+        };
+        // SAFETY: the note is that of the latest post.
+        match unsafe { self.ring((posted != 0).then_some(last)) }.err().or(error) {
+            None => Ok(()),
+            Some(error) => Err(Stopped { posted, error }),
+        }
+    }
+
+    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    fn restart(&mut self) {}
+}
+
+/// The posting end of a receive queue or an SRQ.
+pub trait RecvEngine: Debug + Send + Sync + 'static {
+    /// Writes one request.
+    ///
+    /// # Safety
+    ///
+    /// There must be no more SGEs than the queue holds in a request, and the contract of
+    /// [`RecvBatch::post`](crate::RecvBatch::post) must hold.
+    unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError>;
+
+    /// Tells the device of every request posted so far.
+    fn ring(&mut self) {}
+
+    /// Posts one request and rings, like [`SendEngine::post_and_ring`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(wr_id, sges) }?;
+        self.ring();
+        Ok(())
+    }
+
+    /// The QP has become ready to receive.
+    fn start(&mut self) {}
+
+    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    fn restart(&mut self) {}
+}
+
+/// The polling end of a CQ.
+pub trait CqEngine: Debug + Send + Sync + 'static {
+    /// Delivers up to `max` completions, with at least `fields` filled in, and says how many.
+    ///
+    /// This is the one poll body: `fields` is a constant in every variant but the general one.
+    /// An entry counts as consumed before `deliver` sees it, in case that panics. A corrupt entry
+    /// ends the poll; if it is the first, it is consumed and reported.
+    fn poll(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError>;
+
+    /// Removes the completions of a stopped QP. If it is `gone`, there will be no more.
+    fn purge(&mut self, qp_num: u32, gone: bool);
+
+    /// Purges several QPs that are gone. Override it to pass over the entries once, and not once
+    /// for each: a server may drop thousands between two polls.
+    fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
+        qp_nums.iter().for_each(|&qp_num| self.purge(qp_num, true));
+    }
+
+    /// Asks for one event. `events_read` counts those of this CQ that were read so far.
+    fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
+        let _ = (solicited_only, events_read);
+        Err(Error::unsupported("arm a CQ", "the device's CQs raise no events"))
+    }
+
+    /// Makes room for at least `entries`, keeping what is queued, and says how many now fit.
+    fn resize(&mut self, entries: u32) -> Result<u32> {
+        let _ = entries;
+        Err(Error::unsupported("resize a CQ", "the device's CQs have a fixed size"))
+    }
+}

@@ -1,0 +1,108 @@
+//! The trait that ties a provider's control path and queues together.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Control, CqEngine, NewCq, NewQp, NewSrq, RecvEngine, SendEngine};
+use crate::kernel::DeviceInfo;
+use crate::values::{CqSpec, Error, QpSpec, Result, SrqSpec};
+
+/// An open device, and the maker of its queues.
+///
+/// Only verbs-core can make the specs that these methods take, and it has checked them against
+/// the device's limits.
+///
+/// # Safety
+///
+/// A queue must accept every request within the limits that were returned with it, without
+/// touching memory outside its ring. The device must touch no memory of a queue but that which is
+/// given to its `holding`.
+///
+/// The implementation also answers for its [`Control`] and its engines, on whose word the
+/// [`safe`](crate::safe) level hands out buffers. They must do as their documentation says. Above
+/// all, a request completes once, with its own id, and only when the device has finished with it.
+pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
+    /// The polling end of a CQ.
+    type Cq: CqEngine;
+    /// What a new QP needs of a CQ.
+    type CqLink: Debug + Send + Sync + 'static;
+    /// A QP's send queue.
+    type SendQueue: SendEngine;
+    /// A QP's receive queue.
+    type RecvQueue: RecvEngine;
+    /// The posting end of an SRQ.
+    type Srq: RecvEngine;
+    /// What a new QP needs of an SRQ.
+    type SrqLink: Debug + Send + Sync + 'static;
+    /// The vendor's own options for a CQ.
+    type CqOptions: Debug + Default;
+    /// The vendor's own options for a QP.
+    type QpOptions: Debug + Default;
+
+    /// Whether this provider drives the device. It must not open it.
+    fn claims(info: &DeviceInfo) -> bool;
+
+    /// As [`claims`](Self::claims), with the reason why not. Override it if there is more to say
+    /// than that the device is another vendor's.
+    fn check(info: &DeviceInfo) -> Result<()> {
+        if Self::claims(info) {
+            Ok(())
+        } else {
+            Err(info.unclaimed("this provider does not drive"))
+        }
+    }
+
+    /// Opens a device that it claims.
+    fn open(info: &DeviceInfo) -> Result<Self>;
+
+    /// Its control path: usually itself.
+    fn control(self: &Arc<Self>) -> Arc<dyn Control>;
+
+    /// Creates a CQ.
+    fn create_cq(
+        &self,
+        spec: &CqSpec<'_>,
+        options: &Self::CqOptions,
+    ) -> Result<NewCq<Self::Cq, Self::CqLink>>;
+
+    /// Creates a QP, in the reset state, with its queues ready for their first request.
+    fn create_qp(
+        &self,
+        spec: &QpSpec,
+        links: QpLinks<'_, Self::CqLink, Self::SrqLink>,
+        options: &Self::QpOptions,
+    ) -> Result<NewQp<Self::SendQueue, Self::RecvQueue>>;
+
+    /// Creates an SRQ.
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Self::SrqLink>> {
+        let _ = spec;
+        Err(Error::unsupported("create an SRQ", "the provider has none"))
+    }
+}
+
+/// The queues that a new QP attaches to.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct QpLinks<'a, Cq, Srq> {
+    /// The CQ for sends.
+    pub send_cq: &'a Cq,
+    /// The CQ for receives, which may be the same.
+    pub recv_cq: &'a Cq,
+    /// The SRQ.
+    pub srq: Option<&'a Srq>,
+}
+
+impl<'a, Cq, Srq> QpLinks<'a, Cq, Srq> {
+    /// The links inside these, for a provider that forwards to another, if each has one.
+    pub fn unwrapped<C, S>(
+        self,
+        cq: impl Fn(&'a Cq) -> Option<&'a C>,
+        srq: impl FnOnce(&'a Srq) -> Option<&'a S>,
+    ) -> Option<QpLinks<'a, C, S>> {
+        let srq = match self.srq {
+            Some(link) => Some(srq(link)?),
+            None => None,
+        };
+        Some(QpLinks { send_cq: cq(self.send_cq)?, recv_cq: cq(self.recv_cq)?, srq })
+    }
+}

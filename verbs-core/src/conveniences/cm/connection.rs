@@ -1,0 +1,101 @@
+//! An established connection, and its end.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::event::Kind;
+use super::id::{Ends, Id};
+use crate::kernel::wait_for;
+use crate::objects::{Life, QpHandle};
+use crate::values::{Error, Result};
+
+/// A connection. Dropping it disconnects, so keep it for as long as its QP is in use.
+///
+/// Its descriptor is readable when [`is_closed`](Self::is_closed) may have news.
+#[derive(Debug)]
+#[must_use = "dropping it disconnects"]
+pub struct Connection {
+    pub(super) id: Arc<Id>,
+    qp: Weak<Life>,
+    local: SocketAddr,
+    peer: SocketAddr,
+    private_data: Vec<u8>,
+    hung_up: bool,
+    closed: bool,
+}
+
+impl Connection {
+    pub(super) fn new(id: Arc<Id>, ends: &Ends, qp: &QpHandle, private_data: Vec<u8>) -> Self {
+        // iWARP learns its local port only as it connects.
+        let local = id.local_address().unwrap_or(ends.local);
+        let qp = qp.life();
+        Self { id, qp, local, peer: ends.peer, private_data, hung_up: false, closed: false }
+    }
+
+    /// Our address.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local
+    }
+
+    /// The peer's address.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// What the peer sent with its request or its acceptance, perhaps padded with zeroes.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
+    }
+
+    /// Tells the peer that it is over, and flushes the QP. It does not wait for an answer.
+    pub fn disconnect(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.hung_up, true) {
+            return Ok(());
+        }
+        // In this order iWARP closes its stream in good order, rather than aborting it.
+        let told = self.id.disconnect();
+        if let Some(qp) = self.qp.upgrade() {
+            qp.flush()?;
+        }
+        told
+    }
+
+    /// Whether the connection has ended, from either side. If so, the QP has been flushed.
+    pub fn is_closed(&mut self) -> Result<bool> {
+        while let Some(event) = self.id.next_event()? {
+            match event.kind {
+                Kind::Disconnected | Kind::Rejected => {
+                    self.closed = true;
+                    // This is also the answer that the peer waits for. It may be gone already.
+                    let _ = self.disconnect();
+                }
+                Kind::DeviceRemoved => {
+                    (self.closed, self.hung_up) = (true, true);
+                    return Err(Error::device_removed("keep the connection"));
+                }
+                _ => {}
+            }
+        }
+        Ok(self.closed)
+    }
+
+    /// Waits for the connection to end, and says whether it did within `timeout`.
+    pub fn wait_closed(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        let id = self.id.clone();
+        Ok(wait_for(id.as_fd(), timeout, || Ok(self.is_closed()?.then_some(())))?.is_some())
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.id.as_fd()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.disconnect();
+    }
+}

@@ -1,0 +1,211 @@
+//! What is known of a device before it is opened.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
+use verbs_abi::linux::v7_2::{RDMA_NODE_RNIC, rdma_driver_id};
+
+use crate::kernel::transport::{Node, SystemNode, node_error};
+use crate::values::{Error, ErrorKind, Result};
+
+const OPEN: &str = "open the device";
+
+/// A device that discovery found, or that a simulator offers.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    name: String,
+    pub(super) driver_id: Option<u32>,
+    pub(super) node_guid: Option<u64>,
+    /// The kernel's number for the device, by which the connection manager names it.
+    pub(crate) index: Option<u32>,
+    /// Its `RDMA_NODE_*`, if netlink gave that.
+    pub(super) node_type: Option<u8>,
+    abi_version: u32,
+    node: Arc<dyn Node>,
+    file: File,
+    wanted_provider: Option<String>,
+}
+
+/// The device's node in `/dev`.
+#[derive(Clone, Debug)]
+enum File {
+    /// The [`Node`] is not the kernel's.
+    NotNeeded,
+    /// The kernel offers none.
+    NotOffered,
+    At(PathBuf),
+}
+
+impl DeviceInfo {
+    /// Describes the device behind `node`.
+    ///
+    /// # Safety
+    ///
+    /// A provider lays out the memory that the device writes by what it is told here. So the
+    /// driver, its ABI version and the node's attributes must be true, or such that no provider
+    /// opens the device.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(
+        name: impl Into<String>,
+        driver_id: Option<u32>,
+        abi_version: u32,
+        node: Arc<dyn Node>,
+    ) -> Self {
+        Self::of_node(name, driver_id, abi_version, node)
+    }
+
+    fn of_node(
+        name: impl Into<String>,
+        driver_id: Option<u32>,
+        abi_version: u32,
+        node: Arc<dyn Node>,
+    ) -> Self {
+        let (name, file) = (name.into(), File::NotNeeded);
+        Self {
+            name,
+            driver_id,
+            node_guid: None,
+            index: None,
+            node_type: None,
+            abi_version,
+            node,
+            file,
+            wanted_provider: None,
+        }
+    }
+
+    /// A kernel's device, with the name and the ABI version of its uverbs node if it has one.
+    pub(super) fn of_system(sysfs: &Path, name: String, uverbs: Option<(String, u32)>) -> Self {
+        let path = uverbs.as_ref().map(|(node, _)| Path::new("/dev/infiniband").join(node));
+        let node = SystemNode::new(sysfs.join("class/infiniband").join(&name), path.clone());
+        let abi_version = uverbs.map_or(0, |(_, abi_version)| abi_version);
+        let file = path.map_or(File::NotOffered, File::At);
+        Self { file, ..Self::of_node(name, None, abi_version, Arc::new(node)) }
+    }
+
+    /// The kernel's name for the device, such as `mlx4_0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The device's GUID, if discovery could tell.
+    pub fn node_guid(&self) -> Option<u64> {
+        self.node_guid
+    }
+
+    /// The driver's `rdma_driver_id`. Only netlink reports it, from Linux 5.3 on.
+    pub fn driver_id(&self) -> Option<u32> {
+        self.driver_id
+    }
+
+    /// The driver of the card on its bus, such as `mlx4_core`. A software device has none.
+    pub fn bus_driver(&self) -> Option<String> {
+        let uevent = self.node.attribute("device/uevent").ok()?;
+        uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
+    }
+
+    /// The safe level's rules depend on this, so it must not rest on sysfs, which may be masked.
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.driver_id == Some(rdma_driver_id::RDMA_DRIVER_SIW.0)
+            || self.node_type.is_some_and(|code| i32::from(code) == RDMA_NODE_RNIC)
+            || self.node.attribute("node_type").is_ok_and(|text| text.contains("RNIC"))
+    }
+
+    /// The version of the driver's own command layouts.
+    pub fn abi_version(&self) -> u32 {
+        self.abi_version
+    }
+
+    /// The way to the device.
+    pub fn node(&self) -> &Arc<dyn Node> {
+        &self.node
+    }
+
+    /// Its node in `/dev`, if it is one of the kernel's devices and has one.
+    pub fn device_file(&self) -> Option<&Path> {
+        if let File::At(path) = &self.file { Some(path) } else { None }
+    }
+
+    /// The same device, to be opened by the provider of this name and no other. It matters where
+    /// there is a choice, as in `rdma-verbs`, and it overrides `VERBS_PROVIDER` there.
+    #[must_use]
+    pub fn with_provider(self, name: impl Into<String>) -> Self {
+        Self { wanted_provider: Some(name.into()), ..self }
+    }
+
+    /// What [`with_provider`](Self::with_provider) was given.
+    pub fn wanted_provider(&self) -> Option<&str> {
+        self.wanted_provider.as_deref()
+    }
+
+    /// For providers: the error that it has none. The device's name completes `refusal`.
+    pub fn unclaimed(&self, refusal: &str) -> Error {
+        let driver = self.bus_driver().map(|driver| format!(" ({driver})")).unwrap_or_default();
+        Error::new(ErrorKind::NoProvider, OPEN, format!("{refusal} {}{driver}", self.name))
+    }
+
+    /// For providers that ring doorbells with plain stores: refuses a card on s390x, where those
+    /// take instructions of their own.
+    pub fn require_plain_stores(&self) -> Result<()> {
+        if cfg!(target_arch = "s390x") && !self.node.maps_ordinary_memory() {
+            let cause = "s390x cannot ring a doorbell with a plain store";
+            return Err(Error::unsupported(OPEN, cause));
+        }
+        Ok(())
+    }
+
+    /// Says why this process could not open the device's node, without trying.
+    pub fn check(&self) -> Result<()> {
+        self.check_module()?;
+        let File::At(path) = &self.file else { return Ok(()) };
+        accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS)
+            .or_else(|errno| if errno == Errno::NOSYS { Ok(()) } else { Err(errno) })
+            .map_err(|errno| self.open_error(errno.into()))
+    }
+
+    pub(crate) fn check_module(&self) -> Result<()> {
+        let File::NotOffered = self.file else { return Ok(()) };
+        let cause = format!("the kernel offers no verbs interface for {}", self.name);
+        Err(Error::new(ErrorKind::ModuleNotLoaded, OPEN, cause)
+            .with_cure("load it with `modprobe ib_uverbs`"))
+    }
+
+    pub(crate) fn require_abi(&self, known: RangeInclusive<u32>) -> Result<()> {
+        if known.contains(&self.abi_version) {
+            return Ok(());
+        }
+        let Self { name, abi_version, .. } = self;
+        let (oldest, newest) = known.into_inner();
+        let cause = format!(
+            "the driver of {name} has ABI version {abi_version}, \
+             and its provider knows {oldest} to {newest}"
+        );
+        let stale = if *abi_version < oldest { "the kernel" } else { "this library" };
+        Err(Error::new(ErrorKind::AbiVersion, OPEN, cause).with_cure(format!("update {stale}")))
+    }
+
+    pub(crate) fn open_error(&self, error: io::Error) -> Error {
+        match &self.file {
+            File::At(_) if self.is_gone() => Error::device_removed(OPEN),
+            File::At(path) => node_error(OPEN, path, error),
+            _ => Error::os(OPEN, error),
+        }
+    }
+
+    /// Whether the kernel had the device when this was made, and has it no more.
+    fn is_gone(&self) -> bool {
+        // Not every container has sysfs, and one that netlink described has an index.
+        match self.index {
+            Some(index) => super::try_devices().is_ok_and(|listed| {
+                !listed.iter().any(|now| now.index == Some(index) && now.check_module().is_ok())
+            }),
+            None => self.node.attribute("node_guid").is_err_and(|error| {
+                matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV))
+            }),
+        }
+    }
+}

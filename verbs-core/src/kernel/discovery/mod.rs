@@ -1,0 +1,54 @@
+//! Finding the machine's devices: by RDMA netlink, and by sysfs where that is not to be had.
+
+mod info;
+mod nldev;
+mod sysfs;
+
+use std::io;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+pub use info::DeviceInfo;
+pub(crate) use nldev::kernel_copies_on_fork;
+
+use crate::values::{Error, ErrorKind, Result};
+
+/// Every RDMA device that the kernel shows to this process, by name. There may well be none.
+///
+/// A device that cannot be used is listed all the same; [`DeviceInfo::check`] says why not. A process
+/// that has run out of descriptors finds none.
+pub fn devices() -> Vec<DeviceInfo> {
+    try_devices().unwrap_or_default()
+}
+
+/// As [`devices`], for a caller that must not take a lack of resources for a lack of devices.
+pub(crate) fn try_devices() -> Result<Vec<DeviceInfo>> {
+    let is_shortage = |error: &io::Error| {
+        use Errno as E;
+        matches!(E::from_io_error(error), Some(E::MFILE | E::NFILE | E::NOMEM | E::NOBUFS))
+    };
+    let mut found = match nldev::devices() {
+        Err(error) if is_shortage(&error) => return Err(Error::os("list the devices", error)),
+        listed => listed.unwrap_or_else(|_| sysfs::devices(Path::new("/sys"))),
+    };
+    found.sort_by(|a, b| a.name().cmp(b.name()));
+    Ok(found)
+}
+
+/// The device called `name`.
+pub fn find_device(name: &str) -> Result<DeviceInfo> {
+    let found = try_devices()?;
+    if let Some(info) = found.iter().find(|info| info.name() == name) {
+        return Ok(info.clone());
+    }
+    let names: Vec<_> = found.iter().map(DeviceInfo::name).collect();
+    let cure = match &names[..] {
+        [] => "this machine has no RDMA device: load its driver, or make a software one with \
+               `rdma link add rxe0 type rxe netdev INTERFACE`"
+            .into(),
+        names => format!("the devices are {}", names.join(", ")),
+    };
+    let cause = format!("none is called {name:?}");
+    Err(Error::new(ErrorKind::NoDevice, "find the device", cause).with_cure(cure))
+}

@@ -1,0 +1,164 @@
+//! Finding a RoCE peer's MAC address, for devices that want it in each datagram's WQE.
+
+use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::time::Duration;
+use std::{io, thread};
+
+use bytemuck::bytes_of;
+use rustix::net::netdevice::name_to_index;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+
+use super::netlink::{Attributes, Netlink};
+use crate::values::{Error, ErrorKind, Gid, GidEntry, Result};
+
+// From rtnetlink(7).
+const RTM_GETLINK: u16 = 18;
+const RTM_GETROUTE: u16 = 26;
+const RTM_GETNEIGH: u16 = 30;
+const IFINFOMSG: usize = 16;
+const RTMSG: usize = 12;
+const NDMSG: usize = 12;
+const IFLA_ADDRESS: u32 = 1;
+const IFLA_LINKINFO: u32 = 18;
+const IFLA_INFO_KIND: u32 = 1;
+const IFLA_INFO_DATA: u32 = 2;
+const IFLA_VLAN_ID: u32 = 1;
+const RTA_DST: u32 = 1;
+const RTA_OIF: u32 = 4;
+const RTA_GATEWAY: u32 = 5;
+const RTN_LOCAL: u8 = 2;
+const NDA_DST: u32 = 1;
+const NDA_LLADDR: u32 = 2;
+
+/// The next hop towards a peer on Ethernet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Neighbour {
+    /// Its MAC address.
+    pub mac: [u8; 6],
+    /// The VLAN on which it is reached.
+    pub vlan: Option<u16>,
+}
+
+impl Neighbour {
+    /// The next hop from our GID `source` to `destination`. This may wait 3 s for ARP.
+    pub fn resolve(source: &GidEntry, destination: Gid) -> Result<Self> {
+        const VERB: &str = "find the peer's MAC address";
+        let found = match &source.interface {
+            Some(interface) => Interface::named(interface)
+                .and_then(|interface| interface.neighbour(source.gid.ip(), destination))
+                .map_err(|error| Error::os(VERB, error))?,
+            None => implied_mac(destination).map(|mac| Self { mac, vlan: None }),
+        };
+        found.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unreachable,
+                VERB,
+                format!("{} does not answer", destination.ip()),
+            )
+            .with_cure("check that `ping` reaches it")
+        })
+    }
+}
+
+/// The MAC address that follows from a multicast GID, or from a link-local one made of a MAC.
+fn implied_mac(gid: Gid) -> Option<[u8; 6]> {
+    match (gid.ip(), gid.0) {
+        (IpAddr::V4(ip), [.., b, c, d]) if ip.is_multicast() => Some([1, 0, 0x5e, b & 0x7f, c, d]),
+        (_, [0xff, .., a, b, c, d]) => Some([0x33, 0x33, a, b, c, d]),
+        (_, [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f]) => Some([a ^ 2, b, c, d, e, f]),
+        _ => None,
+    }
+}
+
+struct Interface {
+    netlink: Netlink,
+    index: u32,
+    mac: Option<[u8; 6]>,
+    vlan: Option<u16>,
+}
+
+impl Interface {
+    fn named(name: &str) -> io::Result<Self> {
+        let any = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+        let (netlink, index) = (Netlink::open(None)?, name_to_index(any, name)?);
+        let link = netlink.get(RTM_GETLINK, bytes_of(&[0, index, 0, 0]), &[])?;
+        let link = link.split(IFINFOMSG).map(|(_, attributes)| attributes);
+        let vlan = |link: Attributes<'_>| {
+            let info = link.nested(IFLA_LINKINFO)?;
+            (info.text(IFLA_INFO_KIND)? == "vlan").then_some(())?;
+            info.nested(IFLA_INFO_DATA)?.value(IFLA_VLAN_ID)
+        };
+        let (mac, vlan) = (link.and_then(|link| link.value(IFLA_ADDRESS)), link.and_then(vlan));
+        Ok(Self { netlink, index, mac, vlan })
+    }
+
+    fn neighbour(&self, source: IpAddr, destination: Gid) -> io::Result<Option<Neighbour>> {
+        let mac = match implied_mac(destination) {
+            Some(mac) => Some(mac),
+            None if destination.ip() == source => self.mac,
+            None => self.routed_mac(source, destination.ip())?,
+        };
+        Ok(mac.map(|mac| Neighbour { mac, vlan: self.vlan }))
+    }
+
+    fn routed_mac(&self, source: IpAddr, destination: IpAddr) -> io::Result<Option<[u8; 6]>> {
+        let (family, address) = match destination {
+            IpAddr::V4(ip) => (AddressFamily::INET, ip.octets().to_vec()),
+            IpAddr::V6(ip) => (AddressFamily::INET6, ip.octets().to_vec()),
+        };
+        let mut head = [0; RTMSG];
+        (head[0], head[1]) = (family.as_raw() as u8, address.len() as u8 * 8);
+        let question = [(RTA_DST, &address[..]), (RTA_OIF, bytes_of(&self.index))];
+        let route = self.netlink.get(RTM_GETROUTE, &head, &question)?;
+        let Some((found, route)) = route.split(RTMSG) else { return Ok(None) };
+        if found[7] == RTN_LOCAL {
+            return Ok(self.mac);
+        }
+        let hop = route.bytes(RTA_GATEWAY).unwrap_or(&address);
+        for attempt in 0..150 {
+            if let Some(mac) = self.cached_mac(head[0], hop)? {
+                return Ok(Some(mac));
+            }
+            if attempt % 50 == 0 {
+                // Without privilege, only traffic makes the kernel ask. Port 9 discards it.
+                UdpSocket::bind(self.socket_address(source, 0))?
+                    .send_to(&[], self.socket_address(destination, 9))?;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(None)
+    }
+
+    fn cached_mac(&self, family: u8, hop: &[u8]) -> io::Result<Option<[u8; 6]>> {
+        let mut head = [0; NDMSG];
+        head[0] = family;
+        Ok(self.netlink.dump(RTM_GETNEIGH, &head)?.iter().find_map(|entry| {
+            let (head, entry) = entry.split(NDMSG)?;
+            let matches = head[4..8] == self.index.to_ne_bytes() && entry.bytes(NDA_DST)? == hop;
+            // The kernel gives an address only for a valid entry.
+            entry.value(NDA_LLADDR).filter(|_| matches)
+        }))
+    }
+
+    fn socket_address(&self, ip: IpAddr, port: u16) -> SocketAddr {
+        match ip {
+            IpAddr::V4(ip) => (ip, port).into(),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.index).into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn some_addresses_imply_their_mac() {
+        let mac = |ip: &str| implied_mac(ip.parse::<IpAddr>().unwrap().into());
+        assert_eq!(mac("239.129.2.3"), Some([1, 0, 0x5e, 1, 2, 3]));
+        assert_eq!(mac("ff0e::102:304"), Some([0x33, 0x33, 1, 2, 3, 4]));
+        assert_eq!(mac("fe80::202:c9ff:fe01:203"), Some([0, 2, 0xc9, 1, 2, 3]));
+        assert_eq!([mac("fe80::1"), mac("192.0.2.1"), mac("2001:db8::ff:fe00:1")], [None; 3]);
+    }
+}

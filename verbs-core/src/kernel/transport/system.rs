@@ -1,0 +1,103 @@
+//! The real kernel's side of the seam.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::ioctl::{Opcode, ioctl};
+use verbs_abi::linux::v7_2::RDMA_VERBS_IOCTL;
+
+use super::{Mapping, Node, Protection, Transport};
+use crate::kernel::discovery::kernel_copies_on_fork;
+use crate::values::{Error, ErrorKind};
+
+/// A device's folder in sysfs, and its node in `/dev` if it has one.
+#[derive(Debug)]
+pub(crate) struct SystemNode {
+    folder: PathBuf,
+    file: Option<PathBuf>,
+}
+
+impl SystemNode {
+    pub(crate) fn new(folder: PathBuf, file: Option<PathBuf>) -> Self {
+        Self { folder, file }
+    }
+}
+
+impl Node for SystemNode {
+    fn open(&self) -> io::Result<Box<dyn Transport>> {
+        let file =
+            File::options().read(true).write(true).open(self.file.as_ref().ok_or(Errno::NOENT)?)?;
+        Ok(Box::new(SystemTransport(file)))
+    }
+
+    fn attribute(&self, path: &str) -> io::Result<String> {
+        fs::read_to_string(self.folder.join(path))
+    }
+
+    fn copies_on_fork(&self) -> bool {
+        kernel_copies_on_fork()
+    }
+}
+
+#[derive(Debug)]
+struct SystemTransport(File);
+
+// SAFETY: this is the kernel.
+unsafe impl Transport for SystemTransport {
+    unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
+        // The kernel takes a command whole or not at all.
+        retry_on_intr(|| rustix::io::write(&self.0, command))?;
+        Ok(())
+    }
+
+    unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()> {
+        /// The ioctl's number names only the header, but the kernel reaches the whole request.
+        struct Whole<'a>(&'a mut [u64]);
+        // SAFETY: the number is the one for this argument, which the kernel reads and updates.
+        unsafe impl rustix::ioctl::Ioctl for Whole<'_> {
+            type Output = ();
+            const IS_MUTATING: bool = true;
+
+            fn opcode(&self) -> Opcode {
+                RDMA_VERBS_IOCTL as Opcode
+            }
+
+            fn as_ptr(&mut self) -> *mut std::ffi::c_void {
+                self.0.as_mut_ptr().cast()
+            }
+
+            unsafe fn output_from_ptr(_: i32, _: *mut std::ffi::c_void) -> rustix::io::Result<()> {
+                Ok(())
+            }
+        }
+        // SAFETY: the caller's promise.
+        Ok(retry_on_intr(|| unsafe { ioctl(&self.0, Whole(request)) })?)
+    }
+
+    fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
+        Mapping::shared(&self.0, offset, len, protection)
+    }
+}
+
+/// Says why a node that the kernel offers could not be opened.
+pub(crate) fn node_error(verb: &'static str, path: &Path, error: io::Error) -> Error {
+    let (error, path) = (Error::os(verb, error), path.display());
+    if error.is(Errno::NOENT) {
+        error.explained(ErrorKind::NodeMissing, format!("{path} does not exist")).with_cure(
+            format!("have udev create it, or give it to the container with `--device {path}`"),
+        )
+    } else if error.kind() == ErrorKind::PermissionDenied {
+        error
+            .explained(
+                ErrorKind::PermissionDenied,
+                format!("no permission to read and write {path}"),
+            )
+            .with_cure("join the group that owns it, or set mode 0666 with a udev rule")
+    } else if error.is(Errno::NXIO) || error.is(Errno::NODEV) {
+        Error::device_removed(verb)
+    } else {
+        error
+    }
+}

@@ -1,0 +1,204 @@
+//! The kernel's command channel, for the providers that have one.
+#![allow(unsafe_code)] // Commands hand the kernel addresses, and take descriptors from it.
+
+mod command;
+mod cq;
+mod events;
+mod gids;
+mod memory;
+mod method;
+mod queries;
+mod queues;
+
+use std::ops::RangeInclusive;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::Arc;
+
+use bytemuck::bytes_of_mut;
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Errno;
+use verbs_abi::linux::v7_2::*;
+
+pub use command::Vendor;
+pub use method::Method;
+
+use super::DeviceInfo;
+use super::transport::{Mapping, Node, Protection, Transport};
+use crate::values::{AddressingByPort, Error, ErrorKind, ObjectKind, Result};
+
+const OPEN: &str = "open the device";
+
+/// An open uverbs device: every command that is the same for all drivers.
+///
+/// A provider adds its driver's part to a command as a [`Vendor`].
+#[derive(Debug)]
+pub struct Uverbs {
+    transport: Box<dyn Transport>,
+    node: Arc<dyn Node>,
+    driver_id: u32,
+    is_iwarp: bool,
+    addressing: AddressingByPort,
+    has_ioctl: bool,
+    /// `None` only while the context is being made.
+    async_events: Option<OwnedFd>,
+    completion_vectors: u32,
+}
+
+impl Uverbs {
+    /// Opens the device and makes a context, if its driver's ABI is among `abi_versions`.
+    ///
+    /// # Safety
+    ///
+    /// Every address in `vendor` must be valid for what the driver does with it.
+    pub unsafe fn open(
+        info: &DeviceInfo,
+        driver: rdma_driver_id,
+        abi_versions: RangeInclusive<u32>,
+        vendor: Vendor<'_>,
+    ) -> Result<Self> {
+        info.require_abi(abi_versions)?;
+        let mut kernel = Self {
+            transport: info.node().open().map_err(|error| info.open_error(error))?,
+            node: info.node().clone(),
+            driver_id: driver.0,
+            is_iwarp: info.is_iwarp(),
+            addressing: AddressingByPort::default(),
+            has_ioctl: false,
+            async_events: None,
+            completion_vectors: 0,
+        };
+        kernel.has_ioctl = kernel.probe_ioctl();
+        // SAFETY: the caller's promise.
+        let reply = unsafe { kernel.create_context(vendor) }?;
+        // SAFETY: the descriptor comes straight from a reply.
+        kernel.async_events = Some(unsafe { adopt(OPEN, reply.async_fd) }?);
+        kernel.completion_vectors = reply.num_comp_vectors;
+        Ok(kernel)
+    }
+
+    /// The context's own method comes first. Wrapped in the ioctl, the legacy command fails on
+    /// kernels that have capability descriptors: they take its number for one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open).
+    unsafe fn create_context(&self, mut vendor: Vendor<'_>) -> Result<ib_uverbs_get_context_resp> {
+        let fd = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
+        let mut reply = ib_uverbs_get_context_resp::default();
+        let vectors = uverbs_attrs_get_context_attr_ids::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS;
+        let mut method = Method::new(
+            uverbs_default_objects::UVERBS_OBJECT_DEVICE.0,
+            uverbs_methods_device::UVERBS_METHOD_GET_CONTEXT.0,
+        );
+        method
+            .output(vectors.0, bytes_of_mut(&mut reply.num_comp_vectors))
+            .vendor(vendor.reborrow());
+        // SAFETY: the caller's promise.
+        match unsafe { method.call(self, OPEN) } {
+            Err(error) if self.lacks_method(&error) => {
+                // SAFETY: the caller's promise.
+                return unsafe { self.execute(ib_uverbs_get_context::default(), vendor) };
+            }
+            made => made?,
+        }
+        let mut method = Method::new(
+            uverbs_default_objects::UVERBS_OBJECT_ASYNC_EVENT.0,
+            uverbs_method_async_event::UVERBS_METHOD_ASYNC_EVENT_ALLOC.0,
+        );
+        // SAFETY: there is no input.
+        unsafe { method.object(fd, 0).call(self, OPEN) }?;
+        reply.async_fd =
+            method.handle(fd).ok_or_else(|| Error::bad_reply(OPEN, "no descriptor for events"))?;
+        Ok(reply)
+    }
+
+    /// Whether a method failed because the kernel does not have it. Any other refusal is the
+    /// driver's own, and the older command would only obscure it.
+    fn lacks_method(&self, error: &Error) -> bool {
+        !self.has_ioctl || error.is(Errno::PROTONOSUPPORT)
+    }
+
+    /// Whether commands go by ioctl. If not, they go by `write`, and there is no [`Method`].
+    pub fn has_ioctl(&self) -> bool {
+        self.has_ioctl
+    }
+
+    pub(crate) fn completion_vectors(&self) -> u32 {
+        self.completion_vectors
+    }
+
+    /// Maps the device memory that the driver keeps at `offset`.
+    pub fn map(&self, offset: u64, size: usize, protection: Protection) -> Result<Mapping> {
+        let mapped = self.transport.map(offset, size, protection);
+        mapped.map_err(|error| Error::os("map device memory", error))
+    }
+
+    /// Maps one page, by its offset in pages.
+    pub fn map_page(&self, page: u64, protection: Protection) -> Result<Mapping> {
+        let size = rustix::param::page_size();
+        self.map(page * size as u64, size, protection)
+    }
+
+    /// Zeroed pages for the device to read and write, which stay the parent's across a `fork`.
+    pub fn dma_memory(&self, size: usize) -> Result<Mapping> {
+        (self.transport.allocate(size, self.node.copies_on_fork()))
+            .map_err(|error| Error::os("allocate memory for the device", error))
+    }
+
+    /// Destroys an object. Providers call this to undo a creation that fails half-way.
+    pub fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
+        match kind {
+            ObjectKind::Pd => self.ask(ib_uverbs_dealloc_pd { pd_handle: handle }),
+            ObjectKind::Mr => self.ask(ib_uverbs_dereg_mr { mr_handle: handle }),
+            ObjectKind::Mw => self.ask(ib_uverbs_dealloc_mw { mw_handle: handle }),
+            ObjectKind::Ah => self.ask(ib_uverbs_destroy_ah { ah_handle: handle }),
+            ObjectKind::Flow => {
+                self.ask(ib_uverbs_destroy_flow { flow_handle: handle, ..Default::default() })
+            }
+            // These replies count the events that were read. An event holds an id, not a pointer,
+            // so there is nothing to wait for.
+            ObjectKind::Cq => {
+                self.ask(ib_uverbs_destroy_cq { cq_handle: handle, ..Default::default() }).map(drop)
+            }
+            ObjectKind::Qp => {
+                self.ask(ib_uverbs_destroy_qp { qp_handle: handle, ..Default::default() }).map(drop)
+            }
+            ObjectKind::Srq => self
+                .ask(ib_uverbs_destroy_srq { srq_handle: handle, ..Default::default() })
+                .map(drop),
+        }
+    }
+
+    /// Runs the steps that complete a new object, and destroys it if they fail.
+    pub fn or_destroy<T>(
+        &self,
+        kind: ObjectKind,
+        handle: u32,
+        finish: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        finish().inspect_err(|_| drop(self.destroy(kind, handle)))
+    }
+}
+
+/// Takes over a descriptor, and makes it non-blocking.
+///
+/// # Safety
+///
+/// `fd` must come from a reply, and be adopted once.
+unsafe fn adopt(verb: &'static str, fd: u32) -> Result<OwnedFd> {
+    let fd = i32::try_from(fd).map_err(|_| Error::bad_reply(verb, "a negative descriptor"))?;
+    // SAFETY: by the contract of `Transport`, it is open and ours.
+    let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+    fcntl_setfl(&fd, OFlags::NONBLOCK).map_err(|errno| Error::os(verb, errno))?;
+    Ok(fd)
+}
+
+/// Names the capability that raw Ethernet needs, where the kernel only says `EPERM`.
+fn blame_net_raw(error: Error) -> Error {
+    if !error.is(Errno::PERM) {
+        return error;
+    }
+    error
+        .explained(ErrorKind::PermissionDenied, "raw packets need CAP_NET_RAW")
+        .with_cure("run as root, or grant it with `setcap cap_net_raw+ep PROGRAM`")
+}

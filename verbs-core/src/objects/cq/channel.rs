@@ -1,0 +1,93 @@
+//! Sleeping until a completion arrives.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use rustix::fs::{OFlags, fcntl_setfl};
+
+use super::notice::CqShared;
+use crate::contract::Control;
+use crate::kernel::wait_for;
+use crate::values::{Error, ObjectId, Result, lock};
+
+/// Where armed CQs announce completions. Its descriptor is readable while an event is waiting.
+///
+/// Events need no acknowledgement.
+#[derive(Debug)]
+pub struct CompletionChannel {
+    pub(super) shared: Arc<Channel>,
+    /// Whether reads block now, which makes an unlimited wait a single system call.
+    blocking: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Channel {
+    pub(super) fd: OwnedFd,
+    cqs: Mutex<HashMap<ObjectId, Weak<CqShared>>>,
+    pub(super) control: Arc<dyn Control>,
+}
+
+impl CompletionChannel {
+    pub(crate) fn new(control: Arc<dyn Control>) -> Result<Self> {
+        let fd = control.create_channel()?;
+        Ok(Self {
+            shared: Arc::new(Channel { fd, cqs: Mutex::default(), control }),
+            blocking: false,
+        })
+    }
+
+    /// The [`Cq::id`](crate::Cq::id) of the next event, if one is waiting. That CQ is disarmed.
+    pub fn try_next(&mut self) -> Result<Option<ObjectId>> {
+        self.set_blocking(false)?;
+        self.shared.next()
+    }
+
+    /// As [`try_next`](Self::try_next), but waits. Gives `None` once `timeout` has passed.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
+        self.set_blocking(timeout.is_none())?;
+        wait_for(self.as_fd(), timeout, || self.shared.next())
+    }
+
+    fn set_blocking(&mut self, blocking: bool) -> Result<()> {
+        if self.blocking != blocking {
+            let flags = if blocking { OFlags::empty() } else { OFlags::NONBLOCK };
+            fcntl_setfl(self.as_fd(), flags).map_err(|errno| Error::os("read an event", errno))?;
+            self.blocking = blocking;
+        }
+        Ok(())
+    }
+}
+
+impl Channel {
+    pub(super) fn add(&self, cq: &Arc<CqShared>) {
+        let mut cqs = lock(&self.cqs);
+        // Sweeping only when the map would grow keeps adding cheap.
+        if cqs.len() == cqs.capacity() {
+            cqs.retain(|_, cq| cq.strong_count() != 0);
+        }
+        cqs.insert(cq.id, Arc::downgrade(cq));
+    }
+
+    /// Passes over the events of CQs that are gone.
+    #[allow(unsafe_code)]
+    fn next(&self) -> Result<Option<ObjectId>> {
+        // SAFETY: this device made the descriptor.
+        while let Some(id) = unsafe { self.control.next_cq_event(self.fd.as_fd()) }? {
+            let cq = lock(&self.cqs).get(&id).and_then(Weak::upgrade);
+            if let Some(cq) = cq {
+                cq.events_read.fetch_add(1, Ordering::Relaxed);
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.shared.fd.as_fd()
+    }
+}

@@ -1,0 +1,171 @@
+//! Completion queues.
+
+mod builder;
+mod channel;
+pub(crate) mod notice;
+mod poll;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+pub use builder::CqBuilder;
+pub use channel::CompletionChannel;
+pub use poll::PollVariant;
+
+use self::notice::{CqShared, Retired};
+use super::{Level, Raw};
+use crate::contract::{CqEngine, Provider};
+use crate::values::fields::{Selection, Standard};
+use crate::values::{ObjectId, Result, at_most};
+
+/// The most completions delivered before the device is told that their slots are free. A CQ has
+/// this many slots more than it admits to, so that reposting from within a poll cannot overrun it.
+const BURST: u32 = 32;
+
+/// A completion queue. It has one owner, who polls it with no lock.
+///
+/// `F` says which fields of a completion are decoded: a type from [`fields`](crate::fields), or [`WcFlags`](crate::WcFlags) for a
+/// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
+#[derive(Debug)]
+#[repr(align(64))] // A poller shares no cache line with a poster whose queue lies beside it.
+pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
+    engine: P::Cq,
+    fields: F,
+    variant: PollVariant,
+    entries: u32,
+    max_entries: u32,
+    pub(crate) handle: CqHandle<P, L>,
+}
+
+/// What a QP needs to complete on a CQ. It can go to any thread.
+#[derive(Debug)]
+pub struct CqHandle<P: Provider, L: Level = Raw> {
+    pub(crate) link: Arc<P::CqLink>,
+    pub(crate) shared: Arc<CqShared>,
+    pub(crate) level: L::Cq,
+}
+
+impl<P: Provider, L: Level> Clone for CqHandle<P, L> {
+    fn clone(&self) -> Self {
+        Self { link: self.link.clone(), shared: self.shared.clone(), level: self.level.clone() }
+    }
+}
+
+impl<P: Provider, L: Level> CqHandle<P, L> {
+    /// The CQ's name in events.
+    pub fn id(&self) -> ObjectId {
+        self.shared.id
+    }
+}
+
+impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
+    /// The handle by which QPs attach to it.
+    pub fn handle(&self) -> CqHandle<P, L> {
+        self.handle.clone()
+    }
+
+    /// Its name in events.
+    pub fn id(&self) -> ObjectId {
+        self.handle.id()
+    }
+
+    /// How many completions may be outstanding without overrunning it.
+    pub fn capacity(&self) -> u32 {
+        self.entries.saturating_sub(BURST)
+    }
+
+    /// The poll routine that it uses.
+    pub fn variant(&self) -> PollVariant {
+        self.variant
+    }
+
+    /// Asks for one event on its channel, at the next completion. Poll after arming: what arrived
+    /// before need not raise one.
+    pub fn arm(&mut self) -> Result<()> {
+        self.engine.arm(false, self.handle.shared.events_read.load(Ordering::Relaxed))
+    }
+
+    /// As [`arm`](Self::arm), for the next solicited receive or failure only.
+    pub fn arm_solicited(&mut self) -> Result<()> {
+        self.engine.arm(true, self.handle.shared.events_read.load(Ordering::Relaxed))
+    }
+}
+
+impl<P: Provider, F: Selection> Cq<P, F, Raw> {
+    /// Changes its capacity to at least `entries`. Completions that are waiting stay.
+    pub fn resize(&mut self, entries: u32) -> Result<()> {
+        let entries = with_headroom("resize a CQ", entries, self.max_entries)?;
+        self.entries = self.engine.resize(entries)?;
+        Ok(())
+    }
+}
+
+impl<P: Provider, F, L: Level> Cq<P, F, L> {
+    /// Purges QPs that were dropped, and only then lets them be destroyed.
+    fn purge_retired(&mut self, retired: Vec<Retired>) {
+        match &retired[..] {
+            [] => {}
+            [only] => self.engine.purge(only.qp_num, true),
+            several => self.engine.purge_gone(&several.iter().map(|qp| qp.qp_num).collect()),
+        }
+    }
+}
+
+impl<P: Provider, F, L: Level> Drop for Cq<P, F, L> {
+    fn drop(&mut self) {
+        // QPs that outlive their CQ's owner have nobody to wait for.
+        self.purge_retired(self.handle.shared.close());
+    }
+}
+
+fn with_headroom(verb: &'static str, entries: u32, max_entries: u32) -> Result<u32> {
+    at_most(verb, "entries", entries, max_entries.saturating_sub(BURST))?;
+    Ok(entries + BURST)
+}
+
+/// The CQs of a QP, lent for [`Qp::reset`](crate::Qp::reset): `&mut cq`, or
+/// `(&mut send_cq, &mut recv_cq)`.
+pub trait CqsOfQp: sealed::Purge {}
+
+impl<T: sealed::Purge> CqsOfQp for T {}
+
+pub(crate) mod sealed {
+    use super::{Cq, CqEngine, Level, ObjectId, Provider};
+
+    /// A QP in the reset state. Anyone can call the methods of a sealed trait, but only this crate
+    /// can make one of these, and so nobody can purge a QP that is at work.
+    #[derive(Debug)]
+    pub struct ResetQp {
+        pub(crate) number: u32,
+        pub(crate) cqs: [ObjectId; 2],
+    }
+
+    pub trait Purge {
+        fn includes(&self, cq: ObjectId) -> bool;
+        /// Purges a QP from those of these CQs that are its own.
+        fn purge(&mut self, qp: &ResetQp);
+    }
+
+    impl<P: Provider, F, L: Level> Purge for &mut Cq<P, F, L> {
+        fn includes(&self, cq: ObjectId) -> bool {
+            self.handle.id() == cq
+        }
+
+        fn purge(&mut self, qp: &ResetQp) {
+            if qp.cqs.contains(&self.handle.id()) {
+                self.engine.purge(qp.number, false);
+            }
+        }
+    }
+
+    impl<A: Purge, B: Purge> Purge for (A, B) {
+        fn includes(&self, cq: ObjectId) -> bool {
+            self.0.includes(cq) || self.1.includes(cq)
+        }
+
+        fn purge(&mut self, qp: &ResetQp) {
+            self.0.purge(qp);
+            self.1.purge(qp);
+        }
+    }
+}

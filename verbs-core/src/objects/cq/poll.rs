@@ -1,0 +1,220 @@
+//! Polling: one provider's routine, specialised three ways.
+
+use std::{fmt, slice};
+
+use super::{BURST, Cq, CqHandle};
+use crate::contract::{CqEngine, Provider};
+use crate::objects::Level;
+use crate::values::fields::{ByteLen, Fields, Imm, QpNum, Selection, Standard, Timestamp};
+use crate::values::{Completion, Entry, Failure, PollError, Slot, WcFlags};
+
+/// The routine with which a CQ is polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PollVariant {
+    /// Compiled into the caller, for exactly these fields.
+    Typed(WcFlags),
+    /// Compiled for these fields, which cover the ones that were asked for at run time.
+    Precompiled(WcFlags),
+    /// Tests each field's flag at each entry.
+    General,
+}
+
+impl fmt::Display for PollVariant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Typed(fields) => write!(f, "typed ({fields})"),
+            Self::Precompiled(fields) => write!(f, "precompiled ({fields})"),
+            Self::General => write!(f, "general"),
+        }
+    }
+}
+
+macro_rules! precompiled {
+    ($($fields:ty;)*) => {
+        impl PollVariant {
+            pub(super) fn narrowest(wanted: WcFlags) -> Self {
+                let covering = [$(<$fields>::FLAGS),*].into_iter().filter(|set| set.contains(wanted));
+                covering.min_by_key(|set| set.bits().count_ones()).map_or(Self::General, Self::Precompiled)
+            }
+        }
+
+        impl<P: Provider, F: Selection> Cq<P, F> {
+            /// One jump for the whole batch, to the routine that creation chose.
+            #[inline(always)]
+            fn dispatch(&mut self, max: usize, sink: impl Sink<F>) -> Result<usize, PollError> {
+                match self.variant {
+                    $(PollVariant::Precompiled(<$fields>::FLAGS) => {
+                        self.routine(<$fields>::default(), max, sink)
+                    })*
+                    _ => self.routine(self.fields.flags(), max, sink),
+                }
+            }
+        }
+    };
+}
+
+precompiled! {
+    ();
+    ByteLen;
+    Timestamp;
+    (ByteLen, Imm);
+    (ByteLen, QpNum);
+    (ByteLen, QpNum, Timestamp);
+    Standard;
+}
+
+/// Where completions go.
+trait Sink<F> {
+    fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>);
+}
+
+struct Call<C>(C);
+
+impl<F: Selection, C: FnMut(Result<&Completion<F>, Failure>)> Sink<F> for Call<C> {
+    #[inline(always)]
+    fn accept(&mut self, fields: F, _: impl Selection, entry: Result<Entry, Failure>) {
+        match entry {
+            Ok(entry) => (self.0)(Ok(&Completion::new(entry, fields))),
+            Err(failure) => (self.0)(Err(failure)),
+        }
+    }
+}
+
+impl<F: Selection> Sink<F> for slice::IterMut<'_, Slot<F>> {
+    #[inline(always)]
+    fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>) {
+        self.next()
+            .expect("a provider delivers no more than it is asked for")
+            .fill(fields, decoded, entry);
+    }
+}
+
+impl<P: Provider, F: Selection> Cq<P, F> {
+    /// Calls `each` on up to `max` completions, oldest first, and says how many there were.
+    ///
+    /// `each` may post. If it panics, the completion that it was given counts as delivered.
+    #[inline(always)]
+    pub fn poll(
+        &mut self,
+        max: usize,
+        each: impl FnMut(Result<&Completion<F>, Failure>),
+    ) -> Result<usize, PollError> {
+        self.poll_to(max, Call(each))
+    }
+
+    /// Fills the first of `slots` with completions, oldest first, and says how many.
+    #[inline(always)]
+    pub fn poll_into(&mut self, slots: &mut [Slot<F>]) -> Result<usize, PollError> {
+        self.poll_to(slots.len(), slots.iter_mut())
+    }
+
+    #[inline(always)]
+    fn poll_to(&mut self, max: usize, sink: impl Sink<F>) -> Result<usize, PollError> {
+        if self.handle.shared.needs_attention() {
+            self.attend()?;
+        }
+        if const { F::FIXED } {
+            self.fill(self.fields, max, sink)
+        } else {
+            self.dispatch(max, sink)
+        }
+    }
+
+    #[inline(never)]
+    fn routine(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        sink: impl Sink<F>,
+    ) -> Result<usize, PollError> {
+        self.fill(decoded, max, sink)
+    }
+
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        mut sink: impl Sink<F>,
+    ) -> Result<usize, PollError> {
+        let fields = self.fields;
+        self.drain(
+            decoded,
+            max,
+            #[inline(always)]
+            |_, entry| sink.accept(fields, decoded, entry),
+        )
+    }
+}
+
+impl<P: Provider, F, L: Level> Cq<P, F, L> {
+    /// A whole poll for a level that looks at the entries itself.
+    #[inline(always)]
+    pub(crate) fn poll_entries(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        if self.handle.shared.needs_attention() {
+            self.attend()?;
+        }
+        self.drain(decoded, max, each)
+    }
+
+    #[inline(always)]
+    fn drain(
+        &mut self,
+        decoded: impl Selection,
+        max: usize,
+        mut each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        let mut total = 0;
+        loop {
+            let burst = (max - total).min(BURST as usize);
+            let polled = self.engine.poll(
+                decoded,
+                burst,
+                #[inline(always)]
+                |entry| each(&self.handle, entry),
+            );
+            match polled {
+                Ok(count) if max > BURST as usize && count == BURST as usize => total += count,
+                Ok(count) => return Ok(total + count),
+                Err(error) if total == 0 => return Err(error),
+                Err(error) => {
+                    self.handle.shared.defer(error);
+                    return Ok(total);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn attend(&mut self) -> Result<(), PollError> {
+        self.purge_retired(self.handle.shared.take_retired());
+        self.handle.shared.take_deferred().map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_narrowest_covering_variant_is_chosen() {
+        let chosen = |flags| PollVariant::narrowest(flags).to_string();
+        assert_eq!(chosen(WcFlags::empty()), "precompiled (none)");
+        assert_eq!(chosen(WcFlags::IMM), "precompiled (byte_len+imm)");
+        assert_eq!(chosen(WcFlags::QP_NUM), "precompiled (byte_len+qp_num)");
+        assert_eq!(chosen(WcFlags::TIMESTAMP), "precompiled (timestamp)");
+        assert_eq!(
+            chosen(WcFlags::BYTE_LEN | WcFlags::TIMESTAMP),
+            "precompiled (byte_len+qp_num+timestamp)"
+        );
+        assert_eq!(chosen(WcFlags::SLID), "precompiled (standard)");
+        assert_eq!(chosen(WcFlags::IMM | WcFlags::TIMESTAMP), "general");
+    }
+}

@@ -1,0 +1,57 @@
+//! The two levels of posting and polling, as types. A CQ has one, and its QPs take it over.
+
+use std::fmt::Debug;
+
+use crate::values::{Hold, Result, WcFlags};
+
+/// Who answers for memory while the device uses it.
+pub trait Level: sealed::Parts + Debug + Send + Sync + 'static {}
+
+/// The caller does. Posting is `unsafe`, takes any registered memory, and costs nothing extra.
+#[derive(Debug)]
+pub enum Raw {}
+
+impl Level for Raw {}
+
+pub(crate) mod sealed {
+    use super::{Debug, Hold, Result, WcFlags};
+
+    /// What a level adds to a CQ and to a queue.
+    pub trait Parts {
+        type Cq: Clone + Debug + Send + Sync;
+        type Queue: Debug + Send + Sync;
+
+        /// The fields of a completion that the level itself reads.
+        const FIELDS: WcFlags;
+
+        /// Whether a QP may take its receives from an SRQ.
+        const HAS_SRQS: bool;
+
+        /// The part for a new CQ that holds `capacity` completions.
+        fn cq(capacity: u32) -> Result<Self::Cq>;
+
+        /// The part for a new queue, and what its QP must keep until it is destroyed.
+        fn queue(cq: &Self::Cq, depth: u32) -> Result<(Self::Queue, Option<Hold>)>;
+
+        /// The provider has promised that this queue completes in order.
+        fn trust_order(_: &mut Self::Queue) {}
+
+        /// The QP is reset, and its completions are purged.
+        fn restart(_: &mut Self::Queue) {}
+    }
+}
+
+impl sealed::Parts for Raw {
+    type Cq = ();
+    type Queue = ();
+    const FIELDS: WcFlags = WcFlags::empty();
+    const HAS_SRQS: bool = true;
+
+    fn cq(_: u32) -> Result<()> {
+        Ok(())
+    }
+
+    fn queue((): &(), _: u32) -> Result<((), Option<Hold>)> {
+        Ok(((), None))
+    }
+}

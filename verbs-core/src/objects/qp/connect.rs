@@ -1,0 +1,249 @@
+//! Taking a QP through its states.
+
+use std::sync::Arc;
+
+use super::Qp;
+use crate::contract::{Provider, RecvEngine, SendEngine};
+use crate::objects::cq::sealed::ResetQp;
+use crate::objects::{CqsOfQp, Device, Level};
+use crate::values::kind::{Connected, Kind, Unconnected};
+use crate::values::state::{Init, Ready, Receiving};
+use crate::values::{
+    Access, Address, AtomicCap, Endpoint, Error, ErrorKind, GidChoice, GidEntry, GlobalRoute,
+    LinkLayer, PortAttr, QpChange, QpState, QpType, Result, Route, Tuning,
+};
+
+const CONNECT: &str = "connect a QP";
+
+impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
+    /// Its device.
+    pub fn device(&self) -> &Device<P> {
+        &self.send.qp.device
+    }
+
+    /// What a peer needs to reach it. On InfiniBand that has no GID, unless its port needs one or
+    /// one was chosen.
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        self.describe(false)
+    }
+
+    /// As [`endpoint`](Self::endpoint), always with a GID. Answer with this a peer whose own
+    /// endpoint has one: its port may take no packet without, as that of a virtual function does.
+    pub fn global_endpoint(&self) -> Result<Endpoint> {
+        self.describe(true)
+    }
+
+    fn describe(&self, with_gid: bool) -> Result<Endpoint> {
+        let port = self.device().active_port("describe a QP to its peer", self.port)?;
+        let gid = (with_gid || self.routes_globally(&port)).then(|| self.source()).transpose()?;
+        let address = Address { lid: port.lid, gid: gid.map(|entry| entry.gid) };
+        let endpoint = Endpoint::new(address, self.number, self.send.qp.settings.psn);
+        Ok(Endpoint { mtu: Some(port.active_mtu), ..endpoint })
+    }
+
+    /// The route from its port and its GID to `peer`.
+    pub fn route_to(&self, peer: &Address) -> Result<Route> {
+        self.route(&self.device().active_port("find a route", self.port)?, peer)
+    }
+
+    /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
+    /// from `cqs` at once, so that none of them can be mistaken for one of its next life.
+    pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
+        self.check_halves("reset a QP")?;
+        let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
+        if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
+            return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
+        }
+        self.begin_new_life();
+        self.change(&QpChange::to(QpState::Reset))?;
+        cqs.purge(&ResetQp { number: self.number, cqs: its_cqs });
+        self.send.engine.restart();
+        self.recv.engine().into_iter().for_each(RecvEngine::restart);
+        L::restart(&mut self.send.level);
+        L::restart(&mut self.recv.level);
+        let qp = self.into_state();
+        qp.initialize()?;
+        Ok(qp)
+    }
+
+    /// Applies a change, and lets the receive queue know when it may go ahead.
+    pub(crate) fn advance(&mut self, change: &QpChange) -> Result<()> {
+        self.check_halves("change a QP's state")?;
+        self.change(change)?;
+        if change.state == QpState::Receiving {
+            self.recv.engine().into_iter().for_each(RecvEngine::start);
+        }
+        Ok(())
+    }
+
+    /// Its queues are lent by `&mut`, so one may have been swapped for that of another QP, which
+    /// goes on running and must not be restarted.
+    fn check_halves(&self, verb: &'static str) -> Result<()> {
+        if Arc::ptr_eq(&self.send.qp, &self.recv.qp) {
+            return Ok(());
+        }
+        Err(Error::invalid(verb, "its two queues belong to different QPs"))
+    }
+
+    /// What the peer may ask, as far as the QP's type and device have it.
+    pub(crate) fn peer_access(&self) -> Option<Access> {
+        let possible = match K::TYPE {
+            QpType::Rc if self.device().attr().atomics != AtomicCap::None => Access::REMOTE,
+            QpType::Rc => Access::REMOTE_READ | Access::REMOTE_WRITE,
+            QpType::Uc => Access::REMOTE_WRITE,
+            QpType::Ud | QpType::RawPacket | QpType::Driver(_) => return None,
+        };
+        Some(self.send.qp.settings.access & possible)
+    }
+
+    fn routes_globally(&self, port: &PortAttr) -> bool {
+        port.link_layer == LinkLayer::Ethernet
+            || port.grh_required
+            || self.send.qp.settings.gid != GidChoice::Best
+    }
+
+    fn source(&self) -> Result<&GidEntry> {
+        let shared = &self.send.qp;
+        if let Some(entry) = shared.source.get() {
+            return Ok(entry);
+        }
+        let entry = shared.device.select_gid(self.port, &shared.settings.gid)?;
+        Ok(shared.source.get_or_init(|| entry))
+    }
+
+    fn route(&self, port: &PortAttr, peer: &Address) -> Result<Route> {
+        const VERB: &str = "find a route";
+        let Some(destination) = peer.gid else {
+            if port.link_layer == LinkLayer::InfiniBand && !port.grh_required {
+                return Ok(Route::new(self.port, peer.lid, None));
+            }
+            let cause = format!("port {} routes by GID, and the peer gave none", self.port);
+            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
+                .with_cure("have the peer choose a GID, or give its `global_endpoint`"));
+        };
+        let source = self.source()?;
+        if source.gid.ip().is_ipv4() != destination.ip().is_ipv4() {
+            let cause = format!(
+                "our GID {} and the peer's {} differ in IP version",
+                source.gid, destination
+            );
+            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
+                .with_cure("choose alike GIDs at both ends"));
+        }
+        let index = u8::try_from(source.index).map_err(|_| {
+            Error::new(
+                ErrorKind::NoGid,
+                VERB,
+                format!("a route cannot name GID index {}", source.index),
+            )
+        })?;
+        Ok(Route::new(self.port, peer.lid, Some(GlobalRoute::new(index, destination))))
+    }
+}
+
+impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
+    pub(super) fn initialize(&self) -> Result<()> {
+        let settings = &self.send.qp.settings;
+        self.change(&QpChange {
+            port: Some(self.port),
+            pkey_index: (K::TYPE != QpType::RawPacket).then_some(settings.pkey_index),
+            qkey: settings.qkey,
+            access: self.peer_access(),
+            ..QpChange::to(QpState::Init)
+        })
+    }
+}
+
+impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
+    /// Connects to the peer, which must do the same before anything is sent to it.
+    pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K, Ready, L>> {
+        self.connect_with(peer, &Tuning::default())
+    }
+
+    /// As [`connect`](Self::connect), with other than the default tuning.
+    pub fn connect_with(self, peer: &Endpoint, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
+        self.ready_to_receive(peer, tuning)?.ready_to_send(tuning)
+    }
+
+    /// Connects two QPs of this process to each other.
+    #[allow(clippy::type_complexity)] // Twice the same type.
+    pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
+        let (mut ours, mut theirs) = (self.endpoint()?, other.endpoint()?);
+        if ours.address.gid.is_some() != theirs.address.gid.is_some() {
+            (ours, theirs) = (self.global_endpoint()?, other.global_endpoint()?);
+        }
+        Ok((self.connect(&theirs)?, other.connect(&ours)?))
+    }
+
+    /// The first half of connecting: enough for a QP that only serves its peer.
+    pub fn ready_to_receive(
+        mut self,
+        peer: &Endpoint,
+        tuning: &Tuning,
+    ) -> Result<Qp<P, K, Receiving, L>> {
+        let reads = tuning.check(self.device().attr())?;
+        if self.device().is_iwarp() {
+            let cause = "an iWARP connection starts as a TCP connection";
+            return Err(Error::unsupported(CONNECT, cause).with_cure("use the connection manager"));
+        }
+        if (peer.qp_num | peer.psn) >> 24 != 0 {
+            let cause =
+                format!("the peer's QP {:#x} or PSN {:#x} exceeds 24 bits", peer.qp_num, peer.psn);
+            return Err(Error::invalid(CONNECT, cause));
+        }
+        let port = self.device().active_port(CONNECT, self.port)?;
+        let mut route = self.route(&port, &peer.address)?;
+        route.sl = tuning.sl;
+        route.global.iter_mut().for_each(|global| global.traffic_class = tuning.traffic_class);
+        let reliable = K::TYPE == QpType::Rc;
+        self.advance(&QpChange {
+            route: Some(route),
+            mtu: Some(peer.mtu.map_or(port.active_mtu, |theirs| theirs.min(port.active_mtu))),
+            peer_qp_num: Some(peer.qp_num),
+            recv_psn: Some(peer.psn),
+            max_reads_served: reliable.then_some(reads),
+            rnr_timer: reliable.then_some(tuning.rnr_timer),
+            ..QpChange::to(QpState::Receiving)
+        })?;
+        Ok(self.into_state())
+    }
+}
+
+impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
+    /// The second half of connecting.
+    pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
+        let reads = tuning.check(self.device().attr())?;
+        let reliable = K::TYPE == QpType::Rc;
+        self.advance(&QpChange {
+            send_psn: Some(self.send.qp.settings.psn),
+            max_reads_issued: reliable.then_some(reads),
+            ack_timeout: reliable.then_some(tuning.ack_timeout),
+            retries: reliable.then_some(tuning.retries),
+            rnr_retries: reliable.then_some(tuning.rnr_retries),
+            ..QpChange::to(QpState::Ready)
+        })?;
+        Ok(self.into_state())
+    }
+}
+
+impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
+    /// Makes it ready to receive and to send.
+    pub fn activate(self) -> Result<Qp<P, K, Ready, L>> {
+        self.activate_retrying(None)
+    }
+
+    /// As [`activate`](Self::activate). Of the tuning, a vendor's own kind of datagram takes
+    /// `rnr_retries`, which is otherwise the device's choice. The other kinds never retry.
+    pub fn activate_with(self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
+        tuning.check(self.device().attr())?;
+        self.activate_retrying(matches!(K::TYPE, QpType::Driver(_)).then_some(tuning.rnr_retries))
+    }
+
+    fn activate_retrying(mut self, rnr_retries: Option<u8>) -> Result<Qp<P, K, Ready, L>> {
+        self.device().active_port("activate a QP", self.port)?;
+        self.advance(&QpChange::to(QpState::Receiving))?;
+        let send_psn = K::TYPE.is_datagram().then_some(self.send.qp.settings.psn);
+        self.advance(&QpChange { send_psn, rnr_retries, ..QpChange::to(QpState::Ready) })?;
+        Ok(self.into_state())
+    }
+}

@@ -1,0 +1,192 @@
+//! What the two halves of a QP have in common.
+
+use std::mem;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use super::steering::Groups;
+use crate::objects::cq::notice::{CqShared, Retired};
+use crate::objects::{Device, Object};
+use crate::values::{
+    Access, Error, ErrorKind, GidChoice, GidEntry, ObjectId, QpCaps, QpChange, QpState, QpType,
+    Result, lock,
+};
+
+/// A QP apart from its queues: its identity, and what needs no ownership of them.
+#[derive(Debug)]
+pub struct QpHandle {
+    pub(crate) object: Arc<Object>,
+    pub(super) life: Mutex<Arc<Life>>,
+    pub(super) id: ObjectId,
+    pub(crate) pd: ObjectId,
+    pub(super) number: u32,
+    pub(super) qp_type: QpType,
+    pub(super) caps: QpCaps,
+    pub(super) port: u8,
+    /// For sends, and for receives.
+    pub(super) cqs: [Arc<CqShared>; 2],
+    pub(super) groups: OnceLock<Arc<Groups>>,
+}
+
+/// A QP from its creation or reset until its next reset or its drop.
+#[derive(Debug)]
+pub(crate) struct Life(pub(super) Arc<Object>);
+
+impl Life {
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.0.control().modify_qp(self.0.handle(), &QpChange::to(QpState::Error))
+    }
+}
+
+/// What the builder was told that matters after creation.
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) pkey_index: u16,
+    pub(super) qkey: Option<u32>,
+    pub(super) access: Access,
+    pub(super) gid: GidChoice,
+    pub(super) psn: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Shared<P> {
+    pub(super) handle: QpHandle,
+    pub(super) settings: Settings,
+    pub(super) device: Device<P>,
+    /// Chosen once, so that the peer is told the GID that is then used.
+    pub(super) source: OnceLock<GidEntry>,
+}
+
+impl QpHandle {
+    /// The number by which peers and completions name it.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Its name in events.
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// Its kind.
+    pub fn qp_type(&self) -> QpType {
+        self.qp_type
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u8 {
+        self.port
+    }
+
+    /// What this very QP offers, on its port's link layer.
+    pub fn caps(&self) -> &QpCaps {
+        &self.caps
+    }
+
+    /// Asks the device for its state.
+    pub fn state(&self) -> Result<QpState> {
+        self.object.control().qp_state(self.object.handle())
+    }
+
+    /// Puts it in the error state, so that all its requests complete as
+    /// [`Flushed`](crate::Status::Flushed).
+    pub fn flush(&self) -> Result<()> {
+        self.change(&QpChange::to(QpState::Error))
+    }
+
+    /// For a connection, which must not touch the QP in a later life.
+    pub(crate) fn life(&self) -> Weak<Life> {
+        Arc::downgrade(&lock(&self.life))
+    }
+
+    pub(super) fn begin_new_life(&self) {
+        *lock(&self.life) = Arc::new(Life(self.object.clone()));
+    }
+
+    pub(crate) fn change(&self, change: &QpChange) -> Result<()> {
+        let changed = self.object.control().modify_qp(self.object.handle(), change);
+        changed.map_err(|error| self.explain(change, error))
+    }
+
+    /// The kernel gives a bare errno. Say what was tried, and what is most likely wrong with it.
+    fn explain(&self, change: &QpChange, error: Error) -> Error {
+        let peer =
+            change.route.and_then(|route| route.global).map(|global| global.destination.ip());
+        match (error.kind(), peer) {
+            (ErrorKind::Unreachable | ErrorKind::TimedOut, Some(peer)) => {
+                let cause =
+                    format!("{peer} cannot be reached from the chosen GID: {}", error.cause());
+                error.explained(ErrorKind::Unreachable, cause).with_cure(
+                    "choose a GID in the peer's network and address family, and check that `ping` reaches it",
+                )
+            }
+            (ErrorKind::PermissionDenied, _) if change.qkey.is_some_and(|qkey| qkey >> 31 != 0) => {
+                let cause = "a Q_Key with its top bit set needs CAP_NET_RAW";
+                error.explained(ErrorKind::PermissionDenied, cause).with_cure("choose another")
+            }
+            (ErrorKind::InvalidInput | ErrorKind::PermissionDenied | ErrorKind::Os, _) => {
+                let from = self.state().ok();
+                let cause = format!(
+                    "the kernel refused to move {} QP {:#x} from {} to {}{}: {}",
+                    self.qp_type,
+                    self.number,
+                    from.map_or("its state".into(), |state| state.to_string()),
+                    change.state,
+                    attributes(change),
+                    error.cause(),
+                );
+                error.explained(ErrorKind::StateChange, cause).with_cure(match from {
+                    Some(QpState::Error | QpState::SendError) => {
+                        "it has failed: reset it, or make another"
+                    }
+                    _ => "check those attributes against the port's and the peer's",
+                })
+            }
+            _ => error,
+        }
+    }
+}
+
+/// Those attributes of a change that the user chose and that a kernel may dislike.
+fn attributes(change: &QpChange) -> String {
+    let global = change.route.and_then(|route| route.global);
+    let listed: Vec<String> = [
+        change.port.map(|port| format!("port {port}")),
+        change.pkey_index.map(|index| format!("P_Key index {index}")),
+        change.qkey.map(|qkey| format!("Q_Key {qkey:#x}")),
+        change.peer_qp_num.map(|number| format!("peer QP {number:#x}")),
+        change.route.filter(|route| route.lid != 0).map(|route| format!("peer LID {}", route.lid)),
+        global.map(|global| format!("peer GID {}", global.destination)),
+        global.map(|global| format!("source GID index {}", global.source_index)),
+        change.mtu.map(|mtu| format!("MTU {}", mtu.bytes())),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    if listed.is_empty() { String::new() } else { format!(" with {}", listed.join(", ")) }
+}
+
+impl QpHandle {
+    /// Says whether the device has finished with it. Both its queues must be gone.
+    #[allow(unsafe_code)]
+    fn stop(&mut self) -> bool {
+        // SAFETY: the QP is ours, and is only destroyed after this.
+        let stopped = unsafe { self.object.control().stop_qp(self.object.handle()) };
+        stopped.err().is_none_or(|error| self.object.is_removed(&error))
+    }
+}
+
+impl Drop for QpHandle {
+    fn drop(&mut self) {
+        // Some iWARP drivers refuse to fail a QP that has failed.
+        if !(self.stop() || self.stop() || self.state().is_ok_and(|state| state == QpState::Error))
+        {
+            // What it completed after its purge would be taken for its successor's. So it stays.
+            return mem::forget(self.object.clone());
+        }
+        let distinct = if Arc::ptr_eq(&self.cqs[0], &self.cqs[1]) { 1 } else { 2 };
+        for cq in &self.cqs[..distinct] {
+            cq.retire(Retired { qp_num: self.number, _object: self.object.clone() });
+        }
+    }
+}

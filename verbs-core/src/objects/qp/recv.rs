@@ -1,0 +1,142 @@
+//! Posting receives.
+#![allow(unsafe_code)] // Posting lends memory to the device.
+
+use std::hint::assert_unchecked;
+use std::sync::Arc;
+
+use super::QpHandle;
+use super::handle::Shared;
+use crate::contract::{Provider, RecvEngine};
+use crate::objects::{Level, Raw};
+use crate::values::{PostError, Sge, ensure_sges};
+
+/// A provider's receive queue or SRQ, with the limit that requests are held to.
+#[derive(Debug)]
+pub(crate) struct Receiver<E> {
+    engine: E,
+    max_sge: u32,
+}
+
+impl<E> Receiver<E> {
+    pub(crate) fn new(engine: E, max_sge: u32) -> Self {
+        Self { engine, max_sge }
+    }
+}
+
+/// The receiving half of a QP. It has one owner, who posts with no lock.
+#[derive(Debug)]
+pub struct RecvQueue<P: Provider, L: Level = Raw> {
+    /// `None` with an SRQ.
+    receiver: Option<Receiver<P::RecvQueue>>,
+    pub(crate) level: L::Queue,
+    pub(super) qp: Arc<Shared<P>>,
+}
+
+impl<P: Provider, L: Level> RecvQueue<P, L> {
+    pub(super) fn new(
+        receiver: Option<Receiver<P::RecvQueue>>,
+        level: L::Queue,
+        qp: Arc<Shared<P>>,
+    ) -> Self {
+        assert!(L::HAS_SRQS || receiver.is_some(), "the provider made no receive queue");
+        Self { receiver, level, qp }
+    }
+
+    pub(super) fn engine(&mut self) -> Option<&mut P::RecvQueue> {
+        self.receiver.as_mut().map(|receiver| &mut receiver.engine)
+    }
+
+    /// The QP that it is half of.
+    #[inline]
+    pub fn qp(&self) -> &QpHandle {
+        &self.qp.handle
+    }
+
+    /// Starts on several receives that the device is told of at once.
+    #[inline(always)]
+    pub fn batch(&mut self) -> RecvBatch<'_, P::RecvQueue, L> {
+        RecvBatch { receiver: self.receiver.as_mut(), level: &mut self.level }
+    }
+
+    /// # Safety
+    ///
+    /// As for the raw [`RecvBatch::post`].
+    #[inline(always)]
+    pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: `new` has checked that.
+        unsafe { assert_unchecked(L::HAS_SRQS || self.receiver.is_some()) };
+        let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
+        ensure_sges(sges.len(), &receiver.max_sge)?;
+        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        unsafe { receiver.engine.post_and_ring(wr_id, sges) }
+    }
+}
+
+impl<P: Provider> RecvQueue<P, Raw> {
+    /// Posts one receive.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RecvBatch::post`].
+    #[inline(always)]
+    pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(wr_id, sges) }
+    }
+}
+
+/// Receives that the device is told of at once, when this is dropped.
+///
+/// A function takes one, of a QP or of an SRQ, as `&mut RecvBatch<impl RecvEngine>`.
+#[derive(Debug)]
+pub struct RecvBatch<'q, E: RecvEngine, L: Level = Raw> {
+    receiver: Option<&'q mut Receiver<E>>,
+    pub(crate) level: &'q mut L::Queue,
+}
+
+impl<E: RecvEngine, L: Level> RecvBatch<'_, E, L> {
+    /// Tells the device, as dropping does.
+    #[inline(always)]
+    pub fn ring(self) {}
+
+    /// # Safety
+    ///
+    /// As for the raw [`RecvBatch::post`].
+    #[inline(always)]
+    pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
+        ensure_sges(sges.len(), &receiver.max_sge)?;
+        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        unsafe { receiver.engine.post(wr_id, sges) }
+    }
+}
+
+impl<'q, E: RecvEngine> RecvBatch<'q, E, Raw> {
+    #[inline(always)]
+    pub(crate) fn new(receiver: &'q mut Receiver<E>) -> Self {
+        // A box of nothing allocates nothing.
+        Self { receiver: Some(receiver), level: Box::leak(Box::new(())) }
+    }
+
+    /// Adds a receive, which fills its SGEs in order.
+    ///
+    /// # Safety
+    ///
+    /// The memory of the SGEs must not be touched until the receive has completed, or its QP is
+    /// reset or dropped; on an SRQ, until the SRQ and all its QPs are. Where a vendor's option has
+    /// the CPU deliver messages, that option adds to this contract.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_raw(wr_id, sges) }
+    }
+}
+
+impl<E: RecvEngine, L: Level> Drop for RecvBatch<'_, E, L> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(receiver) = &mut self.receiver {
+            receiver.engine.ring();
+        }
+    }
+}

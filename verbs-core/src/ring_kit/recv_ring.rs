@@ -1,0 +1,201 @@
+//! A receive queue that is a ring of scatter lists, and a counter that the device reads.
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use bytemuck::Pod;
+use verbs_abi::Be32;
+
+use super::{Ledger, WorkRing};
+use crate::contract::barrier;
+use crate::values::{PostError, Sge, cold_path};
+
+/// How a device lists buffers. Its entries can say neither 0 bytes nor 2 GiB or more.
+pub trait ScatterFormat: Debug + Send + Sync + 'static {
+    /// One buffer.
+    type Entry: Pod;
+    /// Ends a list that is shorter than its slot.
+    const END: Self::Entry;
+    /// Whether the device fetches an SRQ's WQEs faster where each follows the last in memory.
+    const LIKES_ORDER: bool = false;
+
+    /// Encodes one buffer.
+    fn entry(sge: &Sge) -> Self::Entry;
+}
+
+/// Refuses a buffer of 2 GiB or more.
+#[inline(always)]
+pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
+    if sges.iter().any(|sge| sge.len >= 1 << 31) {
+        cold_path();
+        return Err(PostError::MessageTooLong);
+    }
+    Ok(())
+}
+
+/// Whether no buffer is empty or too long. One test for each then rules out both.
+#[inline(always)]
+pub fn usual_lengths(sges: &[Sge]) -> bool {
+    if sges.iter().any(|sge| sge.len.cast_signed() <= 0) {
+        cold_path();
+        return false;
+    }
+    true
+}
+
+/// Writes a scatter list without its empty buffers, and ends it if it is shorter than `room`.
+///
+/// # Safety
+///
+/// `list` must be ours to write and hold `room` entries, which is no less than there are SGEs.
+#[inline(always)]
+pub(super) unsafe fn write_list<S: ScatterFormat>(
+    list: NonNull<S::Entry>,
+    room: u32,
+    sges: &[Sge],
+) {
+    let mut count = 0;
+    for sge in sges {
+        // SAFETY: the caller's promise.
+        unsafe { list.add(count).write(S::entry(sge)) };
+        // An empty one is overwritten by the next, or by the end.
+        count += usize::from(sge.len != 0);
+    }
+    if (count as u32) < room {
+        // SAFETY: there is room for one more.
+        unsafe { list.add(count).write(S::END) };
+    }
+}
+
+/// The posting end of such a queue.
+#[derive(Debug)]
+pub struct RecvRing<S> {
+    ring: WorkRing,
+    /// The index of the next request.
+    head: u32,
+    /// The first index that may not be posted without asking for room.
+    checkpoint: u32,
+    /// How many entries the device looks for in a slot.
+    entries: u32,
+    counter: NonNull<Be32>,
+    format: PhantomData<S>,
+}
+
+// SAFETY: the counter is valid from any thread, and all writes need `&mut self`.
+unsafe impl<S: Send> Send for RecvRing<S> {}
+// SAFETY: as above.
+unsafe impl<S: Sync> Sync for RecvRing<S> {}
+
+impl<S: ScatterFormat> RecvRing<S> {
+    /// An empty queue that announces its requests in `counter`.
+    ///
+    /// # Safety
+    ///
+    /// The ring's slots must be aligned for entries, and the counter stay valid for writes.
+    pub unsafe fn new(ring: WorkRing, counter: NonNull<Be32>) -> Self {
+        let entries = ring.stride() / size_of::<S::Entry>() as u32;
+        let (head, checkpoint) = (Ledger::FIRST, Ledger::FIRST);
+        Self { ring, head, checkpoint, entries, counter, format: PhantomData }
+    }
+
+    /// Announces its requests in another counter from now on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub unsafe fn use_counter(&mut self, counter: NonNull<Be32>) {
+        self.counter = counter;
+    }
+
+    /// Writes one request. Now and then it asks `room` how many may be posted from an index on,
+    /// in a ring of so many slots, before it has to ask again. If that is none, it asks again out
+    /// of line, and then shows it the SGEs.
+    ///
+    /// # Safety
+    ///
+    /// The SGEs must fit a slot, and the slots that `room` grants must be free.
+    #[inline(always)]
+    pub unsafe fn post(
+        &mut self,
+        wr_id: u64,
+        sges: &[Sge],
+        room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if usual_lengths(sges) && self.has_room(&room, None) {
+                self.write(wr_id, sges);
+                return Ok(());
+            }
+            match *sges {
+                // A copy, so that a lone SGE need not be in memory on the usual path.
+                [sge] => self.post_unusual(wr_id, &[sge], room),
+                _ => self.post_unusual(wr_id, sges, room),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_unusual(
+        &mut self,
+        wr_id: u64,
+        sges: &[Sge],
+        room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+    ) -> Result<(), PostError> {
+        check_lengths(sges)?;
+        if !self.has_room(&room, Some(sges)) {
+            return Err(PostError::QueueFull);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.write(wr_id, sges) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn has_room(
+        &mut self,
+        room: &impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+        sges: Option<&[Sge]>,
+    ) -> bool {
+        let head = self.head;
+        if head != self.checkpoint {
+            return true;
+        }
+        cold_path();
+        let room = room(head, self.ring.slots(), sges);
+        self.checkpoint = head.wrapping_add(room);
+        room != 0
+    }
+
+    /// # Safety
+    ///
+    /// The SGEs must fit a slot, and the one at `head` must be free.
+    #[inline(always)]
+    unsafe fn write(&mut self, wr_id: u64, sges: &[Sge]) {
+        let index = self.head;
+        self.head = index.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        unsafe { write_list::<S>(self.ring.claim(index, wr_id).cast(), self.entries, sges) };
+    }
+
+    /// Tells the device of every request posted so far.
+    #[inline(always)]
+    pub fn ring(&mut self) {
+        let (counter, posted) = (self.counter, Be32::new(self.head & 0xffff));
+        barrier::before_handover();
+        // SAFETY: promised to `new`.
+        unsafe { counter.cast::<AtomicU32>().as_ref() }.store(posted.raw(), Ordering::Relaxed);
+    }
+
+    /// Goes back to the first index, and says so in the counter.
+    pub fn restart(&mut self) {
+        (self.head, self.checkpoint) = (Ledger::FIRST, Ledger::FIRST);
+        self.ring();
+    }
+}

@@ -1,0 +1,45 @@
+//! The safe level as a type, and what it adds to a CQ and to a queue.
+
+use super::slots::{Arena, Slots};
+use crate::contract::Provider;
+use crate::objects::level::sealed::Parts;
+use crate::objects::{CqBuilder, Level, PollVariant, Raw};
+use crate::values::fields::Fields;
+use crate::values::{Hold, Result, WcFlags};
+
+/// The queue does: it owns each buffer from post to completion. See [`safe`](crate::safe).
+#[derive(Debug)]
+pub enum Safe {}
+
+impl Level for Safe {}
+
+impl Parts for Safe {
+    type Cq = Arena;
+    type Queue = Slots;
+    const FIELDS: WcFlags = WcFlags::BYTE_LEN;
+    const HAS_SRQS: bool = false;
+
+    fn cq(capacity: u32) -> Result<Arena> {
+        Arena::new(capacity)
+    }
+
+    fn queue(arena: &Arena, depth: u32) -> Result<(Slots, Option<Hold>)> {
+        arena.lease(depth).map(|(slots, lease)| (slots, Some(lease)))
+    }
+
+    fn trust_order(slots: &mut Slots) {
+        slots.trust_order();
+    }
+
+    fn restart(slots: &mut Slots) {
+        slots.restart();
+    }
+}
+
+impl<'d, P: Provider, F: Fields> CqBuilder<'d, P, F, Raw> {
+    /// Makes it, and every QP on it, [`safe`](crate::safe). It must be as large as all their
+    /// queues together, and so cannot overrun.
+    pub fn safe(self) -> CqBuilder<'d, P, F, Safe> {
+        self.select(F::default(), PollVariant::Typed(F::FLAGS))
+    }
+}

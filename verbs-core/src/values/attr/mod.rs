@@ -1,0 +1,14 @@
+//! What devices and ports say about themselves, and how peers are addressed.
+
+mod addressing;
+mod device;
+mod gid;
+mod port;
+mod route;
+
+pub use addressing::Addressing;
+pub(crate) use addressing::AddressingByPort;
+pub use device::{AtomicCap, DeviceAttr, DeviceFlags, QpTypes, TsoCaps};
+pub use gid::{Gid, GidChoice, GidEntry, GidType};
+pub use port::{LinkLayer, Mtu, PortAttr, PortState};
+pub use route::{Address, Endpoint, GlobalRoute, Route};

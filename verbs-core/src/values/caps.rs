@@ -1,0 +1,124 @@
+//! What a QP offers, and holding a request to that before the device can see any of it.
+
+use super::{
+    Error, Operation, Payload, PostError, QpType, Request, Result, SendFlags, at_most, cold_path,
+};
+
+/// What one QP offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QpCaps {
+    /// How many sends may be outstanding.
+    pub max_send_wr: u32,
+    /// How many receives may be outstanding; 0 with an SRQ.
+    pub max_recv_wr: u32,
+    /// The most SGEs in a send: at least 1.
+    pub max_send_sge: u32,
+    /// The most SGEs in a receive; 0 with an SRQ.
+    pub max_recv_sge: u32,
+    /// The most bytes in an inline send.
+    pub max_inline_data: u32,
+    /// Whether it fills in checksums on request, and verifies those that it receives.
+    pub checksum: bool,
+    /// Its TCP segmentation offload, if it was created with that.
+    pub tso: Option<TsoLimits>,
+    /// Whether sends complete in the order of their posting, so that a completion also vouches for
+    /// the unsignaled requests before it. On iWARP, only a later read vouches for a read.
+    pub in_order: bool,
+    /// There later requests may complete before a read does: siw completes a send or a write as
+    /// soon as it has left.
+    pub(crate) is_iwarp: bool,
+    /// The most SGEs in a read, which may be fewer than in a send.
+    pub(crate) max_read_sge: u32,
+    /// Whether its device has atomic operations.
+    pub(crate) atomics: bool,
+}
+
+/// The limits of one QP's TCP segmentation offload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TsoLimits {
+    /// The longest header, in bytes.
+    pub max_header: u16,
+    /// The longest payload, in bytes.
+    pub max_payload: u32,
+}
+
+#[inline(always)]
+pub(crate) fn ensure(holds: bool, otherwise: PostError) -> Result<(), PostError> {
+    if holds {
+        Ok(())
+    } else {
+        cold_path();
+        Err(otherwise)
+    }
+}
+
+/// One SGE always fits, so the usual request needs no look at the limit.
+#[inline(always)]
+pub(crate) fn ensure_sges(count: usize, limit: &u32) -> Result<(), PostError> {
+    ensure(count <= 1 || count <= *limit as usize, PostError::TooManySges)
+}
+
+impl QpCaps {
+    /// For providers: the error for wanting these caps of a send queue that offers `most`.
+    pub fn beyond(&self, most: &Self) -> Error {
+        let cause = format!(
+            "{} inline bytes and {} SGEs asked for, but a send of this QP holds {} or {}",
+            self.max_inline_data, self.max_send_sge, most.max_inline_data, most.max_send_sge
+        );
+        Error::invalid("create a QP", cause)
+    }
+
+    /// For providers: refuses these caps if they want more than `limit` inline bytes.
+    pub fn check_inline(&self, limit: u32) -> Result<()> {
+        at_most("create a QP", "inline bytes", self.max_inline_data, limit)
+    }
+
+    /// Nearly all of this is decided at compile time.
+    #[inline(always)]
+    pub(crate) fn admit(&self, qp_type: QpType, request: &Request<'_>) -> Result<(), PostError> {
+        use Operation::*;
+        let Request { operation, payload, flags, destination, .. } = request;
+        let gathers = matches!(payload, Payload::Gather(_));
+        let connected = matches!(qp_type, QpType::Rc | QpType::Uc);
+        let vendors = matches!(qp_type, QpType::Driver(_));
+        let possible = match operation {
+            Send => true,
+            SendWithImm(_) => !matches!(qp_type, QpType::RawPacket),
+            Write(_) | WriteWithImm(..) => connected || vendors,
+            SendWithInvalidate(_) => connected,
+            Bind(_) | Invalidate(_) => connected && matches!(payload, Payload::Gather([])),
+            Read(_) | CompareSwap { .. } | FetchAdd(..) => {
+                (matches!(qp_type, QpType::Rc) || vendors) && gathers
+            }
+            Tso { .. } => gathers,
+        };
+        ensure(possible, PostError::Unsupported)?;
+        ensure(destination.is_some() == qp_type.is_datagram(), PostError::WrongDestination)?;
+        match payload {
+            Payload::Gather(sges) if matches!(operation, Read(_)) => {
+                ensure_sges(sges.len(), &self.max_read_sge)?;
+            }
+            Payload::Gather(sges) => ensure_sges(sges.len(), &self.max_send_sge)?,
+            Payload::Inline(bytes) => {
+                ensure(bytes.len() <= self.max_inline_data as usize, PostError::InlineTooLong)?;
+            }
+        }
+        match *operation {
+            CompareSwap { remote, .. } | FetchAdd(remote, _) => {
+                ensure(self.atomics, PostError::Unsupported)?;
+                let one_word = matches!(payload, Payload::Gather([sge]) if sge.len == 8);
+                ensure(one_word && remote.addr % 8 == 0, PostError::BadAtomic)?;
+            }
+            Tso { header, mss } => {
+                let tso = self.tso.ok_or(PostError::NoTso)?;
+                ensure(header.len() <= tso.max_header.into(), PostError::TsoHeaderTooLong)?;
+                ensure(mss != 0, PostError::ZeroMss)?;
+                ensure(payload.size() <= tso.max_payload.into(), PostError::TsoPayloadTooLong)?;
+            }
+            _ => {}
+        }
+        ensure(!flags.contains(SendFlags::CHECKSUM) || self.checksum, PostError::NoChecksumOffload)
+    }
+}

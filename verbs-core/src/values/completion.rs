@@ -1,0 +1,321 @@
+//! Completions that succeeded.
+
+use std::fmt;
+
+use bitflags::bitflags;
+use verbs_abi::rdma_core::v65::ibv_wc_opcode as Code;
+
+use super::fields::{
+    ByteLen, Fields, Has, Imm, PathBits, QpNum, Selection, Sl, Slid, SrcQp, Timestamp,
+};
+use super::{Failure, Status, WcFlags};
+
+/// What kind of request completed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Opcode {
+    /// A receive, filled by a send.
+    #[default]
+    Recv,
+    /// A receive, used up by an RDMA write with an immediate value. Its buffers are untouched.
+    RecvWriteWithImm,
+    /// An RDMA read.
+    Read,
+    /// A compare-and-swap.
+    CompareSwap,
+    /// A fetch-and-add.
+    FetchAdd,
+    /// A send.
+    Send,
+    /// An RDMA write.
+    Write,
+    /// A send that the device cut into segments.
+    Tso,
+    /// The binding of a memory window.
+    Bind,
+    /// The invalidation of a local key.
+    Invalidate,
+}
+
+impl Opcode {
+    /// From an `ibv_wc_opcode`, unless no request of ours leads to it.
+    #[inline(always)]
+    pub fn from_code(code: u32) -> Option<Self> {
+        Some(match Code(code) {
+            Code::IBV_WC_RECV => Self::Recv,
+            Code::IBV_WC_RECV_RDMA_WITH_IMM => Self::RecvWriteWithImm,
+            Code::IBV_WC_SEND => Self::Send,
+            Code::IBV_WC_RDMA_WRITE => Self::Write,
+            Code::IBV_WC_RDMA_READ => Self::Read,
+            Code::IBV_WC_COMP_SWAP => Self::CompareSwap,
+            Code::IBV_WC_FETCH_ADD => Self::FetchAdd,
+            Code::IBV_WC_BIND_MW => Self::Bind,
+            Code::IBV_WC_LOCAL_INV => Self::Invalidate,
+            Code::IBV_WC_TSO => Self::Tso,
+            _ => return None,
+        })
+    }
+
+    /// Whether the request was on a receive queue.
+    #[inline(always)]
+    pub fn is_recv(self) -> bool {
+        matches!(self, Self::Recv | Self::RecvWriteWithImm)
+    }
+
+    #[inline(always)]
+    fn is_atomic(self) -> bool {
+        matches!(self, Self::CompareSwap | Self::FetchAdd)
+    }
+
+    /// Whether bytes arrived, so that the completion has a length.
+    #[inline(always)]
+    fn has_length(self) -> bool {
+        self.is_recv() || self == Self::Read || self.is_atomic()
+    }
+}
+
+bitflags! {
+    /// What came with a received message.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct EntryFlags: u8 {
+        /// Its buffer starts with a global routing header.
+        const GRH = 1;
+        /// Its checksums were verified.
+        const CHECKSUM_OK = 1 << 1;
+        /// [`Entry::word`] is an immediate value.
+        const IMM = 1 << 2;
+        /// [`Entry::word`] is a key that was invalidated.
+        const INVALIDATED = 1 << 3;
+    }
+}
+
+impl EntryFlags {
+    /// These flags or none, with no branch.
+    #[inline(always)]
+    #[must_use]
+    pub fn only_if(self, condition: bool) -> Self {
+        Self::from_bits_retain(self.bits() * u8::from(condition))
+    }
+}
+
+/// A successful completion as a provider decodes it, in host byte order. Fields that were not
+/// asked for, or that the opcode does not have, may hold anything.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The request's id.
+    pub wr_id: u64,
+    /// The device's clock.
+    pub timestamp: u64,
+    /// The bytes that arrived. For an atomic it is not looked at.
+    pub byte_len: u32,
+    /// The immediate value or the invalidated key, as `flags` says.
+    pub word: u32,
+    /// The local QP.
+    pub qp_num: u32,
+    /// The sender's QP, in the low 24 bits.
+    pub src_qp: u32,
+    /// The sender's LID.
+    pub slid: u16,
+    /// The service level, in the low 4 bits.
+    pub sl: u8,
+    /// The path bits, in the low 7.
+    pub path_bits: u8,
+    /// The kind of request.
+    pub opcode: Opcode,
+    /// Empty unless it is a receive.
+    pub flags: EntryFlags,
+}
+
+impl Entry {
+    /// An entry whose other fields are zero.
+    #[inline(always)]
+    pub fn new(wr_id: u64, opcode: Opcode) -> Self {
+        Self { wr_id, opcode, ..Self::default() }
+    }
+}
+
+/// A request that succeeded, with the fields `F`.
+#[derive(Clone, Copy)]
+pub struct Completion<F> {
+    entry: Entry,
+    fields: F,
+}
+
+impl<F: Selection> Completion<F> {
+    #[inline(always)]
+    pub(crate) fn new(entry: Entry, fields: F) -> Self {
+        Self { entry, fields }
+    }
+
+    /// The id that the request was posted with.
+    #[inline(always)]
+    pub fn wr_id(&self) -> u64 {
+        self.entry.wr_id
+    }
+
+    /// What kind of request it was.
+    #[inline(always)]
+    pub fn opcode(&self) -> Opcode {
+        self.entry.opcode
+    }
+
+    /// Whether the 40 bytes at the start of a datagram's buffer hold a global routing header.
+    /// The payload starts after them either way.
+    #[inline(always)]
+    pub fn has_grh(&self) -> bool {
+        self.entry.flags.contains(EntryFlags::GRH)
+    }
+
+    /// Whether the device verified the IPv4 and the TCP or UDP checksum of what it received.
+    #[inline(always)]
+    pub fn checksum_ok(&self) -> bool {
+        self.entry.flags.contains(EntryFlags::CHECKSUM_OK)
+    }
+
+    /// The same completion with its fields as a run-time set: one that was not asked for is `None`.
+    #[inline(always)]
+    pub fn to_dynamic(&self) -> Completion<WcFlags> {
+        Completion { entry: self.entry, fields: self.fields.flags() }
+    }
+}
+
+/// Each getter twice: for typed fields, which the compiler checks, and for [`WcFlags`].
+macro_rules! getters {
+    (
+        always { $($(#[$doc:meta])* $get:ident: $ty:ty, $field:ident, $flag:ident;)* }
+        sometimes { $($(#[$maybe_doc:meta])* $maybe:ident: $maybe_ty:ty, $maybe_field:ident,
+            $maybe_flag:ident, |$entry:ident| $valid:expr => $value:expr;)* }
+    ) => {
+        impl<F: Fields> Completion<F> {
+            $($(#[$doc])* #[inline(always)]
+            pub fn $get(&self) -> $ty where F: Has<$field> {
+                self.entry.$get
+            })*
+
+            $($(#[$maybe_doc])* #[inline(always)]
+            pub fn $maybe(&self) -> Option<$maybe_ty> where F: Has<$maybe_field> {
+                self.to_dynamic().$maybe()
+            })*
+        }
+
+        impl Completion<WcFlags> {
+            $($(#[$doc])* #[inline(always)]
+            pub fn $get(&self) -> Option<$ty> {
+                self.fields.has(WcFlags::$flag).then_some(self.entry.$get)
+            })*
+
+            $($(#[$maybe_doc])* #[inline(always)]
+            pub fn $maybe(&self) -> Option<$maybe_ty> {
+                let $entry = &self.entry;
+                (self.fields.has(WcFlags::$maybe_flag) && $valid).then_some($value)
+            })*
+        }
+
+        impl<F: Selection> fmt::Debug for Completion<F> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let (wc, mut out) = (self.to_dynamic(), f.debug_struct("Completion"));
+                out.field("wr_id", &wc.wr_id()).field("opcode", &wc.opcode());
+                $(wc.$maybe().map(|value| out.field(stringify!($maybe), &value));)*
+                $(wc.$get().map(|value| out.field(stringify!($get), &value));)*
+                out.field("has_grh", &wc.has_grh()).field("checksum_ok", &wc.checksum_ok()).finish()
+            }
+        }
+    };
+}
+
+getters! {
+    always {
+        /// The number of the QP that the request was posted on.
+        qp_num: u32, QpNum, QP_NUM;
+        /// The device's clock at the completion, in ticks; see [`Clock`](crate::Clock).
+        timestamp: u64, Timestamp, TIMESTAMP;
+    }
+    sometimes {
+        /// The bytes that arrived, for a receive, a read or an atomic.
+        byte_len: u32, ByteLen, BYTE_LEN,
+            |e| e.opcode.has_length() => if e.opcode.is_atomic() { 8 } else { e.byte_len };
+        /// The immediate value that came with a receive, as the sender gave it.
+        imm: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::IMM) => e.word;
+        /// The key that the sender of a receive invalidated.
+        invalidated_rkey: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::INVALIDATED) => e.word;
+        /// The sender's QP, for a receive. It means something for datagrams only.
+        src_qp: u32, SrcQp, SRC_QP, |e| e.opcode.is_recv() => e.src_qp & 0xff_ffff;
+        /// The sender's LID, for a receive.
+        slid: u16, Slid, SLID, |e| e.opcode.is_recv() => e.slid;
+        /// The service level, for a receive.
+        sl: u8, Sl, SL, |e| e.opcode.is_recv() => e.sl & 0xf;
+        /// The path bits of the LID that was addressed, for a receive.
+        path_bits: u8, PathBits, PATH_BITS, |e| e.opcode.is_recv() => e.path_bits & 0x7f;
+    }
+}
+
+/// Room for one completion, for [`Cq::poll_into`](crate::Cq::poll_into).
+#[derive(Clone, Copy)]
+pub struct Slot<F> {
+    completion: Completion<F>,
+    /// It counts if the entry has the flag `FAILED`, which saves a success a store.
+    status: Status,
+}
+
+const FAILED: EntryFlags = EntryFlags::from_bits_retain(1 << 7);
+
+impl<F: Default> Default for Slot<F> {
+    fn default() -> Self {
+        Self {
+            completion: Completion { entry: Entry::default(), fields: F::default() },
+            status: Status::General,
+        }
+    }
+}
+
+impl<F: Selection> Slot<F> {
+    /// What the latest poll put here.
+    #[inline(always)]
+    pub fn get(&self) -> Result<&Completion<F>, Failure> {
+        let Entry { wr_id, qp_num, word: vendor_error, .. } = self.completion.entry;
+        match self.completion.entry.flags.contains(FAILED) {
+            false => Ok(&self.completion),
+            true => Err(Failure::new(wr_id, qp_num, self.status, vendor_error)),
+        }
+    }
+
+    /// Stores only what `decoded` has and a getter could show, which is what a variant saves.
+    #[inline(always)]
+    pub(crate) fn fill(
+        &mut self,
+        fields: F,
+        decoded: impl Selection,
+        from: Result<Entry, Failure>,
+    ) {
+        let to = &mut self.completion.entry;
+        let from = match from {
+            Ok(entry) => entry,
+            Err(failure) => {
+                (to.wr_id, to.qp_num) = (failure.wr_id(), failure.qp_num());
+                (to.word, to.flags, self.status) =
+                    (failure.vendor_error(), FAILED, failure.status());
+                return;
+            }
+        };
+        (to.wr_id, to.opcode, to.flags) = (from.wr_id, from.opcode, from.flags);
+        macro_rules! copy {
+            ($($flag:ident: $field:ident),*) => {$(
+                if decoded.has(WcFlags::$flag) {
+                    to.$field = from.$field;
+                }
+            )*};
+        }
+        copy!(QP_NUM: qp_num, TIMESTAMP: timestamp, BYTE_LEN: byte_len);
+        if from.opcode.is_recv() {
+            copy!(IMM: word, SRC_QP: src_qp, SLID: slid, SL: sl, PATH_BITS: path_bits);
+        }
+        self.completion.fields = fields;
+    }
+}
+
+impl<F: Selection> fmt::Debug for Slot<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}

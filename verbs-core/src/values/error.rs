@@ -1,0 +1,278 @@
+//! Errors of set-up. The data path has its own, which are small, and which `?` turns into these.
+
+use std::{fmt, io};
+
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::{Failure, PollError, PostError, Stopped};
+
+/// The result of a set-up call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong, for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No device has that name, or serves that address.
+    NoDevice,
+    /// The kernel module behind the interface is not loaded.
+    ModuleNotLoaded,
+    /// The kernel knows the device, but its node is missing from `/dev`.
+    NodeMissing,
+    /// The node's mode, or a missing capability, forbids it.
+    PermissionDenied,
+    /// No provider in this program drives the device.
+    NoProvider,
+    /// The driver's ABI version is outside the provider's range.
+    AbiVersion,
+    /// The device, its kernel or its provider lacks the feature.
+    Unsupported,
+    /// An argument is out of range, or does not fit another.
+    InvalidInput,
+    /// The limit on locked memory is too low.
+    LockedMemory,
+    /// The port is not active.
+    PortDown,
+    /// No GID of the port fits.
+    NoGid,
+    /// The kernel refused a queue pair's change of state.
+    StateChange,
+    /// There is no route to the peer.
+    Unreachable,
+    /// The address is taken.
+    AddressInUse,
+    /// The peer rejected the connection, or nobody listens there.
+    ConnectionRefused,
+    /// The time allowed ran out.
+    TimedOut,
+    /// The device went away while in use.
+    DeviceRemoved,
+    /// The kernel's reply, or a device's completion, makes no sense.
+    BadReply,
+    /// A request completed with a [`Failure`].
+    RequestFailed,
+    /// A queue or a pool has no room until more completions are polled.
+    Busy,
+    /// Any other error of the operating system.
+    Os,
+}
+
+/// A failed set-up call: the verb, the cause and, where one is known, the cure.
+///
+/// The errors of posting and polling convert into it, and it converts into an [`io::Error`].
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    verb: &'static str,
+    cause: String,
+    cure: Option<String>,
+    errno: Option<i32>,
+    private_data: Vec<u8>,
+    failure: Option<Failure>,
+}
+
+impl Error {
+    /// An error in `verb`, which reads well after "cannot": `"create a CQ"`.
+    pub fn new(kind: ErrorKind, verb: &'static str, cause: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            verb,
+            cause: cause.into(),
+            cure: None,
+            errno: None,
+            private_data: Vec::new(),
+            failure: None,
+        }))
+    }
+
+    /// The one error for everything that a device, kernel or provider lacks.
+    pub fn unsupported(verb: &'static str, cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, verb, cause)
+    }
+
+    /// An argument that is out of range.
+    pub fn invalid(verb: &'static str, cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, verb, cause)
+    }
+
+    /// A reply that cannot be trusted.
+    pub fn bad_reply(verb: &'static str, cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadReply, verb, cause)
+    }
+
+    /// A failed system call, classified by what its errno means on an RDMA node.
+    pub fn os(verb: &'static str, error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        let plain = |kind| Self::new(kind, verb, error.to_string());
+        let mut classified = match Errno::from_io_error(&error) {
+            Some(Errno::OPNOTSUPP | Errno::PROTONOSUPPORT | Errno::NOSYS | Errno::NOTTY) => {
+                Self::unsupported(verb, "the device or its kernel does not support it")
+            }
+            Some(Errno::IO) => Self::device_removed(verb),
+            Some(Errno::MFILE) => plain(ErrorKind::Os).with_cure(
+                "close some, or raise the limit with `ulimit -n` or systemd's `LimitNOFILE=`",
+            ),
+            Some(Errno::PERM | Errno::ACCESS) => plain(ErrorKind::PermissionDenied),
+            Some(Errno::INVAL) => plain(ErrorKind::InvalidInput),
+            Some(Errno::TIMEDOUT) => plain(ErrorKind::TimedOut),
+            Some(Errno::NETUNREACH | Errno::HOSTUNREACH) => plain(ErrorKind::Unreachable),
+            Some(Errno::ADDRINUSE) => plain(ErrorKind::AddressInUse),
+            _ => plain(ErrorKind::Os),
+        };
+        classified.0.errno = error.raw_os_error();
+        classified
+    }
+
+    pub(crate) fn device_removed(verb: &'static str) -> Self {
+        Self::new(ErrorKind::DeviceRemoved, verb, "the device was removed or has failed")
+            .with_cure("drop everything made from it, and open it again once it is back")
+    }
+
+    /// Adds what the user can do about it.
+    #[must_use]
+    pub fn with_cure(mut self, cure: impl Into<String>) -> Self {
+        self.0.cure = Some(cure.into());
+        self
+    }
+
+    /// Gives a better kind and cause than the errno alone could. The errno stays.
+    pub(crate) fn explained(mut self, kind: ErrorKind, cause: impl Into<String>) -> Self {
+        (self.0.kind, self.0.cause) = (kind, cause.into());
+        self
+    }
+
+    /// Blames the memory or the locked-memory limit, if that can be why pinning `bytes` failed.
+    #[must_use]
+    pub fn while_pinning(self, bytes: usize) -> Self {
+        if self.is(Errno::FAULT) {
+            let cause = format!("some of its {bytes} bytes are not mapped, or are read-only");
+            return self
+                .explained(ErrorKind::Os, cause)
+                .with_cure("register read-only memory with no access that writes");
+        }
+        let Some(limit) = getrlimit(Resource::Memlock).current else { return self };
+        // The kernel says EPERM for a limit of zero, and ENOMEM for any other.
+        if !(self.is(Errno::NOMEM) || limit == 0 && self.is(Errno::PERM)) {
+            return self;
+        }
+        let cause =
+            format!("pinning {bytes} more bytes exceeds the locked-memory limit of {limit} bytes");
+        self.explained(ErrorKind::LockedMemory, cause).with_cure(
+            "raise it with `ulimit -l`, `memlock` in limits.conf or systemd's `LimitMEMLOCK=`",
+        )
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The errno behind it, if a system call failed.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.errno
+    }
+
+    /// What the peer sent along, if this is its rejection of a connection.
+    pub fn private_data(&self) -> &[u8] {
+        &self.0.private_data
+    }
+
+    /// The completion behind it, if a request failed.
+    pub fn failure(&self) -> Option<Failure> {
+        self.0.failure
+    }
+
+    pub(crate) fn with_private_data(mut self, data: Vec<u8>) -> Self {
+        self.0.private_data = data;
+        self
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    pub(crate) fn is(&self, errno: Errno) -> bool {
+        self.0.errno == Some(errno.raw_os_error())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {}: {}", self.0.verb, self.0.cause)?;
+        self.0.cure.iter().try_for_each(|cure| write!(f, "; {cure}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let mut error =
+            Self::new(ErrorKind::RequestFailed, "complete a request", failure.to_string());
+        error.0.failure = Some(failure);
+        error
+    }
+}
+
+impl From<PollError> for Error {
+    fn from(error: PollError) -> Self {
+        Self::bad_reply("poll a CQ", error.to_string())
+    }
+}
+
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        const POST: &str = "post a request";
+        let os = |verb, errno| Self::os(verb, io::Error::from_raw_os_error(errno));
+        match error {
+            PostError::Provider { errno } => os(POST, errno),
+            PostError::Doorbell { errno } => os("ring the doorbell", errno),
+            PostError::QueueFull => Self::new(ErrorKind::Busy, POST, error.to_string()),
+            PostError::Unsupported | PostError::NoChecksumOffload => {
+                Self::unsupported(POST, error.to_string())
+            }
+            _ => Self::invalid(POST, error.to_string()),
+        }
+    }
+}
+
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        stopped.error.into()
+    }
+}
+
+/// It has the nearest kind, and holds the whole error.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match error.kind() {
+            ErrorKind::NoDevice | ErrorKind::NodeMissing => Io::NotFound,
+            ErrorKind::PermissionDenied => Io::PermissionDenied,
+            ErrorKind::Unsupported => Io::Unsupported,
+            ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::LockedMemory => Io::OutOfMemory,
+            ErrorKind::PortDown => Io::NetworkDown,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::AddressInUse => Io::AddrInUse,
+            ErrorKind::ConnectionRefused => Io::ConnectionRefused,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::BadReply => Io::InvalidData,
+            ErrorKind::Busy => Io::ResourceBusy,
+            _ => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// Refuses a request for more of `what` than the device has.
+pub(crate) fn at_most(verb: &'static str, what: &str, asked: u32, limit: u32) -> Result<()> {
+    if asked <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid(verb, format!("{asked} {what} asked for, but the device allows {limit}")))
+}

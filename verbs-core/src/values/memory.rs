@@ -1,0 +1,92 @@
+//! How requests name memory, and what may be done with it.
+
+use bitflags::bitflags;
+use verbs_abi::linux::v7_2::ib_uverbs_access_flags as Flag;
+
+bitflags! {
+    /// What may be done with memory, besides the local device reading it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Access: u32 {
+        /// The local device may write it: for receives, reads and the results of atomics.
+        const LOCAL_WRITE = Flag::IB_UVERBS_ACCESS_LOCAL_WRITE.bits();
+        /// Peers may write it.
+        const REMOTE_WRITE = Flag::IB_UVERBS_ACCESS_REMOTE_WRITE.bits();
+        /// Peers may read it.
+        const REMOTE_READ = Flag::IB_UVERBS_ACCESS_REMOTE_READ.bits();
+        /// Peers may do atomics on it.
+        const REMOTE_ATOMIC = Flag::IB_UVERBS_ACCESS_REMOTE_ATOMIC.bits();
+        /// Windows may be bound to it.
+        const BIND_WINDOWS = Flag::IB_UVERBS_ACCESS_MW_BIND.bits();
+    }
+}
+
+impl Access {
+    /// Everything that a peer can be allowed.
+    pub const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
+
+    /// The kernel refuses to let peers write where the local device may not.
+    pub(crate) fn completed(self) -> Self {
+        let writes = self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC);
+        if writes { self | Self::LOCAL_WRITE } else { self }
+    }
+}
+
+/// A stretch of registered memory, as a request names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Sge {
+    /// The address of its first byte.
+    pub addr: u64,
+    /// Its length in bytes.
+    pub len: u32,
+    /// Its region's local key.
+    pub lkey: u32,
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Remote {
+    /// The address, as the peer's region counts it.
+    pub addr: u64,
+    /// The key of the peer's region or window.
+    pub rkey: u32,
+}
+
+impl Remote {
+    /// The place `bytes` further on.
+    #[inline]
+    #[must_use]
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { addr: self.addr.wrapping_add(bytes), ..self }
+    }
+
+    /// The address and then the key, both big-endian, for telling the peer.
+    pub fn to_bytes(self) -> [u8; 12] {
+        let [_, _, _, _, bytes @ ..] =
+            (u128::from(self.addr) << 32 | u128::from(self.rkey)).to_be_bytes();
+        bytes
+    }
+
+    /// Undoes [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: &[u8; 12]) -> Self {
+        let [addr @ .., a, b, c, d] = *bytes;
+        Self { addr: u64::from_be_bytes(addr), rkey: u32::from_be_bytes([a, b, c, d]) }
+    }
+}
+
+/// What a bind request does.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "the window is bound only when this is posted"]
+#[non_exhaustive]
+pub struct Binding {
+    /// What the peer needs once the request has completed.
+    pub window: Remote,
+    /// The window's length in bytes.
+    pub len: u64,
+    /// What the peer may do.
+    pub access: Access,
+    /// The region's local key.
+    pub lkey: u32,
+    /// The window's key until now.
+    pub old_rkey: u32,
+}

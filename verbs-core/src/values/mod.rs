@@ -1,0 +1,43 @@
+//! The lowest layer: errors, attributes, requests, completions and flags. Nothing here makes a
+//! system call on a device, or knows of a provider.
+
+mod ah;
+mod attr;
+mod caps;
+mod completion;
+mod error;
+mod event;
+pub mod fields;
+mod flow_rule;
+mod id;
+pub mod kind;
+mod memory;
+mod post_error;
+mod request;
+pub(crate) mod shared;
+mod spec;
+pub mod state;
+mod status;
+mod sync;
+mod tuning;
+
+pub use ah::{AddressVector, Ah};
+pub use attr::*;
+pub(crate) use caps::ensure_sges;
+pub use caps::{QpCaps, TsoLimits};
+pub use completion::{Completion, Entry, EntryFlags, Opcode, Slot};
+pub(crate) use error::at_most;
+pub use error::{Error, ErrorKind, Result};
+pub use event::{AsyncEvent, AsyncEventKind};
+pub use fields::WcFlags;
+pub use flow_rule::FlowRule;
+pub use id::{Hold, ObjectId};
+pub use kind::QpType;
+pub use memory::{Access, Binding, Remote, Sge};
+pub use post_error::{PostError, Stopped};
+pub use request::{Destination, Operation, Payload, Request, SendFlags};
+pub use spec::{CqSpec, Keys, MrSource, MrSpec, ObjectKind, PdId, QpChange, QpSpec, SrqSpec};
+pub use state::QpState;
+pub use status::{Failure, PollError, Status};
+pub use sync::{Apart, cold_path, lock};
+pub use tuning::Tuning;

@@ -1,0 +1,237 @@
+//! What verbs-core asks a provider to make.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use super::{Access, LinkLayer, Mtu, ObjectId, QpCaps, QpState, QpType, Route, WcFlags};
+
+/// The kinds of object that a provider destroys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ObjectKind {
+    /// A protection domain.
+    Pd,
+    /// A memory region.
+    Mr,
+    /// A memory window.
+    Mw,
+    /// An address handle.
+    Ah,
+    /// A completion queue.
+    Cq,
+    /// A queue pair.
+    Qp,
+    /// A shared receive queue.
+    Srq,
+    /// A flow rule.
+    Flow,
+}
+
+/// A protection domain.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PdId {
+    /// Its handle.
+    pub handle: u32,
+    /// The device's own number for it, if WQEs need that.
+    pub number: u32,
+}
+
+impl PdId {
+    /// Puts the two together.
+    pub fn new(handle: u32, number: u32) -> Self {
+        Self { handle, number }
+    }
+}
+
+/// Where a region's bytes are.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum MrSource<'a> {
+    /// At this address of the process.
+    Memory(*mut u8),
+    /// In a dma-buf.
+    DmaBuf {
+        /// The dma-buf.
+        fd: BorrowedFd<'a>,
+        /// Where in it the region starts.
+        offset: u64,
+    },
+}
+
+/// Memory to register.
+#[derive(Debug)]
+pub struct MrSpec<'a> {
+    pub(crate) pd: PdId,
+    pub(crate) source: MrSource<'a>,
+    pub(crate) len: usize,
+    pub(crate) iova: u64,
+    pub(crate) access: Access,
+}
+
+impl<'a> MrSpec<'a> {
+    /// The protection domain.
+    pub fn pd(&self) -> PdId {
+        self.pd
+    }
+
+    /// Where the bytes are.
+    pub fn source(&self) -> MrSource<'a> {
+        self.source
+    }
+
+    /// How many bytes there are.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// The address by which requests name the first byte.
+    pub fn iova(&self) -> u64 {
+        self.iova
+    }
+
+    /// What the device and peers may do.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+}
+
+/// A new region or window.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    pub(crate) handle: u32,
+    pub(crate) lkey: u32,
+    pub(crate) rkey: u32,
+}
+
+impl Keys {
+    /// A window has no local key; give 0.
+    pub fn new(handle: u32, lkey: u32, rkey: u32) -> Self {
+        Self { handle, lkey, rkey }
+    }
+}
+
+/// A CQ to create.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CqSpec<'a> {
+    /// What its events must carry.
+    pub id: ObjectId,
+    /// The fewest entries that it must hold.
+    pub entries: u32,
+    /// The fields that will be read.
+    pub fields: WcFlags,
+    /// Where its completion events go.
+    pub channel: Option<BorrowedFd<'a>>,
+    /// Its interrupt vector.
+    pub vector: u32,
+    /// Counts those of its events that have been read, for a device that is told so at each poll.
+    pub events_read: Arc<AtomicU32>,
+}
+
+/// A QP to create. A provider may clone it and round the sizes up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QpSpec {
+    /// What its events must carry.
+    pub id: ObjectId,
+    /// Its transport.
+    pub qp_type: QpType,
+    /// Its protection domain.
+    pub pd: PdId,
+    /// The handle of the CQ for sends.
+    pub send_cq: u32,
+    /// The handle of the CQ for receives.
+    pub recv_cq: u32,
+    /// The handle of its SRQ. With one, the receive sizes are 0; otherwise at least 1.
+    pub srq: Option<u32>,
+    /// The link layer of the port that it will use.
+    pub link_layer: LinkLayer,
+    /// The least that it must offer. `checksum` is set if the device has that for the QP type,
+    /// and the provider clears it if the link layer rules it out. It clears `in_order` if sends
+    /// may overtake each other.
+    pub caps: QpCaps,
+    /// Whether a raw packet QP must also receive frames that this context sends.
+    pub self_loopback: bool,
+}
+
+/// An SRQ to create. A provider may clone it and round the sizes up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SrqSpec {
+    /// What its events must carry.
+    pub id: ObjectId,
+    /// Its protection domain.
+    pub pd: PdId,
+    /// The fewest requests that it must hold.
+    pub max_wr: u32,
+    /// The fewest SGEs that a request must hold.
+    pub max_sge: u32,
+    /// Whether several CQs, and so several threads, may return its slots.
+    pub feeds_many_cqs: bool,
+}
+
+/// A QP's next state, and the attributes that change with it.
+///
+/// Only verbs-core can make one: restarting a QP behind its queues' back would replay old requests.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct QpChange {
+    /// The state.
+    pub state: QpState,
+    /// The port.
+    pub port: Option<u8>,
+    /// The partition.
+    pub pkey_index: Option<u16>,
+    /// The key that datagrams must carry.
+    pub qkey: Option<u32>,
+    /// What the peer may do.
+    pub access: Option<Access>,
+    /// The way to the peer.
+    pub route: Option<Route>,
+    /// The path's MTU.
+    pub mtu: Option<Mtu>,
+    /// The peer's QP.
+    pub peer_qp_num: Option<u32>,
+    /// The first sequence number expected.
+    pub recv_psn: Option<u32>,
+    /// The first sequence number sent.
+    pub send_psn: Option<u32>,
+    /// `max_dest_rd_atomic`.
+    pub max_reads_served: Option<u8>,
+    /// `max_rd_atomic`.
+    pub max_reads_issued: Option<u8>,
+    /// `min_rnr_timer`.
+    pub rnr_timer: Option<u8>,
+    /// `timeout`.
+    pub ack_timeout: Option<u8>,
+    /// `retry_cnt`.
+    pub retries: Option<u8>,
+    /// `rnr_retry`.
+    pub rnr_retries: Option<u8>,
+}
+
+impl QpChange {
+    /// A change of state alone.
+    pub(crate) fn to(state: QpState) -> Self {
+        Self {
+            state,
+            port: None,
+            pkey_index: None,
+            qkey: None,
+            access: None,
+            route: None,
+            mtu: None,
+            peer_qp_num: None,
+            recv_psn: None,
+            send_psn: None,
+            max_reads_served: None,
+            max_reads_issued: None,
+            rnr_timer: None,
+            ack_timeout: None,
+            retries: None,
+            rnr_retries: None,
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Small tools for locks, cache lines and branches.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks `mutex`, even if it is poisoned. No holder of this project's locks leaves the data
+/// half-changed, and a drop must not panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tells the compiler that the branch which calls this is rarely taken. It does the same as
+/// `std::hint::cold_path`, which is newer than the oldest Rust that we support.
+#[cold]
+#[inline(always)]
+pub fn cold_path() {}
+
+/// Keeps what different threads write on cache lines of their own.
+#[derive(Debug)]
+#[repr(align(64))]
+pub struct Apart<T>(pub T);
