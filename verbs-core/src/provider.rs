@@ -7,8 +7,9 @@
 //! has to encode and decode.
 
 pub use crate::contract::{
-    Backlog, Control, CqEngine, Decoded, NewAh, NewCq, NewQp, NewSrq, Posted, Provider, QpLinks,
-    QpTable, QpTableHandle, RecvEngine, SendEngine, barrier, purge, write_block,
+    Backlog, Control, CqEngine, Decoded, NewAh, NewCq, NewQp, NewSrq, Operations, Posted, Provider,
+    QpLinks, QpProfile, QpTable, QpTableHandle, RecvEngine, SendEngine, SendProfile, barrier,
+    purge, write_block,
 };
 pub use crate::kernel::{Method, Neighbour, Uverbs, Vendor};
 // The first release had the ring kit at these paths.
@@ -19,5 +20,5 @@ pub use crate::ring_kit::{
 };
 pub use crate::values::{
     AddressVector, Addressing, Apart, CqSpec, Entry, EntryFlags, Hold, Keys, MrSource, MrSpec,
-    ObjectKind, Operation, PdId, QpChange, QpSpec, SendFlags, SrqSpec,
+    ObjectKind, Operation, PdId, QpAttributes, QpChange, QpSpec, SendFlags, SrqSpec,
 };

@@ -126,6 +126,16 @@ fn no_providers_files_form_a_circle() {
     }
 }
 
+/// Such an arm would let a new operation, flag or field pass without being encoded.
+#[test]
+fn no_provider_has_an_arm_that_drops_what_it_does_not_know() {
+    for (folder, sources) in providers() {
+        for (file, code) in sources {
+            assert!(!code.contains(" _ => {}"), "in {file} of {}", folder.display());
+        }
+    }
+}
+
 #[test]
 fn the_checks_find_each_kind_of_fault() {
     let files = |files: &[(&str, &str)]| {

@@ -240,6 +240,12 @@ impl Cq {
 
 impl CqEngine for Cq {
     #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        // The SLID is the number of the sender's address handle.
+        WcFlags::STANDARD - WcFlags::SL - WcFlags::PATH_BITS
+    }
+
+    #[inline(always)]
     fn poll(
         &mut self,
         fields: impl Selection,

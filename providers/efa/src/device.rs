@@ -74,6 +74,14 @@ impl Control for Efa {
         [QpType::Ud, Srd::TYPE].contains(&qp_type)
     }
 
+    fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
+        // SRD is set up as UD is, and also retries. Even UD's requests complete in any order.
+        let mut profile = QpProfile::standard(QpType::Ud);
+        profile.attributes.set(QpAttributes::RNR_RETRIES, qp_type == Srd::TYPE);
+        profile.in_order = false;
+        Some(profile)
+    }
+
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
         if change.rnr_retries.is_some() && !self.0.has(EFA_QUERY_DEVICE_CAPS_RNR_RETRY) {
             return Err(Error::unsupported(

@@ -78,7 +78,6 @@ fn rounded(device: &Context, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
     caps = most;
     caps.max_send_wr = ring(Some(caps.max_send_wr.max(device.limits.min_sq_wr.into())))?;
     caps.max_recv_wr = (descriptors / caps.max_recv_sge).min(most_receives);
-    caps.in_order = false;
     Ok((caps, descriptors))
 }
 

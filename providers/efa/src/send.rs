@@ -206,10 +206,15 @@ impl Body {
 
 impl SendEngine for SendQueue {
     #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::new(Operations::TRANSFERS, SendFlags::SIGNALED).addressed(true)
+    }
+
+    #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let &Request { wr_id, operation, payload, flags, destination, .. } = request;
         let Limits { read_bound, write_bound, .. } = self.limits;
-        if flags != SendFlags::SIGNALED {
+        if !flags.contains(SendFlags::SIGNALED) {
             return refuse(PostError::Unsupported);
         }
         let Some(to) = destination.filter(|to| to.qp_num <= 0xffff) else {

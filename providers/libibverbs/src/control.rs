@@ -181,6 +181,10 @@ impl Control for Context {
         Ok(NewAh::new(Some(self.keep(Object::Ah(ah))), vector))
     }
 
+    fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
+        self.driver.qp_profile(qp_type)
+    }
+
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
         if let Some(cause) = self.against_reset().filter(|_| change.state == QpState::Reset) {
             return Err(Error::unsupported("reset a QP", cause).with_cure("make another"));

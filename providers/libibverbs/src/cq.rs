@@ -79,6 +79,11 @@ impl Cq {
 }
 
 impl CqEngine for Cq {
+    #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        self.context.driver.fields()
+    }
+
     fn poll(
         &mut self,
         _: impl Selection,

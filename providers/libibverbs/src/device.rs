@@ -130,7 +130,6 @@ unsafe impl Provider for Libibverbs {
         }
         // Datagrams have checksums only as IP over InfiniBand.
         caps.checksum &= spec.qp_type != QpType::Ud || spec.link_layer == LinkLayer::InfiniBand;
-        caps.in_order &= context.driver != Driver::Efa;
         // SAFETY: it was made just now.
         let number = unsafe { (*qp.get()).qp_num };
         let tagged = ((context.driver, spec.qp_type) == (Driver::Mlx5, QpType::RawPacket))

@@ -4,8 +4,8 @@
 //! provider that would otherwise reach the user.
 
 use verbs_abi::linux::v7_2::rdma_driver_id as Id;
-use verbs_core::provider::{Operation, SendFlags};
-use verbs_core::{DeviceInfo, Payload, PostError, QpType, Request};
+use verbs_core::provider::{Operation, QpProfile, SendFlags};
+use verbs_core::{DeviceInfo, Payload, PostError, QpType, Request, WcFlags};
 
 const ETHERNET_HEADER: u64 = 14;
 
@@ -45,6 +45,32 @@ impl Driver {
             _ if description.starts_with("Software iWARP") => Self::Siw,
             _ => Self::Other,
         }
+    }
+
+    /// The fields that its completions have. The library gives zeroes for the others.
+    pub(crate) fn fields(self) -> WcFlags {
+        match self {
+            Self::Efa => WcFlags::STANDARD - WcFlags::SL - WcFlags::PATH_BITS,
+            // Unlike the native provider, the library may pass on which key was invalidated.
+            Self::Siw => WcFlags::BYTE_LEN | WcFlags::QP_NUM | WcFlags::IMM,
+            Self::Rxe => WcFlags::STANDARD,
+            Self::Irdma | Self::Mlx4 | Self::Mlx5 | Self::Other => {
+                WcFlags::STANDARD | WcFlags::TIMESTAMP
+            }
+        }
+    }
+
+    /// How its QPs differ from the specification's, if it is known that they do.
+    pub(crate) fn qp_profile(self, qp_type: QpType) -> Option<QpProfile> {
+        const SMALLEST_PAGE: u32 = 4096;
+        let mut profile = QpProfile::standard(qp_type);
+        match self {
+            Self::Efa => profile.in_order = false,
+            // It lends an unsignaled page or more to TCP, which reads it until the peer has it.
+            Self::Siw => profile.zero_copy_from = Some(SMALLEST_PAGE),
+            Self::Irdma | Self::Mlx4 | Self::Mlx5 | Self::Rxe | Self::Other => return None,
+        }
+        Some(profile)
     }
 
     /// Why its QPs must never be put in the reset state again, if they must not.

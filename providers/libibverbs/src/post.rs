@@ -7,7 +7,9 @@ use rustix::io::Errno;
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::{ibv_send_flags as Flag, ibv_wr_opcode as Op, *};
 use verbs_core::internal::lock;
-use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags};
+use verbs_core::provider::{
+    Operation, Operations, Posted, RecvEngine, SendEngine, SendFlags, SendProfile,
+};
 use verbs_core::{Binding, Payload, PostError, QpType, Remote, Request, Sge};
 
 use crate::context::{Context, Objects, window_index};
@@ -128,9 +130,14 @@ impl SendQueue {
 
 /// Fills in what is particular to the operation, and gives its opcode.
 fn operation(wr: &mut ibv_send_wr, operation: Operation<'_>) -> Result<Op, PostError> {
-    let mut rdma = |remote: Remote| {
-        let rdma = wr.wr.rdma_mut();
-        (rdma.remote_addr, rdma.rkey) = (remote.addr, remote.rkey);
+    let rdma = |wr: &mut ibv_send_wr, remote: Remote| {
+        wr.wr.rdma_mut().remote_addr = remote.addr;
+        wr.wr.rdma_mut().rkey = remote.rkey;
+    };
+    let invalidate = |wr: &mut ibv_send_wr, rkey| {
+        // The library's siw provider looks for the key where an RDMA request has it.
+        rdma(wr, Remote { addr: 0, rkey });
+        *wr.invalidate_rkey_mut() = rkey;
     };
     let atomic = |Remote { addr, rkey }, compare_add, swap| ibv_send_wr__wr__atomic {
         remote_addr: addr,
@@ -139,41 +146,50 @@ fn operation(wr: &mut ibv_send_wr, operation: Operation<'_>) -> Result<Op, PostE
         rkey,
         ..Default::default()
     };
-    match operation {
-        Operation::Write(remote) | Operation::WriteWithImm(remote, _) | Operation::Read(remote) => {
-            rdma(remote)
-        }
-        Operation::SendWithInvalidate(rkey) | Operation::Invalidate(rkey) => {
-            // The library's siw provider looks for the key here.
-            rdma(Remote { addr: 0, rkey });
-            *wr.invalidate_rkey_mut() = rkey;
-        }
-        Operation::CompareSwap { remote, expected, new } => {
-            *wr.wr.atomic_mut() = atomic(remote, expected, new)
-        }
-        Operation::FetchAdd(remote, addend) => *wr.wr.atomic_mut() = atomic(remote, addend, 0),
-        Operation::Tso { header, mss } => {
-            let tso = wr.tso_mut();
-            (tso.hdr, tso.hdr_sz) = (header.as_ptr().cast_mut().cast(), header.len() as u16);
-            tso.mss = mss;
-        }
-        _ => {}
-    }
-    if let Operation::SendWithImm(imm) | Operation::WriteWithImm(_, imm) = operation {
-        *wr.imm_data_mut() = Be32::new(imm);
-    }
     Ok(match operation {
         Operation::Send => Op::IBV_WR_SEND,
-        Operation::SendWithImm(_) => Op::IBV_WR_SEND_WITH_IMM,
-        Operation::SendWithInvalidate(_) => Op::IBV_WR_SEND_WITH_INV,
-        Operation::Write(_) => Op::IBV_WR_RDMA_WRITE,
-        Operation::WriteWithImm(..) => Op::IBV_WR_RDMA_WRITE_WITH_IMM,
-        Operation::Read(_) => Op::IBV_WR_RDMA_READ,
-        Operation::CompareSwap { .. } => Op::IBV_WR_ATOMIC_CMP_AND_SWP,
-        Operation::FetchAdd(..) => Op::IBV_WR_ATOMIC_FETCH_AND_ADD,
+        Operation::SendWithImm(imm) => {
+            *wr.imm_data_mut() = Be32::new(imm);
+            Op::IBV_WR_SEND_WITH_IMM
+        }
+        Operation::SendWithInvalidate(rkey) => {
+            invalidate(wr, rkey);
+            Op::IBV_WR_SEND_WITH_INV
+        }
+        Operation::Write(remote) => {
+            rdma(wr, remote);
+            Op::IBV_WR_RDMA_WRITE
+        }
+        Operation::WriteWithImm(remote, imm) => {
+            rdma(wr, remote);
+            *wr.imm_data_mut() = Be32::new(imm);
+            Op::IBV_WR_RDMA_WRITE_WITH_IMM
+        }
+        Operation::Read(remote) => {
+            rdma(wr, remote);
+            Op::IBV_WR_RDMA_READ
+        }
+        Operation::CompareSwap { remote, expected, new } => {
+            *wr.wr.atomic_mut() = atomic(remote, expected, new);
+            Op::IBV_WR_ATOMIC_CMP_AND_SWP
+        }
+        Operation::FetchAdd(remote, addend) => {
+            *wr.wr.atomic_mut() = atomic(remote, addend, 0);
+            Op::IBV_WR_ATOMIC_FETCH_AND_ADD
+        }
+        // The rest is filled in by `bind`, under a lock.
         Operation::Bind(_) => Op::IBV_WR_BIND_MW,
-        Operation::Invalidate(_) => Op::IBV_WR_LOCAL_INV,
-        Operation::Tso { .. } => Op::IBV_WR_TSO,
+        Operation::Invalidate(rkey) => {
+            invalidate(wr, rkey);
+            Op::IBV_WR_LOCAL_INV
+        }
+        Operation::Tso { header, mss } => {
+            let tso = wr.tso_mut();
+            tso.hdr = header.as_ptr().cast_mut().cast();
+            tso.hdr_sz = header.len() as u16;
+            tso.mss = mss;
+            Op::IBV_WR_TSO
+        }
         _ => return Err(PostError::Unsupported),
     })
 }
@@ -193,6 +209,14 @@ fn bind(wr: &mut ibv_send_wr, binding: &Binding, objects: &MutexGuard<'_, Object
 }
 
 impl SendEngine for SendQueue {
+    #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::new(
+            Operations::TRANSFERS | Operations::ATOMICS | Operations::WINDOWS | Operations::TSO,
+            SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED | SendFlags::CHECKSUM,
+        )
+    }
+
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         // A software device empties its queue as we fill it. Holding a batch to the queue's depth
         // all the same keeps it from overrunning a CQ that was sized by that.

@@ -52,6 +52,11 @@ pub(crate) fn create(
 
 impl CqEngine for Cq {
     #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        WcFlags::STANDARD | WcFlags::TIMESTAMP
+    }
+
+    #[inline(always)]
     fn poll(
         &mut self,
         fields: impl Selection,

@@ -24,6 +24,8 @@ pub(crate) const MAX_WQE: usize = 63 * UNIT;
 pub(crate) const PREFETCH: u32 = 2048;
 /// As a chunk's first word, it tells the device that what it prefetched is stale.
 pub(crate) const STAMP: u32 = !0;
+/// An Ethernet header without a tag.
+pub(crate) const ETHERNET_HEADER: usize = 14;
 /// The kernel's Ethernet driver pads a frame to this length before the device sees it.
 pub(crate) const MIN_FRAME: u64 = 17;
 

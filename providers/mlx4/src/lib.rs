@@ -31,6 +31,7 @@ mod link;
 mod memory;
 mod qp;
 mod recv;
+mod request;
 mod send;
 mod wqe;
 

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::internal::cold_path;
-use verbs_core::provider::{Operation, Posted, SendEngine, SendFlags, barrier};
+use verbs_core::provider::{Operations, Posted, SendEngine, SendFlags, SendProfile, barrier};
 use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths};
 use verbs_core::{Payload, PostError, QpType, Request};
 
 use crate::context::Context;
-use crate::hardware::{CHUNK, MAX_WQE, MIN_FRAME, STAMP, UNIT, WQE_OWNER, WQE_REREAD, headroom};
+use crate::hardware::{CHUNK, MAX_WQE, STAMP, UNIT, WQE_OWNER, headroom};
 use crate::link::Link;
 use crate::memory::Memory;
+use crate::request::{Encoding, self_contained};
 use crate::wqe::Writer;
 
 /// The bits of `fence_size` that are the size.
@@ -170,98 +171,6 @@ unsafe fn stamp(slot: NonNull<u8>) {
     }
 }
 
-/// The control segment's last two words.
-///
-/// # Safety
-///
-/// On a raw packet QP the frame's first bytes must be readable.
-#[inline(always)]
-unsafe fn flags_and_immediate(
-    qp_type: QpType,
-    request: &Request<'_>,
-) -> Result<[Be32; 2], PostError> {
-    let bits = |flag, bits: i32| if request.flags.contains(flag) { bits as u32 } else { 0 };
-    let mut flags = bits(SendFlags::SIGNALED, MLX4_WQE_CTRL_CQ_UPDATE)
-        | bits(SendFlags::SOLICITED, MLX4_WQE_CTRL_SOLICIT)
-        | bits(SendFlags::CHECKSUM, MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM);
-    let mut immediate = 0;
-    match request.operation {
-        Operation::SendWithImm(value) | Operation::WriteWithImm(_, value) => immediate = value,
-        Operation::SendWithInvalidate(rkey) => immediate = rkey,
-        Operation::Bind(_) | Operation::Invalidate(_) => flags |= MLX4_WQE_CTRL_STRONG_ORDER as u32,
-        _ => {}
-    }
-    if qp_type == QpType::RawPacket {
-        let frame = match request.operation {
-            Operation::Tso { header, .. } => Payload::Inline(header),
-            _ if request.payload.size() < MIN_FRAME => return Err(PostError::FrameTooShort),
-            _ => request.payload,
-        };
-        // SAFETY: the caller's promise.
-        let [a, b, c, d, e, f, ..] =
-            unsafe { frame.head::<14>() }.ok_or(PostError::FrameTooShort)?;
-        // Here the solicit bit means "add no ICRC", and the destination MAC serves loopback.
-        flags |= MLX4_WQE_CTRL_SOLICIT as u32 | u32::from_be_bytes([a, b, 0, 0]);
-        immediate = u32::from_be_bytes([c, d, e, f]);
-    }
-    Ok([flags, immediate].map(Be32::new))
-}
-
-#[inline(always)]
-fn opcode(operation: Operation<'_>) -> Result<u32, PostError> {
-    Ok(match operation {
-        Operation::Send => MLX4_OPCODE_SEND,
-        Operation::SendWithImm(_) => MLX4_OPCODE_SEND_IMM,
-        Operation::SendWithInvalidate(_) => MLX4_OPCODE_SEND_INVAL,
-        Operation::Write(_) => MLX4_OPCODE_RDMA_WRITE,
-        Operation::WriteWithImm(..) => MLX4_OPCODE_RDMA_WRITE_IMM,
-        Operation::Read(_) => MLX4_OPCODE_RDMA_READ,
-        Operation::CompareSwap { .. } => MLX4_OPCODE_ATOMIC_CS,
-        Operation::FetchAdd(..) => MLX4_OPCODE_ATOMIC_FA,
-        Operation::Bind(_) => MLX4_OPCODE_BIND_MW,
-        Operation::Invalidate(_) => MLX4_OPCODE_LOCAL_INVAL,
-        // The kernel's Ethernet driver sets the bit on every such WQE.
-        Operation::Tso { .. } => MLX4_OPCODE_LSO | WQE_REREAD as i32,
-        _ => return Err(PostError::Unsupported),
-    } as u32)
-}
-
-#[inline(always)]
-fn write_segments(wqe: &mut Writer, request: &Request<'_>) {
-    if let Some(destination) = request.destination {
-        wqe.datagram(destination);
-    }
-    match request.operation {
-        Operation::Write(remote) | Operation::WriteWithImm(remote, _) | Operation::Read(remote) => {
-            wqe.remote(remote);
-        }
-        Operation::CompareSwap { remote, expected, new } => wqe.atomic(remote, new, expected),
-        Operation::FetchAdd(remote, addend) => wqe.atomic(remote, addend, 0),
-        Operation::Bind(binding) => wqe.bind(binding),
-        Operation::Invalidate(rkey) => wqe.invalidate(rkey),
-        _ => {}
-    }
-    match (request.operation, request.payload) {
-        (Operation::Tso { header, mss }, Payload::Gather(sges)) => wqe.tso(header, mss, sges),
-        (_, Payload::Gather(sges)) => wqe.gather(sges),
-        (_, Payload::Inline(bytes)) => wqe.inline(bytes),
-    }
-}
-
-/// BlueFlame pays when the device then has nothing more to fetch before it can send.
-#[inline(always)]
-fn self_contained(request: &Request<'_>) -> bool {
-    matches!(
-        (request.operation, request.payload),
-        (_, Payload::Inline([_, ..]))
-            | (Operation::Read(_), _)
-            | (
-                Operation::Write(_) | Operation::WriteWithImm(..),
-                Payload::Gather([]) | Payload::Inline([])
-            )
-    )
-}
-
 impl SendQueue {
     /// # Safety
     ///
@@ -272,12 +181,12 @@ impl SendQueue {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<Written, PostError> {
-        let opcode = opcode(request.operation)?;
+        let encoding = Encoding::new(request.operation)?;
         if let Payload::Gather(sges) = request.payload {
             check_lengths(sges)?;
         }
         // SAFETY: the caller's promise.
-        let [flags, immediate] = unsafe { flags_and_immediate(qp_type, request) }?;
+        let [flags, immediate] = unsafe { encoding.flags_and_immediate(qp_type, request) }?;
         if self.head == self.checkpoint {
             cold_path();
             self.prepare()?;
@@ -288,7 +197,7 @@ impl SendQueue {
         let slot = self.ring.claim(index, request.wr_id);
         // SAFETY: the slot is free, and was sized for any request within the QP's caps.
         let mut wqe = unsafe { Writer::new(slot) };
-        write_segments(&mut wqe, request);
+        encoding.write_segments(&mut wqe, request);
         if wqe.size() > CHUNK {
             // This slot needs stamping when the ring has come round, a headroom before its reuse.
             (self.stamps_due, self.checkpoint) = (self.ring.slots() - self.headroom, self.head);
@@ -303,7 +212,7 @@ impl SendQueue {
             (*(*control).srcrb_flags_mut(), (*control).imm) = (flags, immediate);
             barrier::before_handover();
             (&raw mut (*control).owner_opcode)
-                .write_volatile(Be32::from_raw(owner.raw() | Be32::new(opcode).raw()));
+                .write_volatile(Be32::from_raw(owner.raw() | Be32::new(encoding.opcode).raw()));
         }
         let blueflame_size = if self_contained(request) { wqe.size() as u32 } else { 0 };
         Ok(Written { index, slot, blueflame_size })
@@ -311,6 +220,14 @@ impl SendQueue {
 }
 
 impl SendEngine for SendQueue {
+    #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::new(
+            Operations::TRANSFERS | Operations::ATOMICS | Operations::WINDOWS | Operations::TSO,
+            SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED | SendFlags::CHECKSUM,
+        )
+    }
+
     /// The note is the WQE's `blueflame_size`.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {

@@ -10,7 +10,7 @@ use verbs_abi::rdma_core::v65::*;
 use verbs_core::fields::Selection;
 use verbs_core::provider::*;
 use verbs_core::ring_kit::CompletionRing;
-use verbs_core::{Failure, PollError, Result};
+use verbs_core::{Failure, PollError, Result, WcFlags};
 
 use crate::context::Context;
 use crate::cqe::Format;
@@ -73,6 +73,11 @@ pub(crate) fn create(
 }
 
 impl CqEngine for Cq {
+    #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        WcFlags::STANDARD | WcFlags::TIMESTAMP
+    }
+
     #[inline(always)]
     fn poll(
         &mut self,

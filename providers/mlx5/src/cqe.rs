@@ -29,13 +29,13 @@ const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IP
 const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
 /// What comes with each, by the entry's whole last byte.
 const CARRIED: [EntryFlags; 256] = {
-    let (mut table, mut kind) = ([EntryFlags::IMM; 256], 0);
+    let (mut table, mut kind) = ([EntryFlags::empty(); 256], 0);
     while kind < table.len() {
-        match kind as i32 >> 4 {
-            MLX5_CQE_RESP_SEND => table[kind] = EntryFlags::empty(),
-            MLX5_CQE_RESP_SEND_INV => table[kind] = EntryFlags::INVALIDATED,
-            _ => {}
-        }
+        table[kind] = match kind as i32 >> 4 {
+            MLX5_CQE_RESP_WR_IMM | MLX5_CQE_RESP_SEND_IMM => EntryFlags::IMM,
+            MLX5_CQE_RESP_SEND_INV => EntryFlags::INVALIDATED,
+            _ => EntryFlags::empty(),
+        };
         kind += 1;
     }
     table

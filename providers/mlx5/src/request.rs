@@ -4,82 +4,129 @@
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::{Operation, SendFlags};
-use verbs_core::{PostError, Request};
+use verbs_core::{Binding, PostError, Remote, Request};
 
 use crate::hardware::{ETHERNET_HEADER, INLINE_HEADER};
 use crate::wqe::Writer;
 
+/// The segments that an operation needs between the control segment and the payload.
+#[derive(Clone, Copy)]
+enum Segments<'r> {
+    None,
+    Remote(Remote),
+    Atomic { remote: Remote, operand: u64, compare: u64 },
+    Bind(&'r Binding),
+    Invalidate,
+    Tso { header: &'r [u8], mss: u16 },
+}
+
+/// An operation in the device's terms. Only [`new`](Self::new) looks at which operation it is, so
+/// none can get its opcode without its segments.
+#[derive(Clone, Copy)]
+struct Encoding<'r> {
+    opcode: i32,
+    /// The control segment's last word.
+    immediate: u32,
+    segments: Segments<'r>,
+}
+
+impl<'r> Encoding<'r> {
+    #[inline(always)]
+    fn new(operation: Operation<'r>) -> Result<Self, PostError> {
+        let encoding = |opcode, immediate, segments| Self { opcode, immediate, segments };
+        let atomic = |remote, operand, compare| Segments::Atomic { remote, operand, compare };
+        Ok(match operation {
+            Operation::Send => encoding(MLX5_OPCODE_SEND, 0, Segments::None),
+            Operation::SendWithImm(imm) => encoding(MLX5_OPCODE_SEND_IMM, imm, Segments::None),
+            Operation::SendWithInvalidate(rkey) => {
+                encoding(MLX5_OPCODE_SEND_INVAL, rkey, Segments::None)
+            }
+            Operation::Write(to) => encoding(MLX5_OPCODE_RDMA_WRITE, 0, Segments::Remote(to)),
+            Operation::WriteWithImm(to, imm) => {
+                encoding(MLX5_OPCODE_RDMA_WRITE_IMM, imm, Segments::Remote(to))
+            }
+            Operation::Read(from) => encoding(MLX5_OPCODE_RDMA_READ, 0, Segments::Remote(from)),
+            Operation::CompareSwap { remote, expected, new } => {
+                encoding(MLX5_OPCODE_ATOMIC_CS, 0, atomic(remote, new, expected))
+            }
+            Operation::FetchAdd(remote, addend) => {
+                encoding(MLX5_OPCODE_ATOMIC_FA, 0, atomic(remote, addend, 0))
+            }
+            Operation::Bind(binding) if binding.len > 1 << 31 => {
+                return Err(PostError::MessageTooLong);
+            }
+            // The device would take a range of no bytes for 2 GiB.
+            Operation::Bind(binding) if binding.len == 0 => return Err(PostError::Unsupported),
+            Operation::Bind(binding) => {
+                encoding(MLX5_OPCODE_UMR, binding.old_rkey, Segments::Bind(binding))
+            }
+            Operation::Invalidate(rkey) => encoding(MLX5_OPCODE_UMR, rkey, Segments::Invalidate),
+            Operation::Tso { header, mss } => {
+                encoding(MLX5_OPCODE_TSO, 0, Segments::Tso { header, mss })
+            }
+            _ => return Err(PostError::Unsupported),
+        })
+    }
+}
+
 /// What is known of a request that the device can do.
 #[derive(Clone, Copy)]
-pub(crate) struct Checked {
+pub(crate) struct Checked<'r> {
     raw: bool,
-    opcode: i32,
-    immediate: u32,
+    encoding: Encoding<'r>,
     frame_start: Option<[u8; INLINE_HEADER]>,
     /// Whether it is known that no SGE is empty.
     pub(crate) none_empty: bool,
     pub(crate) follows_key_change: bool,
 }
 
-impl Checked {
+impl<'r> Checked<'r> {
     /// # Safety
     ///
     /// On a `raw` packet QP the frame's first bytes must be readable.
     #[inline(always)]
     pub(crate) unsafe fn new(
-        request: &Request<'_>,
+        request: &Request<'r>,
         raw: bool,
         headers_inline: bool,
     ) -> Result<Self, PostError> {
-        let (opcode, immediate) = opcode_and_immediate(request.operation)?;
+        let encoding = Encoding::new(request.operation)?;
         let frame_start = match raw {
             // SAFETY: the caller's promise.
             true => unsafe { inline_header(request, headers_inline) }?,
             false => None,
         };
-        Ok(Self {
-            raw,
-            opcode,
-            immediate,
-            frame_start,
-            none_empty: false,
-            follows_key_change: false,
-        })
+        Ok(Self { raw, encoding, frame_start, none_empty: false, follows_key_change: false })
     }
 
     #[inline(always)]
     pub(crate) fn changes_key(self) -> bool {
-        self.opcode == MLX5_OPCODE_UMR
+        self.encoding.opcode == MLX5_OPCODE_UMR
     }
 
     /// Writes the request's WQE, and gives its size. `qp_word` is the QP's number, as a WQE has it.
     #[inline(always)]
     pub(crate) fn write(self, request: &Request<'_>, mut wqe: Writer<'_>, qp_word: Be32) -> u32 {
-        let Self { raw, none_empty, opcode, immediate, frame_start, .. } = self;
+        let Self { raw, none_empty, encoding, frame_start, .. } = self;
+        let Encoding { opcode, immediate, segments } = encoding;
         let checksum = request.flags.contains(SendFlags::CHECKSUM);
         if let Some(destination) = request.destination {
             wqe.datagram(destination);
         }
-        match request.operation {
-            Operation::Tso { header, mss } => wqe.ethernet(checksum, mss, header),
+        match segments {
+            Segments::Tso { header, mss } => wqe.ethernet(checksum, mss, header),
             _ if raw => match &frame_start {
                 Some(header) => wqe.ethernet(checksum, 0, header),
                 None => wqe.ethernet(checksum, 0, &[]),
             },
-            Operation::Write(at) | Operation::WriteWithImm(at, _) | Operation::Read(at) => {
-                wqe.remote(at)
-            }
-            Operation::CompareSwap { remote, expected, new } => {
+            Segments::None => {}
+            Segments::Remote(remote) => wqe.remote(remote),
+            Segments::Atomic { remote, operand, compare } => {
                 wqe.remote(remote);
-                wqe.operands(new, expected);
+                wqe.operands(operand, compare);
             }
-            Operation::FetchAdd(remote, addend) => {
-                wqe.remote(remote);
-                wqe.operands(addend, 0);
-            }
-            Operation::Bind(binding) => wqe.bind(binding, qp_word.get() >> 8),
-            Operation::Invalidate(_) => wqe.invalidate(),
-            _ => {}
+            Segments::Bind(binding) => wqe.bind(binding, qp_word.get() >> 8),
+            Segments::Invalidate => wqe.invalidate(),
         }
         let skip = frame_start.map_or(0, |header| header.len() as u32);
         wqe.payload(request.payload, skip, none_empty);
@@ -95,28 +142,6 @@ impl Checked {
             | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED);
         wqe.finish(opcode as u32, qp_word, flags, immediate)
     }
-}
-
-/// The opcode, and the control segment's last word.
-#[inline(always)]
-fn opcode_and_immediate(operation: Operation<'_>) -> Result<(i32, u32), PostError> {
-    Ok(match operation {
-        Operation::Send => (MLX5_OPCODE_SEND, 0),
-        Operation::SendWithImm(value) => (MLX5_OPCODE_SEND_IMM, value),
-        Operation::SendWithInvalidate(rkey) => (MLX5_OPCODE_SEND_INVAL, rkey),
-        Operation::Write(_) => (MLX5_OPCODE_RDMA_WRITE, 0),
-        Operation::WriteWithImm(_, value) => (MLX5_OPCODE_RDMA_WRITE_IMM, value),
-        Operation::Read(_) => (MLX5_OPCODE_RDMA_READ, 0),
-        Operation::CompareSwap { .. } => (MLX5_OPCODE_ATOMIC_CS, 0),
-        Operation::FetchAdd(..) => (MLX5_OPCODE_ATOMIC_FA, 0),
-        Operation::Bind(binding) if binding.len > 1 << 31 => return Err(PostError::MessageTooLong),
-        // The device would take a range of no bytes for 2 GiB.
-        Operation::Bind(binding) if binding.len == 0 => return Err(PostError::Unsupported),
-        Operation::Bind(binding) => (MLX5_OPCODE_UMR, binding.old_rkey),
-        Operation::Invalidate(rkey) => (MLX5_OPCODE_UMR, rkey),
-        Operation::Tso { .. } => (MLX5_OPCODE_TSO, 0),
-        _ => return Err(PostError::Unsupported),
-    })
 }
 
 /// The start of a frame, if the device needs it in the WQE.

@@ -187,7 +187,7 @@ impl SendQueue {
     ///
     /// There must be room for a request, and this one be within the QP's caps.
     #[inline(always)]
-    unsafe fn write(&mut self, request: &Request<'_>, checked: Checked) -> Posted {
+    unsafe fn write(&mut self, request: &Request<'_>, checked: Checked<'_>) -> Posted {
         let (index, qp_word) = (self.head, self.qp_word);
         let first_block = self.ring.claim(index, request.wr_id);
         // SAFETY: there is room for a request, and any within the QP's caps fits that room.
@@ -219,6 +219,14 @@ fn with_copy<T>(request: &Request<'_>, then: impl FnOnce(&Request<'_>) -> T) -> 
 }
 
 impl SendEngine for SendQueue {
+    #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::new(
+            Operations::TRANSFERS | Operations::ATOMICS | Operations::WINDOWS | Operations::TSO,
+            SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED | SendFlags::CHECKSUM,
+        )
+    }
+
     /// The note is the WQE's size, or 0 if that is left for `ring` to find.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {

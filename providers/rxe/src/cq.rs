@@ -72,6 +72,11 @@ fn decode(wc: &ib_uverbs_wc, fields: impl Selection) -> Result<Result<Entry, Fai
 
 impl CqEngine for Cq {
     #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        WcFlags::STANDARD
+    }
+
+    #[inline(always)]
     fn poll(
         &mut self,
         fields: impl Selection,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use verbs_abi::Be32;
 use verbs_abi::linux::v7_2::{ib_uverbs_wr_opcode as Op, *};
 use verbs_abi::rdma_core::v65::ibv_send_flags as Flag;
-use verbs_core::provider::{Operation, Posted, SendEngine, SendFlags, Uverbs};
+use verbs_core::provider::{
+    Operation, Operations, Posted, SendEngine, SendFlags, SendProfile, Uverbs,
+};
 use verbs_core::{Payload, PostError, QpCaps, QpType, Remote, Request, Result};
 
 use crate::recv::{cursor, list_size, write_wqe};
@@ -42,36 +44,68 @@ impl SendQueue {
 #[inline(always)]
 fn encode(request: &Request<'_>) -> Result<rxe_send_wqe, PostError> {
     let mut wqe = rxe_send_wqe { dma: cursor(request.payload)?, ..Default::default() };
-    let wr = &mut wqe.wr;
-    let mut address = |remote: Remote| {
-        wqe.iova = remote.addr;
-        (remote.addr, remote.rkey)
-    };
-    match request.operation {
-        Operation::SendWithImm(imm) | Operation::WriteWithImm(_, imm) => {
-            *wr.ex.imm_data_mut() = Be32::new(imm)
-        }
-        Operation::SendWithInvalidate(rkey) | Operation::Invalidate(rkey) => {
-            *wr.ex.invalidate_rkey_mut() = rkey
-        }
-        _ => {}
+    wqe.wr.opcode = operation(&mut wqe, request.operation)?.0;
+    wqe.wr.wr_id = request.wr_id;
+    wqe.wr.send_flags = flags(request).bits();
+    if let Some(to) = request.destination {
+        *wqe.wr.wr.ud_mut() = rxe_send_wr__wr__ud {
+            remote_qpn: to.qp_num,
+            remote_qkey: to.qkey,
+            ..to.ah.vector().get()
+        };
     }
-    match request.operation {
-        Operation::Write(remote) | Operation::WriteWithImm(remote, _) | Operation::Read(remote) => {
-            let rdma = wr.wr.rdma_mut();
-            (rdma.remote_addr, rdma.rkey) = address(remote);
+    Ok(wqe)
+}
+
+/// Fills in what is particular to the operation, and gives its opcode.
+#[inline(always)]
+fn operation(wqe: &mut rxe_send_wqe, operation: Operation<'_>) -> Result<Op, PostError> {
+    let rdma = |wqe: &mut rxe_send_wqe, remote: Remote| {
+        wqe.iova = remote.addr;
+        wqe.wr.wr.rdma_mut().remote_addr = remote.addr;
+        wqe.wr.wr.rdma_mut().rkey = remote.rkey;
+    };
+    let atomic = |wqe: &mut rxe_send_wqe, remote: Remote, compare_add, swap| {
+        wqe.iova = remote.addr;
+        let atomic = wqe.wr.wr.atomic_mut();
+        atomic.remote_addr = remote.addr;
+        atomic.rkey = remote.rkey;
+        atomic.compare_add = compare_add;
+        atomic.swap = swap;
+    };
+    Ok(match operation {
+        Operation::Send => Op::IB_UVERBS_WR_SEND,
+        Operation::SendWithImm(imm) => {
+            *wqe.wr.ex.imm_data_mut() = Be32::new(imm);
+            Op::IB_UVERBS_WR_SEND_WITH_IMM
         }
-        Operation::CompareSwap { remote, expected: compare_add, .. }
-        | Operation::FetchAdd(remote, compare_add) => {
-            let atomic = wr.wr.atomic_mut();
-            (atomic.remote_addr, atomic.rkey) = address(remote);
-            atomic.compare_add = compare_add;
-            if let Operation::CompareSwap { new, .. } = request.operation {
-                atomic.swap = new;
-            }
+        Operation::SendWithInvalidate(rkey) => {
+            *wqe.wr.ex.invalidate_rkey_mut() = rkey;
+            Op::IB_UVERBS_WR_SEND_WITH_INV
+        }
+        Operation::Write(remote) => {
+            rdma(wqe, remote);
+            Op::IB_UVERBS_WR_RDMA_WRITE
+        }
+        Operation::WriteWithImm(remote, imm) => {
+            rdma(wqe, remote);
+            *wqe.wr.ex.imm_data_mut() = Be32::new(imm);
+            Op::IB_UVERBS_WR_RDMA_WRITE_WITH_IMM
+        }
+        Operation::Read(remote) => {
+            rdma(wqe, remote);
+            Op::IB_UVERBS_WR_RDMA_READ
+        }
+        Operation::CompareSwap { remote, expected, new } => {
+            atomic(wqe, remote, expected, new);
+            Op::IB_UVERBS_WR_ATOMIC_CMP_AND_SWP
+        }
+        Operation::FetchAdd(remote, addend) => {
+            atomic(wqe, remote, addend, 0);
+            Op::IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD
         }
         Operation::Bind(binding) => {
-            *wr.wr.mw_mut() = rxe_send_wr__wr__mw {
+            *wqe.wr.wr.mw_mut() = rxe_send_wr__wr__mw {
                 addr: binding.window.addr,
                 length: binding.len,
                 mr_lkey: binding.lkey,
@@ -79,34 +113,12 @@ fn encode(request: &Request<'_>) -> Result<rxe_send_wqe, PostError> {
                 rkey: binding.window.rkey,
                 access: binding.access.bits(),
             };
+            Op::IB_UVERBS_WR_BIND_MW
         }
-        _ => {}
-    }
-    if let Some(to) = request.destination {
-        *wr.wr.ud_mut() = rxe_send_wr__wr__ud {
-            remote_qpn: to.qp_num,
-            remote_qkey: to.qkey,
-            ..to.ah.vector().get()
-        };
-    }
-    (wr.wr_id, wr.opcode, wr.send_flags) =
-        (request.wr_id, opcode(request.operation)?.0, flags(request).bits());
-    Ok(wqe)
-}
-
-#[inline(always)]
-fn opcode(operation: Operation<'_>) -> Result<Op, PostError> {
-    Ok(match operation {
-        Operation::Send => Op::IB_UVERBS_WR_SEND,
-        Operation::SendWithImm(_) => Op::IB_UVERBS_WR_SEND_WITH_IMM,
-        Operation::SendWithInvalidate(_) => Op::IB_UVERBS_WR_SEND_WITH_INV,
-        Operation::Write(_) => Op::IB_UVERBS_WR_RDMA_WRITE,
-        Operation::WriteWithImm(..) => Op::IB_UVERBS_WR_RDMA_WRITE_WITH_IMM,
-        Operation::Read(_) => Op::IB_UVERBS_WR_RDMA_READ,
-        Operation::CompareSwap { .. } => Op::IB_UVERBS_WR_ATOMIC_CMP_AND_SWP,
-        Operation::FetchAdd(..) => Op::IB_UVERBS_WR_ATOMIC_FETCH_AND_ADD,
-        Operation::Bind(_) => Op::IB_UVERBS_WR_BIND_MW,
-        Operation::Invalidate(_) => Op::IB_UVERBS_WR_LOCAL_INV,
+        Operation::Invalidate(rkey) => {
+            *wqe.wr.ex.invalidate_rkey_mut() = rkey;
+            Op::IB_UVERBS_WR_LOCAL_INV
+        }
         _ => return Err(PostError::Unsupported),
     })
 }
@@ -123,10 +135,16 @@ fn flags(request: &Request<'_>) -> Flag {
 
 impl SendEngine for SendQueue {
     #[inline(always)]
-    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        if qp_type == QpType::Uc && matches!(request.operation, Operation::SendWithInvalidate(_)) {
-            return Err(PostError::Unsupported);
+    fn profile(&self, qp_type: QpType) -> SendProfile {
+        let mut operations = Operations::TRANSFERS | Operations::ATOMICS | Operations::WINDOWS;
+        if qp_type == QpType::Uc {
+            operations -= Operations::SEND_WITH_INVALIDATE;
         }
+        SendProfile::new(operations, SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED)
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let wqe = encode(request)?;
         // SAFETY: the slot is free, and `map` checked that it holds any payload within the caps.
         self.ring.push(|slot| unsafe { write_wqe(slot, wqe, request.payload) })?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, Ordering, fence};
 use verbs_abi::linux::v7_2::{siw_opcode as Op, siw_wc_status as Code, *};
 use verbs_core::fields::Selection;
 use verbs_core::provider::{Backlog, CqEngine, Entry, Uverbs, purge};
-use verbs_core::{Failure, Opcode, PollError, Result, Status};
+use verbs_core::{Failure, Opcode, PollError, Result, Status, WcFlags};
 
 use crate::ring::Ring;
 
@@ -84,6 +84,11 @@ fn status(code: Code) -> Option<Status> {
 }
 
 impl CqEngine for Cq {
+    #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        WcFlags::BYTE_LEN | WcFlags::QP_NUM
+    }
+
     #[inline(always)]
     fn poll(
         &mut self,

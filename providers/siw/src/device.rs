@@ -23,6 +23,14 @@ impl Control for Siw {
         qp_type == QpType::Rc
     }
 
+    fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
+        // The driver lends an unsignaled page or more to TCP, which reads it until the peer has it.
+        const SMALLEST_PAGE: u32 = 4096;
+        let mut profile = QpProfile::standard(qp_type);
+        profile.zero_copy_from = Some(SMALLEST_PAGE);
+        Some(profile)
+    }
+
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0)
     }

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use bytemuck::{Pod, bytes_of, cast_slice_mut};
 use verbs_abi::linux::v7_2::{siw_opcode as Op, siw_wqe_flags as Flag, *};
-use verbs_core::provider::{Operation, Posted, RecvEngine, SendEngine, SendFlags, Uverbs};
+use verbs_core::provider::{
+    Operation, Operations, Posted, RecvEngine, SendEngine, SendFlags, SendProfile, Uverbs,
+};
 use verbs_core::{Payload, PostError, QpType, Request, Result, Sge};
 
 use crate::ring::Ring;
@@ -127,6 +129,15 @@ impl SendQueue {
 }
 
 impl SendEngine for SendQueue {
+    #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        let invalidation = Operations::SEND_WITH_INVALIDATE | Operations::INVALIDATE;
+        SendProfile::new(
+            Operations::SEND | Operations::WRITE | Operations::READ | invalidation,
+            SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED,
+        )
+    }
+
     #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let (entry, flags) = encode(request)?;

@@ -5,6 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::SystemTime;
 
 use super::NewAh;
+use super::QpProfile;
 use crate::kernel::transport::Mapping;
 use crate::kernel::{Uverbs, Vendor};
 use crate::values::{
@@ -87,6 +88,15 @@ pub trait Control: Debug + Send + Sync + 'static {
     /// Whether it may be asked to create QPs of this type.
     fn has_qp_type(&self, qp_type: QpType) -> bool {
         !matches!(qp_type, QpType::Driver(_))
+    }
+
+    /// Declares how its QPs of this type are set up, and in what order they complete.
+    ///
+    /// The default, `None`, means [`QpProfile::standard`], except that a driver's own type also takes
+    /// `rnr_retries`, and that an iWARP driver is taken to send 4,096 bytes or more without a copy.
+    fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
+        let _ = qp_type;
+        None
     }
 
     /// Changes a QP's state and attributes.

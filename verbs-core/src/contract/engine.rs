@@ -4,9 +4,10 @@
 use std::collections::HashSet;
 use std::fmt::Debug;
 
+use super::declared::{SendProfile, UNDECLARED_FIELDS};
 use crate::values::fields::Selection;
 use crate::values::{
-    Entry, Error, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped,
+    Entry, Error, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped, WcFlags,
 };
 
 /// A decoded completion: the outcome of a request, or the reason why the entry makes no sense.
@@ -18,13 +19,20 @@ pub struct Posted(pub u32);
 
 /// The posting end of a send queue.
 pub trait SendEngine: Debug + Send + Sync + 'static {
+    /// Declares the requests that this queue encodes. Return a constant, and the check against it
+    /// costs nothing. The default has the operations and the flags of the first release.
+    #[inline(always)]
+    fn profile(&self, qp_type: QpType) -> SendProfile {
+        SendProfile::undeclared(qp_type)
+    }
+
     /// Writes one request. It is committed when this returns `Ok`; on `Err` the device must see
     /// nothing of it.
     ///
     /// # Safety
     ///
-    /// `qp_type` must be this QP's, the request must be within its [`QpCaps`](crate::QpCaps) and
-    /// suit its type, and the contract of [`SendBatch::post`](crate::SendBatch::post) must hold.
+    /// `qp_type` must be this QP's, the request must be within its [`QpCaps`](crate::QpCaps), and
+    /// suit its type and [`profile`](Self::profile), and the contract of [`SendBatch::post`](crate::SendBatch::post) must hold.
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError>;
 
     /// Tells the device of every request posted so far. `last` is `None` for an empty batch,
@@ -128,6 +136,16 @@ pub trait RecvEngine: Debug + Send + Sync + 'static {
 
 /// The polling end of a CQ.
 pub trait CqEngine: Debug + Send + Sync + 'static {
+    /// Declares the fields that this CQ's entries have. Return a constant, and it costs nothing. The
+    /// default is [`WcFlags::STANDARD`] and the timestamp.
+    ///
+    /// If the immediate value, the source QP, the SLID, the SL or the path bits are not declared,
+    /// their getters give `None`. A CQ that asks for any other undeclared field is refused.
+    #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        UNDECLARED_FIELDS
+    }
+
     /// Delivers up to `max` completions, with at least `fields` filled in, and says how many.
     ///
     /// This is the one poll body: `fields` is a constant in every variant but the general one.
@@ -139,6 +157,30 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
         max: usize,
         deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError>;
+
+    /// Polls, and marks in each entry which [`fields`](Self::fields) it lacks. An engine that
+    /// forwards to another overrides this, so that the marks stay constants.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn poll_declared(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        mut deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        let declared = self.fields();
+        self.poll(
+            fields,
+            max,
+            #[inline(always)]
+            |mut outcome| {
+                if let Ok(entry) = &mut outcome {
+                    entry.mark(declared);
+                }
+                deliver(outcome);
+            },
+        )
+    }
 
     /// Removes the completions of a stopped QP. If it is `gone`, there will be no more.
     fn purge(&mut self, qp_num: u32, gone: bool);

@@ -5,6 +5,7 @@
 pub mod barrier;
 mod control;
 mod created;
+mod declared;
 mod engine;
 mod provider;
 mod purge;
@@ -13,6 +14,7 @@ mod write_combining;
 
 pub use control::Control;
 pub use created::{NewAh, NewCq, NewQp, NewSrq};
+pub use declared::{Operations, QpProfile, SendProfile};
 pub use engine::{CqEngine, Decoded, Posted, RecvEngine, SendEngine};
 pub use provider::{Provider, QpLinks};
 pub use purge::{Backlog, purge};

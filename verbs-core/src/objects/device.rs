@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{AsyncEvents, Clock, CompletionChannel, CqBuilder, Pd};
-use crate::contract::{Control, Provider};
+use crate::contract::{Control, Provider, QpProfile};
 use crate::kernel::{DeviceInfo, find_device};
 use crate::values::{
-    Addressing, AddressingByPort, DeviceAttr, Error, ErrorKind, GidChoice, GidEntry, PortAttr,
-    PortState, QpType, Result,
+    Access, Addressing, AddressingByPort, AtomicCap, DeviceAttr, Error, ErrorKind, GidChoice,
+    GidEntry, PortAttr, PortState, QpType, Result,
 };
 
 /// An open device. Clones share it, and it closes when all that was made from it is gone.
@@ -161,6 +161,19 @@ impl<P: Provider> Device<P> {
 
     pub(crate) fn control(&self) -> Arc<dyn Control> {
         self.facts.control.clone()
+    }
+
+    /// What the provider declares of a QP type, within what the device's protocol allows.
+    pub(crate) fn qp_profile(&self, qp_type: QpType) -> QpProfile {
+        let declared = self.facts.control.qp_profile(qp_type);
+        let mut profile =
+            declared.unwrap_or_else(|| QpProfile::undeclared(qp_type, self.is_iwarp()));
+        // iWARP completes a send or a write once TCP has it, which may be before an earlier read.
+        profile.reads_in_order &= !self.is_iwarp();
+        if self.attr().atomics == AtomicCap::None {
+            profile.peer_access -= Access::REMOTE_ATOMIC;
+        }
+        profile
     }
 
     pub(crate) fn addressing(&self, port: u8) -> Result<Addressing> {

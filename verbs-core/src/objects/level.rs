@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use crate::contract::QpProfile;
 use crate::values::{Hold, Result, WcFlags};
 
 /// Who answers for memory while the device uses it.
@@ -14,7 +15,7 @@ pub enum Raw {}
 impl Level for Raw {}
 
 pub(crate) mod sealed {
-    use super::{Debug, Hold, Result, WcFlags};
+    use super::{Debug, Hold, QpProfile, Result, WcFlags};
 
     /// What a level adds to a CQ and to a queue.
     pub trait Parts {
@@ -33,8 +34,8 @@ pub(crate) mod sealed {
         /// The part for a new queue, and what its QP must keep until it is destroyed.
         fn queue(cq: &Self::Cq, depth: u32) -> Result<(Self::Queue, Option<Hold>)>;
 
-        /// The provider has promised that this queue completes in order.
-        fn trust_order(_: &mut Self::Queue) {}
+        /// The provider has promised that this queue completes in order, as far as its profile says.
+        fn trust_order(_: &mut Self::Queue, _: &QpProfile) {}
 
         /// The QP is reset, and its completions are purged.
         fn restart(_: &mut Self::Queue) {}

@@ -1,7 +1,7 @@
 //! The safe level as a type, and what it adds to a CQ and to a queue.
 
 use super::slots::{Arena, Slots};
-use crate::contract::Provider;
+use crate::contract::{Provider, QpProfile};
 use crate::objects::level::sealed::Parts;
 use crate::objects::{CqBuilder, Level, PollVariant, Raw};
 use crate::values::fields::Fields;
@@ -27,8 +27,8 @@ impl Parts for Safe {
         arena.lease(depth).map(|(slots, lease)| (slots, Some(lease)))
     }
 
-    fn trust_order(slots: &mut Slots) {
-        slots.trust_order();
+    fn trust_order(slots: &mut Slots, profile: &QpProfile) {
+        slots.trust_order(profile);
     }
 
     fn restart(slots: &mut Slots) {

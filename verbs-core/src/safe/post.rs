@@ -8,9 +8,7 @@ use super::{Buffer, Request};
 use crate::contract::{Provider, RecvEngine};
 use crate::objects::{RecvBatch, RecvQueue, SendBatch, SendQueue};
 use crate::values::kind::Kind;
-use crate::values::{
-    Error, Operation, Payload, PostError, Request as RawRequest, SendFlags, cold_path,
-};
+use crate::values::{Error, Payload, PostError, Request as RawRequest, SendFlags, cold_path};
 
 /// A post that failed, with its buffer.
 #[derive(Debug)]
@@ -79,20 +77,6 @@ unsafe fn lend<Q>(
     }
 }
 
-/// Whether any later completion shows that the device has finished with such a request.
-#[inline(always)]
-fn is_vouched_for<P: Provider, K: Kind>(
-    queue: &SendQueue<P, K, Safe>,
-    operation: Operation<'_>,
-    len: usize,
-) -> bool {
-    // siw lends an unsignaled page or more to TCP, which reads it until the peer has it.
-    const SMALLEST_PAGE: usize = 4096;
-    let lingers = matches!(operation, Operation::Read(_)) || len >= SMALLEST_PAGE;
-    let late = lingers && queue.qp().caps().is_iwarp;
-    queue.level.in_order() && !late
-}
-
 /// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
 /// the buffer until it completes, and the buffer keeps the address handle.
 ///
@@ -108,7 +92,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
 ) -> Result<(), Refused> {
     let Request { mut buffer, operation, flags, inline, destination } = request;
     let signaled = flags.contains(SendFlags::SIGNALED);
-    if !signaled && !is_vouched_for(queue(poster), operation, buffer.len()) {
+    if !signaled && !queue(poster).level.allows_unsignaled(&operation, buffer.len() as u32) {
         return refuse(PostError::Unsupported, Some(buffer));
     }
     if let Some(destination) = destination {

@@ -13,9 +13,10 @@ use std::sync::atomic::Ordering;
 use std::{fmt, iter};
 
 use super::buffer::{Buffer, Header};
+use crate::contract::QpProfile;
 use crate::kernel::transport::Mapping;
 use crate::values::shared::{AtomicPtr, AtomicU64, Counted, Mutex, adopt_zeroes, lock};
-use crate::values::{Error, Hold, Result, cold_path};
+use crate::values::{Error, Hold, Operation, Result, cold_path};
 
 /// In an id: the request before this one was unsignaled.
 const FOLLOWS_UNSIGNALED: u64 = 1;
@@ -179,7 +180,16 @@ impl Arena {
             next.before.store(slot.as_ptr(), Ordering::Relaxed);
         }
         let vacant = stock.slot(lease.indexes[0]).into();
-        Ok((Slots { vacant, in_order: false, lease: lease.clone() }, Arc::new(lease)))
+        Ok((
+            Slots {
+                vacant,
+                in_order: false,
+                unsignaled_below: 0,
+                unsignaled_reads: false,
+                lease: lease.clone(),
+            },
+            Arc::new(lease),
+        ))
     }
 
     /// The buffer of the request `id`, if that is under way and its id is not marked.
@@ -256,6 +266,9 @@ pub struct Slots {
     /// An empty slot: the next to be used.
     vacant: NonNull<Slot>,
     in_order: bool,
+    /// Unsignaled sends and writes must be shorter than this. It is 0 if there may be none.
+    unsignaled_below: u32,
+    unsignaled_reads: bool,
     lease: Counted<Lease>,
 }
 
@@ -274,13 +287,19 @@ pub(crate) struct Ticket {
 
 impl Slots {
     /// Lets each completion stand for the requests before it. Nothing has been posted yet.
-    pub(crate) fn trust_order(&mut self) {
+    pub(crate) fn trust_order(&mut self, profile: &QpProfile) {
         self.in_order = true;
+        self.unsignaled_below = profile.zero_copy_from.unwrap_or(u32::MAX);
+        self.unsignaled_reads = profile.reads_in_order;
     }
 
+    /// Whether any later completion would show that the device has finished with such a request.
     #[inline(always)]
-    pub(crate) fn in_order(&self) -> bool {
-        self.in_order
+    pub(crate) fn allows_unsignaled(&self, operation: &Operation<'_>, len: u32) -> bool {
+        match operation {
+            Operation::Read(_) => self.unsignaled_reads,
+            _ => len < self.unsignaled_below,
+        }
     }
 
     /// Drops every buffer. The QP is reset, and its completions are purged.

@@ -25,9 +25,6 @@ pub struct QpCaps {
     /// Whether sends complete in the order of their posting, so that a completion also vouches for
     /// the unsignaled requests before it. On iWARP, only a later read vouches for a read.
     pub in_order: bool,
-    /// There later requests may complete before a read does: siw completes a send or a write as
-    /// soon as it has left.
-    pub(crate) is_iwarp: bool,
     /// The most SGEs in a read, which may be fewer than in a send.
     pub(crate) max_read_sge: u32,
     /// Whether its device has atomic operations.
@@ -75,27 +72,28 @@ impl QpCaps {
         at_most("create a QP", "inline bytes", self.max_inline_data, limit)
     }
 
-    /// Nearly all of this is decided at compile time.
+    /// Checks a request against the specification's rules for the QP's type, and against these
+    /// limits. The checks on whatever is a constant at the caller are made at compile time.
     #[inline(always)]
     pub(crate) fn admit(&self, qp_type: QpType, request: &Request<'_>) -> Result<(), PostError> {
         use Operation::*;
         let Request { operation, payload, flags, destination, .. } = request;
         let gathers = matches!(payload, Payload::Gather(_));
-        let connected = matches!(qp_type, QpType::Rc | QpType::Uc);
-        let vendors = matches!(qp_type, QpType::Driver(_));
+        // What a driver's own type can do is for its provider to declare.
+        let drivers_own = matches!(qp_type, QpType::Driver(_));
+        let connected = drivers_own || matches!(qp_type, QpType::Rc | QpType::Uc);
+        let reliable = drivers_own || matches!(qp_type, QpType::Rc);
         let possible = match operation {
             Send => true,
             SendWithImm(_) => !matches!(qp_type, QpType::RawPacket),
-            Write(_) | WriteWithImm(..) => connected || vendors,
-            SendWithInvalidate(_) => connected,
+            Write(_) | WriteWithImm(..) | SendWithInvalidate(_) => connected,
             Bind(_) | Invalidate(_) => connected && matches!(payload, Payload::Gather([])),
-            Read(_) | CompareSwap { .. } | FetchAdd(..) => {
-                (matches!(qp_type, QpType::Rc) || vendors) && gathers
-            }
+            Read(_) | CompareSwap { .. } | FetchAdd(..) => reliable && gathers,
             Tso { .. } => gathers,
         };
         ensure(possible, PostError::Unsupported)?;
-        ensure(destination.is_some() == qp_type.is_datagram(), PostError::WrongDestination)?;
+        let is_addressed_rightly = destination.is_some() == matches!(qp_type, QpType::Ud);
+        ensure(drivers_own || is_addressed_rightly, PostError::WrongDestination)?;
         match payload {
             Payload::Gather(sges) if matches!(operation, Read(_)) => {
                 ensure_sges(sges.len(), &self.max_read_sge)?;
@@ -117,7 +115,14 @@ impl QpCaps {
                 ensure(mss != 0, PostError::ZeroMss)?;
                 ensure(payload.size() <= tso.max_payload.into(), PostError::TsoPayloadTooLong)?;
             }
-            _ => {}
+            Send
+            | SendWithImm(_)
+            | SendWithInvalidate(_)
+            | Write(_)
+            | WriteWithImm(..)
+            | Read(_)
+            | Bind(_)
+            | Invalidate(_) => {}
         }
         ensure(!flags.contains(SendFlags::CHECKSUM) || self.checksum, PostError::NoChecksumOffload)
     }

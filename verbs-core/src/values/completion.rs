@@ -125,13 +125,51 @@ pub struct Entry {
     pub opcode: Opcode,
     /// Empty unless it is a receive.
     pub flags: EntryFlags,
+    /// What the getters go by, in place of `flags`.
+    pub(crate) marks: Marks,
 }
+
+/// An entry's flags, and above them the fields that its CQ lacks. They share a word so that a
+/// [`Slot`] is given both by one store.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Marks(u16);
+
+impl Marks {
+    const LACKING_SHIFT: u32 = u8::BITS;
+    /// In a [`Slot`]: the request failed.
+    const FAILED: Self = Self(1 << 7);
+
+    #[inline(always)]
+    fn has(self, flag: EntryFlags) -> bool {
+        self.0 & u16::from(flag.bits()) != 0
+    }
+
+    #[inline(always)]
+    fn lacks(self, field: WcFlags) -> bool {
+        u32::from(self.0) & field.bits() << Self::LACKING_SHIFT != 0
+    }
+}
+
+const _: () = assert!(WcFlags::MAY_BE_ABSENT.bits() << Marks::LACKING_SHIFT <= u16::MAX as u32);
 
 impl Entry {
     /// An entry whose other fields are zero.
     #[inline(always)]
     pub fn new(wr_id: u64, opcode: Opcode) -> Self {
         Self { wr_id, opcode, ..Self::default() }
+    }
+
+    /// Prepares an entry for its getters, given the fields that its CQ has `declared`.
+    #[inline(always)]
+    pub(crate) fn mark(&mut self, declared: WcFlags) {
+        let lacking = (WcFlags::MAY_BE_ABSENT - declared).bits() << Marks::LACKING_SHIFT;
+        self.marks = Marks(u16::from(self.flags.bits()) | lacking as u16);
+    }
+
+    /// Whether this is a receive on a CQ that has `field`.
+    #[inline(always)]
+    fn tells_of_sender(&self, field: WcFlags) -> bool {
+        self.opcode.is_recv() && !self.marks.lacks(field)
     }
 }
 
@@ -164,13 +202,13 @@ impl<F: Selection> Completion<F> {
     /// The payload starts after them either way.
     #[inline(always)]
     pub fn has_grh(&self) -> bool {
-        self.entry.flags.contains(EntryFlags::GRH)
+        self.entry.marks.has(EntryFlags::GRH)
     }
 
     /// Whether the device verified the IPv4 and the TCP or UDP checksum of what it received.
     #[inline(always)]
     pub fn checksum_ok(&self) -> bool {
-        self.entry.flags.contains(EntryFlags::CHECKSUM_OK)
+        self.entry.marks.has(EntryFlags::CHECKSUM_OK)
     }
 
     /// The same completion with its fields as a run-time set: one that was not asked for is `None`.
@@ -236,17 +274,21 @@ getters! {
         byte_len: u32, ByteLen, BYTE_LEN,
             |e| e.opcode.has_length() => if e.opcode.is_atomic() { 8 } else { e.byte_len };
         /// The immediate value that came with a receive, as the sender gave it.
-        imm: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::IMM) => e.word;
+        imm: u32, Imm, IMM, |e| e.marks.has(EntryFlags::IMM) => e.word;
         /// The key that the sender of a receive invalidated.
-        invalidated_rkey: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::INVALIDATED) => e.word;
+        invalidated_rkey: u32, Imm, IMM, |e| e.marks.has(EntryFlags::INVALIDATED) => e.word;
         /// The sender's QP, for a receive. It means something for datagrams only.
-        src_qp: u32, SrcQp, SRC_QP, |e| e.opcode.is_recv() => e.src_qp & 0xff_ffff;
+        src_qp: u32, SrcQp, SRC_QP,
+            |e| e.tells_of_sender(WcFlags::SRC_QP) => e.src_qp & 0xff_ffff;
         /// The sender's LID, for a receive.
-        slid: u16, Slid, SLID, |e| e.opcode.is_recv() => e.slid;
+        slid: u16, Slid, SLID,
+            |e| e.tells_of_sender(WcFlags::SLID) => e.slid;
         /// The service level, for a receive.
-        sl: u8, Sl, SL, |e| e.opcode.is_recv() => e.sl & 0xf;
+        sl: u8, Sl, SL,
+            |e| e.tells_of_sender(WcFlags::SL) => e.sl & 0xf;
         /// The path bits of the LID that was addressed, for a receive.
-        path_bits: u8, PathBits, PATH_BITS, |e| e.opcode.is_recv() => e.path_bits & 0x7f;
+        path_bits: u8, PathBits, PATH_BITS,
+            |e| e.tells_of_sender(WcFlags::PATH_BITS) => e.path_bits & 0x7f;
     }
 }
 
@@ -254,11 +296,9 @@ getters! {
 #[derive(Clone, Copy)]
 pub struct Slot<F> {
     completion: Completion<F>,
-    /// It counts if the entry has the flag `FAILED`, which saves a success a store.
+    /// It counts if the entry is marked as failed, which saves a success a store.
     status: Status,
 }
-
-const FAILED: EntryFlags = EntryFlags::from_bits_retain(1 << 7);
 
 impl<F: Default> Default for Slot<F> {
     fn default() -> Self {
@@ -274,7 +314,7 @@ impl<F: Selection> Slot<F> {
     #[inline(always)]
     pub fn get(&self) -> Result<&Completion<F>, Failure> {
         let Entry { wr_id, qp_num, word: vendor_error, .. } = self.completion.entry;
-        match self.completion.entry.flags.contains(FAILED) {
+        match self.completion.entry.marks.0 & Marks::FAILED.0 != 0 {
             false => Ok(&self.completion),
             true => Err(Failure::new(wr_id, qp_num, self.status, vendor_error)),
         }
@@ -292,13 +332,17 @@ impl<F: Selection> Slot<F> {
         let from = match from {
             Ok(entry) => entry,
             Err(failure) => {
-                (to.wr_id, to.qp_num) = (failure.wr_id(), failure.qp_num());
-                (to.word, to.flags, self.status) =
-                    (failure.vendor_error(), FAILED, failure.status());
+                to.wr_id = failure.wr_id();
+                to.qp_num = failure.qp_num();
+                to.word = failure.vendor_error();
+                to.marks = Marks::FAILED;
+                self.status = failure.status();
                 return;
             }
         };
-        (to.wr_id, to.opcode, to.flags) = (from.wr_id, from.opcode, from.flags);
+        to.wr_id = from.wr_id;
+        to.opcode = from.opcode;
+        to.marks = from.marks;
         macro_rules! copy {
             ($($flag:ident: $field:ident),*) => {$(
                 if decoded.has(WcFlags::$flag) {

@@ -126,6 +126,9 @@ fields! {
 impl WcFlags {
     /// The [`Standard`] set.
     pub const STANDARD: Self = Standard::FLAGS;
+
+    /// The fields whose getters give `None` on a device that lacks them.
+    pub(crate) const MAY_BE_ABSENT: Self = <(Imm, SrcQp, Slid, Sl, PathBits)>::FLAGS;
 }
 
 impl fmt::Display for WcFlags {

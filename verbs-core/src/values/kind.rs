@@ -36,12 +36,6 @@ impl QpType {
         };
         code.0 as u8
     }
-
-    /// Whether each request names its destination.
-    #[inline(always)]
-    pub(crate) fn is_datagram(self) -> bool {
-        matches!(self, Self::Ud | Self::Driver(_))
-    }
 }
 
 impl fmt::Display for QpType {

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use super::{Access, LinkLayer, Mtu, ObjectId, QpCaps, QpState, QpType, Route, WcFlags};
+use super::{Access, LinkLayer, ObjectId, QpCaps, QpType, WcFlags};
 
 /// The kinds of object that a provider destroys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,68 +170,4 @@ pub struct SrqSpec {
     pub max_sge: u32,
     /// Whether several CQs, and so several threads, may return its slots.
     pub feeds_many_cqs: bool,
-}
-
-/// A QP's next state, and the attributes that change with it.
-///
-/// Only verbs-core can make one: restarting a QP behind its queues' back would replay old requests.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct QpChange {
-    /// The state.
-    pub state: QpState,
-    /// The port.
-    pub port: Option<u8>,
-    /// The partition.
-    pub pkey_index: Option<u16>,
-    /// The key that datagrams must carry.
-    pub qkey: Option<u32>,
-    /// What the peer may do.
-    pub access: Option<Access>,
-    /// The way to the peer.
-    pub route: Option<Route>,
-    /// The path's MTU.
-    pub mtu: Option<Mtu>,
-    /// The peer's QP.
-    pub peer_qp_num: Option<u32>,
-    /// The first sequence number expected.
-    pub recv_psn: Option<u32>,
-    /// The first sequence number sent.
-    pub send_psn: Option<u32>,
-    /// `max_dest_rd_atomic`.
-    pub max_reads_served: Option<u8>,
-    /// `max_rd_atomic`.
-    pub max_reads_issued: Option<u8>,
-    /// `min_rnr_timer`.
-    pub rnr_timer: Option<u8>,
-    /// `timeout`.
-    pub ack_timeout: Option<u8>,
-    /// `retry_cnt`.
-    pub retries: Option<u8>,
-    /// `rnr_retry`.
-    pub rnr_retries: Option<u8>,
-}
-
-impl QpChange {
-    /// A change of state alone.
-    pub(crate) fn to(state: QpState) -> Self {
-        Self {
-            state,
-            port: None,
-            pkey_index: None,
-            qkey: None,
-            access: None,
-            route: None,
-            mtu: None,
-            peer_qp_num: None,
-            recv_psn: None,
-            send_psn: None,
-            max_reads_served: None,
-            max_reads_issued: None,
-            rnr_timer: None,
-            ack_timeout: None,
-            retries: None,
-            rnr_retries: None,
-        }
-    }
 }

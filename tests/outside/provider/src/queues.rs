@@ -54,6 +54,13 @@ fn descriptor(wr_id: u64, opcode: Op, payload: Payload<'_>) -> Result<echo_wqe, 
 
 impl SendEngine for WorkQueue {
     #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        // The card does one request at a time and raises no events, so the last two need no bit.
+        let flags = SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED;
+        SendProfile::new(Operations::TRANSFERS, flags)
+    }
+
+    #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let (opcode, remote, imm) = match request.operation {
             Operation::Send => (Op::ECHO_SEND, None, None),
@@ -131,6 +138,11 @@ fn decode(cqe: &echo_cqe, fields: impl Selection) -> Decoded {
 }
 
 impl CqEngine for Cq {
+    #[inline(always)]
+    fn fields(&self) -> WcFlags {
+        WcFlags::BYTE_LEN | WcFlags::IMM | WcFlags::QP_NUM
+    }
+
     #[inline(always)]
     fn poll(
         &mut self,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::notice::CqShared;
 use super::{BURST, CompletionChannel, Cq, CqHandle, PollVariant, with_headroom};
-use crate::contract::Provider;
+use crate::contract::{CqEngine, Provider};
 use crate::objects::{Device, Level, Object, Raw};
 use crate::values::fields::{Fields, Selection, Standard};
 use crate::values::{CqSpec, Error, Hold, ObjectId, ObjectKind, Result, WcFlags};
@@ -94,6 +94,10 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
         let channel = self.channel.as_ref().map(|channel| channel.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);
+        let lacking = spec.fields - new.engine.fields() - WcFlags::MAY_BE_ABSENT;
+        if !lacking.is_empty() {
+            return Err(Error::unsupported(CREATE, format!("its completions lack {lacking}")));
+        }
         let level = L::cq(new.entries.saturating_sub(BURST))?;
         let shared = Arc::new(CqShared::new(spec.id, object, spec.events_read));
         self.channel.iter().for_each(|channel| channel.add(&shared));

@@ -16,7 +16,7 @@ use self::notice::{CqShared, Retired};
 use super::{Level, Raw};
 use crate::contract::{CqEngine, Provider};
 use crate::values::fields::{Selection, Standard};
-use crate::values::{ObjectId, Result, at_most};
+use crate::values::{ObjectId, Result, WcFlags, at_most};
 
 /// The most completions delivered before the device is told that their slots are free. A CQ has
 /// this many slots more than it admits to, so that reposting from within a poll cannot overrun it.
@@ -24,7 +24,7 @@ const BURST: u32 = 32;
 
 /// A completion queue. It has one owner, who polls it with no lock.
 ///
-/// `F` says which fields of a completion are decoded: a type from [`fields`](crate::fields), or [`WcFlags`](crate::WcFlags) for a
+/// `F` says which fields of a completion are decoded: a type from [`fields`](crate::fields), or [`WcFlags`] for a
 /// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
 #[derive(Debug)]
 #[repr(align(64))] // A poller shares no cache line with a poster whose queue lies beside it.
@@ -72,6 +72,12 @@ impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
     /// How many completions may be outstanding without overrunning it.
     pub fn capacity(&self) -> u32 {
         self.entries.saturating_sub(BURST)
+    }
+
+    /// Returns the fields that it was created for and that its device has. The getter of a field
+    /// that was asked for and is not among these gives `None`.
+    pub fn available_fields(&self) -> WcFlags {
+        self.fields.flags() & self.engine.fields()
     }
 
     /// The poll routine that it uses.

@@ -173,7 +173,7 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         let mut total = 0;
         loop {
             let burst = (max - total).min(BURST as usize);
-            let polled = self.engine.poll(
+            let polled = self.engine.poll_declared(
                 decoded,
                 burst,
                 #[inline(always)]

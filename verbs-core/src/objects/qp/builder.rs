@@ -136,6 +136,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             return Err(Error::unsupported(CREATE, format!("the device has no {} QPs", K::TYPE)));
         }
         let (port, link_layer) = self.choose_port()?;
+        let profile = self.pd.device().qp_profile(K::TYPE);
         let spec = QpSpec {
             id: ObjectId::unique(),
             qp_type: K::TYPE,
@@ -144,7 +145,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             recv_cq: self.recv_cq.shared.object.handle(),
             srq: self.srq.as_ref().map(|srq| srq.0.object.handle()),
             link_layer,
-            caps: self.wanted_caps()?,
+            caps: QpCaps { in_order: profile.in_order, ..self.wanted_caps()? },
             self_loopback: self.self_loopback,
         };
         let (mut sends, send_lease) = room_on(&self.send_cq, spec.caps.max_send_wr)?;
@@ -157,7 +158,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         let device = self.pd.device().clone();
         let new = device.provider().create_qp(&spec, links, &self.options)?;
         if new.caps.in_order {
-            L::trust_order(&mut sends);
+            L::trust_order(&mut sends, &profile);
         }
 
         let cqs = [self.send_cq.shared, self.recv_cq.shared];
@@ -179,9 +180,9 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
                     0 => new.caps.max_send_sge,
                     most => most.min(new.caps.max_send_sge),
                 },
-                is_iwarp: device.is_iwarp(),
                 ..new.caps
             },
+            profile,
             port,
             cqs,
             groups: OnceLock::new(),
@@ -236,7 +237,6 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             max_recv_wr: own_receives(asked.max_recv_wr),
             max_recv_sge: own_receives(asked.max_recv_sge),
             checksum: attr.offloads_checksums(K::TYPE),
-            in_order: !matches!(K::TYPE, QpType::Driver(_)),
             ..asked
         };
         let max_recv_wr = attr.max_recv_wr.unwrap_or(attr.max_qp_wr);

@@ -9,8 +9,8 @@ use crate::objects::{CqsOfQp, Device, Level};
 use crate::values::kind::{Connected, Kind, Unconnected};
 use crate::values::state::{Init, Ready, Receiving};
 use crate::values::{
-    Access, Address, AtomicCap, Endpoint, Error, ErrorKind, GidChoice, GidEntry, GlobalRoute,
-    LinkLayer, PortAttr, QpChange, QpState, QpType, Result, Route, Tuning,
+    Access, Address, Endpoint, Error, ErrorKind, GidChoice, GidEntry, GlobalRoute, LinkLayer,
+    PortAttr, QpAttributes, QpChange, QpState, Result, Route, Tuning,
 };
 
 const CONNECT: &str = "connect a QP";
@@ -87,13 +87,13 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
 
     /// What the peer may ask, as far as the QP's type and device have it.
     pub(crate) fn peer_access(&self) -> Option<Access> {
-        let possible = match K::TYPE {
-            QpType::Rc if self.device().attr().atomics != AtomicCap::None => Access::REMOTE,
-            QpType::Rc => Access::REMOTE_READ | Access::REMOTE_WRITE,
-            QpType::Uc => Access::REMOTE_WRITE,
-            QpType::Ud | QpType::RawPacket | QpType::Driver(_) => return None,
-        };
-        Some(self.send.qp.settings.access & possible)
+        let access = self.send.qp.settings.access & self.profile.peer_access;
+        self.if_taken(QpAttributes::ACCESS, access)
+    }
+
+    /// `value`, if the provider declares that this type of QP takes such an attribute.
+    fn if_taken<T>(&self, attribute: QpAttributes, value: T) -> Option<T> {
+        self.profile.attributes.contains(attribute).then_some(value)
     }
 
     fn routes_globally(&self, port: &PortAttr) -> bool {
@@ -146,7 +146,7 @@ impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
         let settings = &self.send.qp.settings;
         self.change(&QpChange {
             port: Some(self.port),
-            pkey_index: (K::TYPE != QpType::RawPacket).then_some(settings.pkey_index),
+            pkey_index: self.if_taken(QpAttributes::PKEY_INDEX, settings.pkey_index),
             qkey: settings.qkey,
             access: self.peer_access(),
             ..QpChange::to(QpState::Init)
@@ -195,14 +195,13 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
         let mut route = self.route(&port, &peer.address)?;
         route.sl = tuning.sl;
         route.global.iter_mut().for_each(|global| global.traffic_class = tuning.traffic_class);
-        let reliable = K::TYPE == QpType::Rc;
         self.advance(&QpChange {
             route: Some(route),
             mtu: Some(peer.mtu.map_or(port.active_mtu, |theirs| theirs.min(port.active_mtu))),
             peer_qp_num: Some(peer.qp_num),
             recv_psn: Some(peer.psn),
-            max_reads_served: reliable.then_some(reads),
-            rnr_timer: reliable.then_some(tuning.rnr_timer),
+            max_reads_served: self.if_taken(QpAttributes::MAX_READS_SERVED, reads),
+            rnr_timer: self.if_taken(QpAttributes::RNR_TIMER, tuning.rnr_timer),
             ..QpChange::to(QpState::Receiving)
         })?;
         Ok(self.into_state())
@@ -213,13 +212,12 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
     /// The second half of connecting.
     pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         let reads = tuning.check(self.device().attr())?;
-        let reliable = K::TYPE == QpType::Rc;
         self.advance(&QpChange {
             send_psn: Some(self.send.qp.settings.psn),
-            max_reads_issued: reliable.then_some(reads),
-            ack_timeout: reliable.then_some(tuning.ack_timeout),
-            retries: reliable.then_some(tuning.retries),
-            rnr_retries: reliable.then_some(tuning.rnr_retries),
+            max_reads_issued: self.if_taken(QpAttributes::MAX_READS_ISSUED, reads),
+            ack_timeout: self.if_taken(QpAttributes::ACK_TIMEOUT, tuning.ack_timeout),
+            retries: self.if_taken(QpAttributes::RETRIES, tuning.retries),
+            rnr_retries: self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries),
             ..QpChange::to(QpState::Ready)
         })?;
         Ok(self.into_state())
@@ -236,13 +234,14 @@ impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
     /// `rnr_retries`, which is otherwise the device's choice. The other kinds never retry.
     pub fn activate_with(self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         tuning.check(self.device().attr())?;
-        self.activate_retrying(matches!(K::TYPE, QpType::Driver(_)).then_some(tuning.rnr_retries))
+        let rnr_retries = self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries);
+        self.activate_retrying(rnr_retries)
     }
 
     fn activate_retrying(mut self, rnr_retries: Option<u8>) -> Result<Qp<P, K, Ready, L>> {
         self.device().active_port("activate a QP", self.port)?;
         self.advance(&QpChange::to(QpState::Receiving))?;
-        let send_psn = K::TYPE.is_datagram().then_some(self.send.qp.settings.psn);
+        let send_psn = self.if_taken(QpAttributes::SEND_PSN, self.send.qp.settings.psn);
         self.advance(&QpChange { send_psn, rnr_retries, ..QpChange::to(QpState::Ready) })?;
         Ok(self.into_state())
     }

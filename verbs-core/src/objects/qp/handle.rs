@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::steering::Groups;
+use crate::contract::QpProfile;
 use crate::objects::cq::notice::{CqShared, Retired};
 use crate::objects::{Device, Object};
 use crate::values::{
@@ -21,6 +22,7 @@ pub struct QpHandle {
     pub(super) number: u32,
     pub(super) qp_type: QpType,
     pub(super) caps: QpCaps,
+    pub(super) profile: QpProfile,
     pub(super) port: u8,
     /// For sends, and for receives.
     pub(super) cqs: [Arc<CqShared>; 2],
@@ -104,6 +106,11 @@ impl QpHandle {
     }
 
     pub(crate) fn change(&self, change: &QpChange) -> Result<()> {
+        if let Some((name, _)) = (change.attributes() - self.profile.attributes).iter_names().next()
+        {
+            let cause = format!("this provider's {} QPs have no {name} attribute", self.qp_type);
+            return Err(Error::unsupported("change a QP's state", cause));
+        }
         let changed = self.object.control().modify_qp(self.object.handle(), change);
         changed.map_err(|error| self.explain(change, error))
     }

@@ -40,12 +40,18 @@ impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
         SendBatch { queue: self, last: None }
     }
 
+    #[inline(always)]
+    fn admit(&self, request: &Request<'_>) -> Result<(), PostError> {
+        self.caps.admit(K::TYPE, request)?;
+        self.engine.profile(K::TYPE).check(request)
+    }
+
     /// # Safety
     ///
     /// As for the raw [`SendBatch::post`].
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
-        self.caps.admit(K::TYPE, request)?;
+        self.admit(request)?;
         // SAFETY: it was admitted just now, and the rest is the caller's promise.
         unsafe { self.engine.post_and_ring(K::TYPE, request) }
     }
@@ -77,6 +83,7 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
         requests: impl IntoIterator<Item = Request<'r>>,
     ) -> Result<(), Stopped> {
         let (mut requests, caps) = (requests.into_iter(), &self.caps);
+        let profile = self.engine.profile(K::TYPE);
         // SAFETY: each is admitted first, and the rest is the caller's promise.
         unsafe {
             self.engine.post_all_and_ring(
@@ -84,7 +91,9 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
                 #[inline(always)]
                 || {
                     let request = requests.next()?;
-                    Some(caps.admit(K::TYPE, &request).and(Ok(request)))
+                    Some(
+                        caps.admit(K::TYPE, &request).and(profile.check(&request)).and(Ok(request)),
+                    )
                 },
             )
         }
@@ -169,7 +178,7 @@ impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
     /// As for the raw [`post`](Self::post).
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
-        self.queue.caps.admit(K::TYPE, request)?;
+        self.queue.admit(request)?;
         // SAFETY: it was admitted just now, and the rest is the caller's promise.
         self.last = Some(unsafe { self.queue.engine.post(K::TYPE, request) }?);
         Ok(())

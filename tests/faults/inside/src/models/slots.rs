@@ -9,8 +9,10 @@ use loom::sync::atomic::{AtomicU64, Ordering};
 use super::card::{self, regions};
 use super::pool::assert_whole;
 use super::{check, spawn, wait};
+use crate::contract::QpProfile;
 use crate::safe::slots::{Arena, Slots};
 use crate::safe::{Buffer, Pool};
+use crate::values::QpType;
 
 const SIGNALED: bool = true;
 const UNSIGNALED: bool = false;
@@ -99,7 +101,7 @@ impl Exchange {
         let (pool, arena) = (card::pd().pool(buffers, 1).unwrap(), Arena::new(depth).unwrap());
         let (mut slots, lease) = arena.lease(depth).unwrap();
         if in_order {
-            slots.trust_order();
+            slots.trust_order(&QpProfile::standard(QpType::Rc));
         }
         let device = Device::from_iter(requests.iter().map(|_| AtomicU64::new(0)));
         let poster = Poster { slots, pool, device: device.clone(), requests, posted: 0 };
@@ -176,7 +178,7 @@ fn a_refused_request_is_withdrawn_while_earlier_ones_complete() {
     fn model() {
         let (mut pool, arena) = (card::pd().pool(3, 1).unwrap(), Arena::new(3).unwrap());
         let (mut slots, _lease) = arena.lease(3).unwrap();
-        slots.trust_order();
+        slots.trust_order(&QpProfile::standard(QpType::Rc));
         hold(&mut slots, &mut pool, 0, UNSIGNALED).unwrap();
         let (id, polled) = (hold(&mut slots, &mut pool, 1, SIGNALED).unwrap(), arena.clone());
         let poller = spawn(move || drop(complete(&polled, id, 1).unwrap()));
@@ -221,7 +223,7 @@ fn a_new_queue_gets_the_slots_of_a_dropped_one_empty() {
     fn model() {
         let (mut pool, arena) = (card::pd().pool(2, 1).unwrap(), Arena::new(1).unwrap());
         let (mut slots, lease) = arena.lease(1).unwrap();
-        slots.trust_order();
+        slots.trust_order(&QpProfile::standard(QpType::Rc));
         hold(&mut slots, &mut pool, 0, UNSIGNALED).unwrap();
         let dropper = spawn(move || drop((slots, lease)));
 
