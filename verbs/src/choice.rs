@@ -1,13 +1,13 @@
 //! Which provider drives a device.
 
 use std::env;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Mutex;
 
+use verbs_core::internal::lock;
 use verbs_core::{DeviceInfo, Error, ErrorKind, Provider, Result};
 
-use crate::Any;
-use crate::any::BUILT_IN;
-use crate::dynamic::Dynamic;
+use crate::built_in::{Any, CANDIDATES};
+use crate::dispatch::Boxed;
 
 const OPEN: &str = "open the device";
 const VARIABLE: &str = "VERBS_PROVIDER";
@@ -21,21 +21,14 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    const fn dynamic<P: Provider>(name: &'static str) -> Self {
-        let open = |info: &_| Ok(Any::Dynamic(Arc::new(Dynamic::new(P::open(info)?))));
+    pub(crate) const fn boxed<P: Provider>(name: &'static str) -> Self {
+        let open = |info: &_| Ok(Any::Boxed(Boxed::new(P::open(info)?)));
         Self { name, check: P::check, open }
     }
 }
 
 /// The latest is first.
-static REGISTERED: RwLock<Vec<Candidate>> = RwLock::new(Vec::new());
-
-/// For the devices that no other provider claims.
-#[cfg(feature = "libibverbs")]
-const LAST_RESORT: Option<Candidate> =
-    Some(Candidate::dynamic::<verbs_libibverbs::Libibverbs>("libibverbs"));
-#[cfg(not(feature = "libibverbs"))]
-const LAST_RESORT: Option<Candidate> = None;
+static REGISTERED: Mutex<Vec<Candidate>> = Mutex::new(Vec::new());
 
 /// Adds a provider from another crate, for the devices that are opened from now on.
 ///
@@ -43,9 +36,9 @@ const LAST_RESORT: Option<Candidate> = None;
 /// of them that has the same `name`. Give the name that its [`Control`](crate::provider::Control)
 /// reports. Each post, doorbell and batch of completions costs it one indirect call.
 pub fn register<P: Provider>(name: &'static str) {
-    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
+    let mut registered = lock(&REGISTERED);
     registered.retain(|earlier| earlier.name != name);
-    registered.insert(0, Candidate::dynamic::<P>(name));
+    registered.insert(0, Candidate::boxed::<P>(name));
 }
 
 /// The names of this program's providers, in the order in which they are asked.
@@ -54,8 +47,8 @@ pub fn providers() -> Vec<&'static str> {
 }
 
 fn candidates() -> Vec<Candidate> {
-    let mut all = REGISTERED.read().unwrap_or_else(PoisonError::into_inner).clone();
-    for candidate in BUILT_IN.iter().chain(&LAST_RESORT) {
+    let mut all = lock(&REGISTERED).clone();
+    for candidate in CANDIDATES {
         if all.iter().all(|earlier| earlier.name != candidate.name) {
             all.push(*candidate);
         }
@@ -74,8 +67,8 @@ pub(crate) fn choose(info: &DeviceInfo) -> Result<Candidate> {
             Err(error) => refusal = Some(error),
         }
     }
-    // Only the last resort can say more than that the device is not its own.
-    Err(refusal.filter(|_| LAST_RESORT.is_some()).unwrap_or_else(|| {
+    // Only libibverbs, which is asked last, can say more than that the device is not its own.
+    Err(refusal.filter(|_| cfg!(feature = "libibverbs")).unwrap_or_else(|| {
         info.unclaimed("no provider in this program drives").with_cure(
             "build with its vendor's provider, if there is one, or with the feature `libibverbs`",
         )

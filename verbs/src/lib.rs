@@ -39,30 +39,19 @@
 //! another crate is added with [`register`].
 
 mod any;
+mod built_in;
 mod choice;
-mod dynamic;
+mod dispatch;
 mod options;
-#[cfg(any(feature = "mlx4", feature = "mlx5", feature = "efa"))]
-mod or;
 
 pub mod safe;
 
-pub use any::Any;
+pub use built_in::Any;
+#[allow(unused_imports, unreachable_pub)] // A build may have no provider.
+pub use built_in::crates::*;
 pub use choice::{providers, register};
 pub use options::{CqOptions, QpOptions};
 pub use verbs_core::*;
-#[cfg(feature = "efa")]
-pub use verbs_efa as efa;
-#[cfg(feature = "libibverbs")]
-pub use verbs_libibverbs as libibverbs;
-#[cfg(feature = "mlx4")]
-pub use verbs_mlx4 as mlx4;
-#[cfg(feature = "mlx5")]
-pub use verbs_mlx5 as mlx5;
-#[cfg(feature = "rxe")]
-pub use verbs_rxe as rxe;
-#[cfg(feature = "siw")]
-pub use verbs_siw as siw;
 
 /// An open device.
 pub type Device = verbs_core::Device<Any>;

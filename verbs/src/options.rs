@@ -5,56 +5,67 @@ use std::fmt::Debug;
 
 use verbs_core::{Error, Result};
 
-use crate::dynamic::{Opaque, downcast};
+trait Value: Any + Debug + Send + Sync {}
 
-pub(crate) fn foreign_queue() -> Error {
-    foreign("create a QP", "CQ or SRQ is")
+impl<T: Any + Debug + Send + Sync> Value for T {}
+
+/// A value whose type only its provider knows.
+#[derive(Debug)]
+pub(crate) struct Opaque(Box<dyn Value>);
+
+impl Opaque {
+    pub(crate) fn new(value: impl Any + Debug + Send + Sync) -> Self {
+        Self(Box::new(value))
+    }
+
+    pub(crate) fn get<T: Any>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
 }
 
-fn foreign(verb: &'static str, what: &str) -> Error {
-    Error::unsupported(verb, format!("its {what} for another vendor's device"))
+/// Calls `create` with `options` as a provider's own type, or with that type's default.
+fn with<T: Any + Default, R>(
+    verb: &'static str,
+    options: Option<&Opaque>,
+    create: impl FnOnce(&T) -> Result<R>,
+) -> Result<R> {
+    let Some(options) = options else { return create(&T::default()) };
+    let foreign = || Error::unsupported(verb, "its options are for another vendor's device");
+    create(options.get().ok_or_else(foreign)?)
 }
 
-macro_rules! options {
-    ($options:ident, $queue:literal: $($feature:literal $vendor:ty,)*) => {
-        #[doc = concat!("One vendor's options for a ", $queue, ", or none. Another vendor's device refuses them.")]
-        #[derive(Debug, Default)]
-        pub struct $options(Option<Box<dyn Opaque>>);
+/// One vendor's options for a CQ, or none. Another vendor's device refuses them.
+#[derive(Debug, Default)]
+pub struct CqOptions(Option<Opaque>);
 
-        impl $options {
-            #[doc = concat!("Wraps a provider's own `", stringify!($options), "`. Those of the built-in providers also convert with `From`.")]
-            pub fn new(options: impl Any + Debug + Send + Sync) -> Self {
-                Self(Some(Box::new(options)))
-            }
+impl CqOptions {
+    /// Wraps a provider's own `CqOptions`. Those of the built-in providers also convert with `From`.
+    pub fn new(options: impl Any + Debug + Send + Sync) -> Self {
+        Self(Some(Opaque::new(options)))
+    }
 
-            /// Calls `create` with them as a provider's own type, or with that type's default.
-            pub(crate) fn with<T: Any + Default, R>(&self, create: impl FnOnce(&T) -> Result<R>) -> Result<R> {
-                // The dynamic arm takes them as they are, and unwraps them for the provider behind it.
-                match ((self as &dyn Any).downcast_ref(), &self.0) {
-                    (Some(wrapped), _) => create(wrapped),
-                    (None, None) => create(&T::default()),
-                    (None, Some(options)) => create(
-                        downcast(&**options).ok_or_else(|| foreign(concat!("create a ", $queue), "options are"))?,
-                    ),
-                }
-            }
-        }
-
-        $(#[cfg(feature = $feature)]
-        impl From<$vendor> for $options {
-            fn from(options: $vendor) -> Self {
-                Self::new(options)
-            }
-        })*
-    };
+    pub(crate) fn with<T: Any + Default, R>(
+        &self,
+        create: impl FnOnce(&T) -> Result<R>,
+    ) -> Result<R> {
+        with("create a CQ", self.0.as_ref(), create)
+    }
 }
 
-options! { CqOptions, "CQ":
-    "mlx5" verbs_mlx5::CqOptions,
-}
+/// One vendor's options for a QP, or none. Another vendor's device refuses them.
+#[derive(Debug, Default)]
+pub struct QpOptions(Option<Opaque>);
 
-options! { QpOptions, "QP":
-    "efa" verbs_efa::QpOptions,
-    "mlx4" verbs_mlx4::QpOptions,
-    "mlx5" verbs_mlx5::QpOptions,
+impl QpOptions {
+    /// Wraps a provider's own `QpOptions`. Those of the built-in providers also convert with `From`.
+    pub fn new(options: impl Any + Debug + Send + Sync) -> Self {
+        Self(Some(Opaque::new(options)))
+    }
+
+    pub(crate) fn with<T: Any + Default, R>(
+        &self,
+        create: impl FnOnce(&T) -> Result<R>,
+    ) -> Result<R> {
+        with("create a QP", self.0.as_ref(), create)
+    }
 }

@@ -99,6 +99,7 @@ pub(crate) struct Stock {
     cqs: [Option<(*mut ibv_cq, CqPlan)>; CQS],
     qps: [Option<Qp>; QPS],
     is_mlx4: bool,
+    is_efa: bool,
 }
 
 impl Stock {
@@ -108,6 +109,7 @@ impl Stock {
     pub(crate) unsafe fn open(sim: &Simulator, memory: NonNull<[u8]>, access: Access) -> Self {
         let name = verbs_preload::install(sim.clone());
         let is_mlx4 = sim.device_info().name().contains("mlx4");
+        let is_efa = sim.device_info().name().contains("efa");
         // SAFETY: each object is checked before it is used, and the region is the caller's.
         unsafe {
             let mut count = 0;
@@ -137,6 +139,7 @@ impl Stock {
                 cqs: [None; _],
                 qps: [None; _],
                 is_mlx4,
+                is_efa,
             }
         }
     }
@@ -349,6 +352,8 @@ impl Stock {
         for stamp in stamps.iter_mut().filter(|stamp| self.is_mlx4 && **stamp as u16 == 0) {
             *stamp += 1 << 16;
         }
+        // Stock gives zeroes for the fields that efa lacks, and we give none.
+        let fields = if self.is_efa { fields - WcFlags::SL - WcFlags::PATH_BITS } else { fields };
         wcs.iter().zip(stamps).map(|(wc, stamp)| completion(wc, stamp, fields)).collect()
     }
 

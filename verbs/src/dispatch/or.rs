@@ -5,17 +5,18 @@ use std::collections::HashSet;
 use std::fmt;
 
 use verbs_core::fields::Selection;
-use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine};
-use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped};
+use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine, SendProfile};
+use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped, WcFlags};
 
-/// Each link of a chain has its own tag, and takes two instructions to pass. One tag for all the
-/// providers would be searched in five or more.
+/// Each step of a chain has its own tag, and takes two instructions to pass. Searching one tag for
+/// all the providers would take five or more.
 #[repr(u8)] // Keeps the tag out of a niche of the next.
 pub enum Or<A, B> {
     First(A),
     Rest(B),
 }
 
+/// Evaluates `$body` on whichever queue is there.
 macro_rules! either {
     ($value:expr, $inner:ident => $body:expr) => {
         match $value {
@@ -31,16 +32,22 @@ impl<A: fmt::Debug, B: fmt::Debug> fmt::Debug for Or<A, B> {
     }
 }
 
+/// Both sides must check each request against their own profile.
 impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
     #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::FORWARDED
+    }
+
+    #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.post(qp_type, request) })
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.ring(last) })
     }
 
@@ -50,7 +57,7 @@ impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.post_and_ring(qp_type, request) })
     }
 
@@ -60,7 +67,7 @@ impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
         qp_type: QpType,
         next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
     ) -> Result<(), Stopped> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.post_all_and_ring(qp_type, next) })
     }
 
@@ -72,7 +79,7 @@ impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
 impl<A: RecvEngine, B: RecvEngine> RecvEngine for Or<A, B> {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.post(wr_id, sges) })
     }
 
@@ -83,7 +90,7 @@ impl<A: RecvEngine, B: RecvEngine> RecvEngine for Or<A, B> {
 
     #[inline(always)]
     unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
         either!(self, queue => unsafe { queue.post_and_ring(wr_id, sges) })
     }
 
@@ -97,6 +104,20 @@ impl<A: RecvEngine, B: RecvEngine> RecvEngine for Or<A, B> {
 }
 
 impl<A: CqEngine, B: CqEngine> CqEngine for Or<A, B> {
+    fn fields(&self) -> WcFlags {
+        either!(self, cq => cq.fields())
+    }
+
+    #[inline(always)]
+    fn poll_declared(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        either!(self, cq => cq.poll_declared(fields, max, deliver))
+    }
+
     #[inline(always)]
     fn poll(
         &mut self,

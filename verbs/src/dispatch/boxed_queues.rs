@@ -9,16 +9,18 @@ use std::collections::{HashSet, VecDeque};
 use std::fmt::Debug;
 
 use verbs_core::fields::Selection;
-use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine};
+use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine, SendProfile};
 use verbs_core::{
     Failure, Payload, PollError, PostError, QpCaps, QpType, Request, Result, Sge, WcFlags,
 };
 
+use super::Checked;
+
 /// Room for a copy of a request's SGEs or inline bytes.
 #[derive(Debug)]
-struct Room<T>(Box<[T]>);
+struct Scratch<T>(Box<[T]>);
 
-impl<T: Copy + Default> Room<T> {
+impl<T: Copy + Default> Scratch<T> {
     fn new(len: u32) -> Self {
         Self(vec![T::default(); len.max(1) as usize].into())
     }
@@ -36,13 +38,13 @@ impl<T: Copy + Default> Room<T> {
 pub struct SendQueue {
     engine: Box<dyn SendEngine>,
     qp_type: QpType,
-    sges: Room<Sge>,
-    inline: Room<u8>,
+    sges: Scratch<Sge>,
+    inline: Scratch<u8>,
 }
 
 impl SendQueue {
-    pub(super) fn new(engine: impl SendEngine, qp_type: QpType, caps: &QpCaps) -> Self {
-        let (sges, inline) = (Room::new(caps.max_send_sge), Room::new(caps.max_inline_data));
+    pub(super) fn new(engine: Checked<impl SendEngine>, qp_type: QpType, caps: &QpCaps) -> Self {
+        let (sges, inline) = (Scratch::new(caps.max_send_sge), Scratch::new(caps.max_inline_data));
         Self { engine: Box::new(engine), qp_type, sges, inline }
     }
 
@@ -59,22 +61,27 @@ impl SendQueue {
 
 impl SendEngine for SendQueue {
     #[inline(always)]
+    fn profile(&self, _: QpType) -> SendProfile {
+        SendProfile::FORWARDED
+    }
+
+    #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
-        // SAFETY: the caller's promise.
+        // SAFETY: the copy names the same memory as the request that the caller answers for.
         unsafe { engine.post(qp_type, &request) }
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `last` came from our latest post, which returned what the engine's did.
         unsafe { self.engine.ring(last) }
     }
 
     #[inline(always)]
     unsafe fn post_and_ring(&mut self, _: QpType, request: &Request<'_>) -> Result<(), PostError> {
         let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
-        // SAFETY: the caller's promise.
+        // SAFETY: the copy names the same memory as the request that the caller answers for.
         unsafe { engine.post_and_ring(qp_type, &request) }
     }
 
@@ -86,19 +93,19 @@ impl SendEngine for SendQueue {
 #[derive(Debug)]
 pub struct RecvQueue {
     engine: Box<dyn RecvEngine>,
-    sges: Room<Sge>,
+    sges: Scratch<Sge>,
 }
 
 impl RecvQueue {
     pub(super) fn new(engine: impl RecvEngine, max_sge: u32) -> Self {
-        Self { engine: Box::new(engine), sges: Room::new(max_sge) }
+        Self { engine: Box::new(engine), sges: Scratch::new(max_sge) }
     }
 }
 
 impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the copy names the same memory as the request that the caller answers for.
         unsafe { self.engine.post(wr_id, self.sges.copy(sges)) }
     }
 
@@ -109,7 +116,7 @@ impl RecvEngine for RecvQueue {
 
     #[inline(always)]
     unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the copy names the same memory as the request that the caller answers for.
         unsafe { self.engine.post_and_ring(wr_id, self.sges.copy(sges)) }
     }
 
@@ -124,21 +131,45 @@ impl RecvEngine for RecvQueue {
 
 type Fetched = VecDeque<Result<Entry, Failure>>;
 
+fn qp_num_of(entry: &Result<Entry, Failure>) -> u32 {
+    entry.map_or_else(|failure| failure.qp_num(), |entry| entry.qp_num)
+}
+
 /// Fetches a batch with one call, and then delivers it.
 #[derive(Debug)]
 pub struct Cq {
-    engine: Box<dyn ErasedCq>,
+    engine: Box<dyn DynCq>,
     /// Empty between polls, unless the caller's closure panicked.
     fetched: Fetched,
+    declared: WcFlags,
 }
 
 impl Cq {
     pub(super) fn new(engine: impl CqEngine) -> Self {
-        Self { engine: Box::new(engine), fetched: Fetched::with_capacity(32) }
+        Self {
+            declared: engine.fields(),
+            engine: Box::new(engine),
+            fetched: Fetched::with_capacity(32),
+        }
     }
 }
 
 impl CqEngine for Cq {
+    fn fields(&self) -> WcFlags {
+        self.declared
+    }
+
+    /// The entries were marked as they were fetched.
+    #[inline(always)]
+    fn poll_declared(
+        &mut self,
+        fields: impl Selection,
+        max: usize,
+        deliver: impl FnMut(Result<Entry, Failure>),
+    ) -> Result<usize, PollError> {
+        self.poll(fields, max, deliver)
+    }
+
     #[inline(always)]
     fn poll(
         &mut self,
@@ -158,13 +189,12 @@ impl CqEngine for Cq {
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        self.fetched.retain(|entry| entry.map_or_else(|f| f.qp_num(), |e| e.qp_num) != qp_num);
+        self.fetched.retain(|entry| qp_num_of(entry) != qp_num);
         self.engine.purge(qp_num, gone);
     }
 
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
-        self.fetched
-            .retain(|entry| !qp_nums.contains(&entry.map_or_else(|f| f.qp_num(), |e| e.qp_num)));
+        self.fetched.retain(|entry| !qp_nums.contains(&qp_num_of(entry)));
         self.engine.purge_gone(qp_nums);
     }
 
@@ -178,7 +208,7 @@ impl CqEngine for Cq {
 }
 
 /// [`CqEngine`] without its type parameters.
-trait ErasedCq: Debug + Send + Sync {
+trait DynCq: Debug + Send + Sync {
     /// Polls until `fetched` has `max` entries or the CQ is empty. Each has its QP's number, which
     /// a purge needs.
     fn top_up(
@@ -193,7 +223,7 @@ trait ErasedCq: Debug + Send + Sync {
     fn resize(&mut self, entries: u32) -> Result<u32>;
 }
 
-impl<E: CqEngine> ErasedCq for E {
+impl<E: CqEngine> DynCq for E {
     fn top_up(
         &mut self,
         fetched: &mut Fetched,
@@ -201,7 +231,8 @@ impl<E: CqEngine> ErasedCq for E {
         max: usize,
     ) -> Result<(), PollError> {
         let room = max.saturating_sub(fetched.len());
-        self.poll(fields | WcFlags::QP_NUM, room, |entry| fetched.push_back(entry)).map(drop)
+        self.poll_declared(fields | WcFlags::QP_NUM, room, |entry| fetched.push_back(entry))
+            .map(drop)
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
