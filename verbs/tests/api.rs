@@ -66,3 +66,34 @@ fn one_error_type_serves_for_set_up_and_posting() {
     let removed = Error::from(PostError::Doorbell { errno: 5 });
     assert_eq!((removed.kind(), removed.raw_os_error()), (ErrorKind::DeviceRemoved, Some(5)));
 }
+
+#[test]
+fn debug_output_is_a_few_lines() -> Result<()> {
+    let simulator = verbs_sim::Simulator::new("sim:mlx5").unwrap();
+    let device = Device::open(&simulator.device_info())?;
+    let (pd, channel) = (device.alloc_pd()?, device.completion_channel()?);
+    let cq = device.cq(256).channel(&channel).create()?;
+    let mut qp = pd.rc_qp(cq.handle()).create()?.connect_pair(pd.rc_qp(cq.handle()).create()?)?.0;
+    let expected = format!(
+        "Qp {{ device: {:?}, port: 1, qp_type: Rc, number: {}, max_send_wr: 85, max_recv_wr: 64, .. }}",
+        device.name(),
+        qp.number()
+    );
+    assert_eq!(format!("{qp:?}"), expected);
+
+    let ah = pd.create_ah(&qp.route_to(&qp.endpoint()?.address)?)?;
+    for text in [
+        format!("{:?}", qp.send_queue().batch()),
+        format!("{:?}", qp.recv_queue().batch()),
+        format!("{:?}", qp.recv_queue()),
+        format!("{:?}", (&device, device.info(), &pd, &channel)),
+        format!("{:?}", (&cq, cq.handle(), device.events()?, device.clock()?)),
+        format!("{:?}", (ah, pd.alloc_mr(8)?, pd.alloc_mw()?, pd.pool(1, 1)?)),
+        format!("{:?}", (pd.srq(8).create(cq.handle())?, pd.srq(8).create_shared()?)),
+        format!("{:?}", device.cq(8).channel(&channel)),
+        format!("{:?}", pd.rc_qp(cq.handle())),
+    ] {
+        assert!(text.len() < 800, "{text}");
+    }
+    Ok(())
+}

@@ -30,7 +30,8 @@ impl Context {
             | EFA_ALLOC_UCONTEXT_CMD_SUPP_CAPS_MIN_SQ_WR) as u32;
         let request = efa_ibv_alloc_ucontext_cmd { supported_caps, ..Default::default() };
         let mut limits = efa_ibv_alloc_ucontext_resp::default();
-        let (driver, abi) = (rdma_driver_id::RDMA_DRIVER_EFA, EFA_UVERBS_ABI_VERSION as u32);
+        let driver = rdma_driver_id::RDMA_DRIVER_EFA;
+        let abi = EFA_UVERBS_ABI_VERSION as u32;
         // SAFETY: the request holds no address.
         let kernel =
             unsafe { Uverbs::open(info, driver, abi..=abi, Vendor::new(&request, &mut limits)) }?;

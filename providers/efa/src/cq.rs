@@ -16,6 +16,7 @@ use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 use crate::context::Context;
 use crate::hardware::{self, CQ_ARM, Cqe, Doorbell, head};
 use crate::link::Link;
+use crate::requests::Retired;
 use crate::send;
 use crate::sub_cq::SubCq;
 
@@ -46,7 +47,8 @@ pub(crate) fn create(
     device: &Context,
     spec: &CqSpec<'_>,
 ) -> Result<NewCq<Cq, QpTableHandle<Link>>> {
-    let (kernel, has_channel) = (&device.kernel, spec.channel.is_some());
+    let kernel = &device.kernel;
+    let has_channel = spec.channel.is_some();
     if has_channel && !device.has(EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS) {
         return Err(Error::unsupported(
             CREATE,
@@ -106,7 +108,7 @@ fn received(first: u32, cqe: &Cqe, qp: &Link, fields: impl Selection) -> Option<
     if first & head::QUEUE != head::OF_RECEIVE_QUEUE {
         return None;
     }
-    let (wr_id, _) = qp.receives.retire(first & (head::ID | head::STATUS))?;
+    let Retired { wr_id, .. } = qp.receives.retire(first & (head::ID | head::STATUS))?;
     let written = first & head::OPERATION == head::WRITE;
     let mut entry =
         Entry::new(wr_id, if written { Opcode::RecvWriteWithImm } else { Opcode::Recv });
@@ -132,8 +134,8 @@ fn sent(first: u32, qp: &Link) -> Option<Entry> {
     if first & head::QUEUE != head::OF_SEND_QUEUE {
         return None;
     }
-    let (wr_id, note) = qp.sends.retire(first & (head::ID | head::STATUS))?;
-    Some(send::completion(wr_id, note))
+    let Retired { wr_id, what } = qp.sends.retire(first & (head::ID | head::STATUS))?;
+    Some(send::completion(wr_id, what))
 }
 
 #[inline(always)]
@@ -145,7 +147,8 @@ fn on_qp(mut entry: Entry, qp_num: u32) -> Entry {
 /// Decodes every field of any entry. A flush of no request gives `None`: the device may flush a QP
 /// as it destroys it, which is after its purge.
 fn decode(qps: &mut QpTable<Link>, first: u32, cqe: &Cqe) -> Option<Decoded> {
-    let (qp_num, id) = (u16::from_le(cqe.base.common.qp_num).into(), first & head::ID);
+    let qp_num = u16::from_le(cqe.base.common.qp_num).into();
+    let id = first & head::ID;
     let code = (first >> head::STATUS_SHIFT) as u8;
     let status = hardware::status(code);
     let decoded = qps.get(qp_num).ok_or(PollError::UnknownQp(qp_num)).and_then(|qp| {
@@ -162,7 +165,7 @@ fn decode(qps: &mut QpTable<Link>, first: u32, cqe: &Cqe) -> Option<Decoded> {
             None => (received(first, cqe, qp, WcFlags::all()).or_else(|| sent(first, qp)))
                 .map(|entry| Ok(on_qp(entry, qp_num))),
             Some(status) => (requests.retire(id))
-                .map(|(wr_id, _)| Err(Failure::new(wr_id, qp_num, status, code.into()))),
+                .map(|Retired { wr_id, .. }| Err(Failure::new(wr_id, qp_num, status, code.into()))),
         };
         outcome.ok_or(PollError::UnknownRequest(id.into()))
     });
@@ -203,7 +206,7 @@ impl Cq {
     /// of its poll.
     #[cold]
     #[inline(never)]
-    fn take_unusual(&mut self, is_first: bool) -> Option<Decoded> {
+    fn take_slow(&mut self, is_first: bool) -> Option<Decoded> {
         loop {
             let (head, cqe) = self.find()?;
             let decoded = decode(&mut self.qps, head, cqe);
@@ -226,15 +229,15 @@ impl Cq {
             self.current = ring.following;
         }
         if self.consumed != before {
-            self.ring(self.events_read.load(Ordering::Relaxed), 0);
+            self.ring_doorbell(self.events_read.load(Ordering::Relaxed), 0);
         }
     }
 
     #[inline(always)]
-    fn ring(&self, events_read: u32, command: u32) {
+    fn ring_doorbell(&self, events_read: u32, command: u32) {
         let value = hardware::cq_progress(self.consumed, events_read) | command;
         barrier::before_release();
-        self.doorbell.ring(value);
+        self.doorbell.write(value);
     }
 }
 
@@ -273,12 +276,12 @@ impl CqEngine for Cq {
                 }
             }
             cold_path();
-            let Some(decoded) = self.take_unusual(taken == 0) else { break };
+            let Some(decoded) = self.take_slow(taken == 0) else { break };
             taken += 1;
             deliver(decoded?);
         }
         if taken != 0 {
-            self.ring(self.events_read.load(Ordering::Relaxed), 0);
+            self.ring_doorbell(self.events_read.load(Ordering::Relaxed), 0);
         }
         Ok(taken)
     }
@@ -300,7 +303,7 @@ impl CqEngine for Cq {
             return Err(Error::unsupported("arm a CQ", "efa has no solicited events"));
         }
         if self.has_channel {
-            self.ring(events_read, CQ_ARM);
+            self.ring_doorbell(events_read, CQ_ARM);
         }
         Ok(())
     }

@@ -47,7 +47,8 @@ impl Control for Efa {
     /// The driver names no link layer, and does not say that a GID is a port's only address.
     fn query_port(&self, port: u8) -> Result<PortAttr> {
         let mut attr = self.0.kernel.query_port(port)?;
-        (attr.link_layer, attr.grh_required) = (LinkLayer::Other, true);
+        attr.link_layer = LinkLayer::Other;
+        attr.grh_required = true;
         Ok(attr)
     }
 

@@ -218,7 +218,7 @@ impl Doorbell {
 
     /// The caller supplies the barrier.
     #[inline(always)]
-    pub(crate) fn ring(&self, value: u32) {
+    pub(crate) fn write(&self, value: u32) {
         // SAFETY: the register is aligned, and within the page.
         unsafe { self.register.write_volatile(value.to_le()) }
     }

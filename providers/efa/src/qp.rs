@@ -83,7 +83,8 @@ fn rounded(device: &Context, mut caps: QpCaps) -> Result<(QpCaps, u32)> {
 
 fn limits(device: &Context, depth: u32) -> Limits {
     let bound = |most: Option<u32>| most.map_or(0, |most| most + 1);
-    let (context, whole_wqes) = (&device.limits, u32::from(device.limits.max_tx_batch));
+    let context = &device.limits;
+    let whole_wqes = u32::from(device.limits.max_tx_batch);
     // A device that has a least depth cannot take a doorbell for its whole ring.
     let of_ring = (depth - u32::from(context.min_sq_wr != 0)).max(1);
     Limits {
@@ -99,7 +100,8 @@ pub(crate) fn create(
     cqs: [&QpTableHandle<Link>; 2],
     options: &QpOptions,
 ) -> Result<NewQp<SendQueue, RecvQueue>> {
-    let (kernel, mut spec) = (&device.kernel, spec.clone());
+    let kernel = &device.kernel;
+    let mut spec = spec.clone();
     let (caps, descriptors) = rounded(device, spec.caps)?;
     spec.caps = caps;
     let request = efa_ibv_create_qp {
@@ -126,9 +128,10 @@ pub(crate) fn create(
         let send_doorbell = Doorbell::map(kernel, vendor.sq_db_mmap_key, vendor.sq_db_offset)?;
         let recv_doorbell = Doorbell::map(kernel, vendor.rq_db_mmap_key, vendor.rq_db_offset)?;
 
-        let (depth, life) = (caps.max_send_wr, device.qps_made.fetch_add(1, Ordering::Relaxed));
+        let depth = caps.max_send_wr;
+        let generation = device.qps_made.fetch_add(1, Ordering::Relaxed);
         let ((send_ids, sends), (recv_ids, receives)) =
-            (pool(depth, life), pool(caps.max_recv_wr, life));
+            (pool(depth, generation), pool(caps.max_recv_wr, generation));
         let link = Arc::new(Link { sends, _apart: Apart(()), receives });
         cqs.iter().for_each(|cq| cq.attach(reply.qpn, &link));
         let limits = limits(device, depth);

@@ -22,7 +22,7 @@ pub struct RecvQueue {
     /// How many descriptors have been written.
     head: u16,
     /// The count of posts at which ids run out.
-    checkpoint: u32,
+    fast_limit: u32,
     ids: Ids,
     doorbell: Doorbell,
     link: Arc<Link>,
@@ -39,7 +39,7 @@ impl RecvQueue {
     ) -> Self {
         assert!((1..=ring.size() / size_of::<Descriptor>()).contains(&(descriptors as usize)));
         let mask = (descriptors - 1) as u16;
-        Self { ring, mask, head: 0, checkpoint: START, ids, doorbell, link }
+        Self { ring, mask, head: 0, fast_limit: START, ids, doorbell, link }
     }
 }
 
@@ -47,16 +47,18 @@ impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         const NOTHING: Sge = Sge { addr: 0, len: 0, lkey: 0 };
-        if self.ids.taken() == self.checkpoint {
+        if self.ids.taken() == self.fast_limit {
             cold_path();
-            self.checkpoint = self.checkpoint.wrapping_add(self.ids.room(&self.link.receives));
-            if self.ids.taken() == self.checkpoint {
+            self.fast_limit = self.fast_limit.wrapping_add(self.ids.room(&self.link.receives));
+            if self.ids.taken() == self.fast_limit {
                 return Err(PostError::QueueFull);
             }
         }
         // The device knows of a request only by its descriptors.
         let sges = if sges.is_empty() { slice::from_ref(&NOTHING) } else { sges };
-        let (ring, mask, head) = (self.ring.start().cast::<Descriptor>(), self.mask, self.head);
+        let ring = self.ring.start().cast::<Descriptor>();
+        let mask = self.mask;
+        let head = self.head;
         self.head = head.wrapping_add(sges.len() as u16);
         let mut start =
             u64::from(self.ids.take(wr_id, None)) << descriptor::ID_SHIFT | descriptor::FIRST;
@@ -77,11 +79,12 @@ impl RecvEngine for RecvQueue {
     fn ring(&mut self) {
         let head = self.head;
         barrier::before_doorbell();
-        self.doorbell.ring(head.into());
+        self.doorbell.write(head.into());
     }
 
     fn restart(&mut self) {
         self.ids.restart(&self.link.receives);
-        (self.head, self.checkpoint) = (0, START);
+        self.head = 0;
+        self.fast_limit = START;
     }
 }

@@ -17,10 +17,11 @@ struct Slot {
     wr_id: AtomicU64,
     /// The id that it is in flight under.
     id: AtomicU32,
-    note: AtomicU32,
+    /// What kind of request it is, in a code of the send queue's.
+    what: AtomicU32,
 }
 
-/// An id's low bits are the index of its slot. The others tell a queue's lives apart.
+/// An id's low bits are the index of its slot. The others tell a queue's generations apart.
 ///
 /// A slot needs no ordering of its own: a completion is read only after the device has read the
 /// request, which was handed over after the slot was filled.
@@ -47,6 +48,13 @@ impl Tables {
     }
 }
 
+/// A request that has completed.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Retired {
+    pub(crate) wr_id: u64,
+    pub(crate) what: u32,
+}
+
 /// The poller's end.
 #[derive(Debug)]
 pub(crate) struct Requests {
@@ -56,15 +64,18 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
-    /// Completes the request with this id, and gives its `wr_id` and its note. Any other number,
+    /// Completes the request with this id. Any other number,
     /// which includes that id from now on, gives `None`.
     #[inline(always)]
-    pub(crate) fn retire(&self, id: u32) -> Option<(u64, u32)> {
+    pub(crate) fn retire(&self, id: u32) -> Option<Retired> {
         let slot = self.tables.slot(id);
         if slot.id.load(Ordering::Relaxed) != id {
             return None;
         }
-        let request = (slot.wr_id.load(Ordering::Relaxed), slot.note.load(Ordering::Relaxed));
+        let request = Retired {
+            wr_id: slot.wr_id.load(Ordering::Relaxed),
+            what: slot.what.load(Ordering::Relaxed),
+        };
         let returned = self.returned.load(Ordering::Relaxed);
         let free = self.tables.free(returned);
         slot.id.store(IDLE, Ordering::Relaxed);
@@ -81,12 +92,12 @@ pub(crate) struct Ids {
     /// How many have ever been taken from the ring.
     taken: u32,
     capacity: u32,
-    life: u32,
+    generation: u32,
 }
 
 /// Both ends of a pool of `capacity` ids: at most 32,768. A QP that takes over another's number
-/// should have another `life`.
-pub(crate) fn pool(capacity: u32, life: u32) -> (Ids, Requests) {
+/// should have another `generation`.
+pub(crate) fn pool(capacity: u32, generation: u32) -> (Ids, Requests) {
     let len = capacity.next_power_of_two();
     let tables = Tables {
         slots: (0..len).map(|_| Slot::default()).collect(),
@@ -94,7 +105,7 @@ pub(crate) fn pool(capacity: u32, life: u32) -> (Ids, Requests) {
         mask: len - 1,
     };
     let requests = Requests { tables: tables.clone(), returned: AtomicU32::new(0) };
-    let mut ids = Ids { tables, taken: 0, capacity, life };
+    let mut ids = Ids { tables, taken: 0, capacity, generation };
     ids.restart(&requests);
     (ids, requests)
 }
@@ -114,20 +125,21 @@ impl Ids {
 
     /// The id for a request. There must be [`room`](Self::room).
     #[inline(always)]
-    pub(crate) fn take(&mut self, wr_id: u64, note: Option<u32>) -> u16 {
+    pub(crate) fn take(&mut self, wr_id: u64, what: Option<u32>) -> u16 {
         let id = self.tables.free(self.taken).load(Ordering::Relaxed);
         let slot = self.tables.slot(id.into());
         self.taken = self.taken.wrapping_add(1);
         slot.wr_id.store(wr_id, Ordering::Relaxed);
-        note.into_iter().for_each(|note| slot.note.store(note, Ordering::Relaxed));
+        what.into_iter().for_each(|what| slot.what.store(what, Ordering::Relaxed));
         slot.id.store(id.into(), Ordering::Relaxed);
         id
     }
 
     /// Forgets every request. Nobody may be polling.
     pub(crate) fn restart(&mut self, requests: &Requests) {
-        (self.taken, self.life) = (START, self.life.wrapping_add(1));
-        let first = self.life.wrapping_mul(self.tables.mask + 1);
+        self.taken = START;
+        self.generation = self.generation.wrapping_add(1);
+        let first = self.generation.wrapping_mul(self.tables.mask + 1);
         for index in 0..=self.tables.mask {
             self.tables.slot(index).id.store(IDLE, Ordering::Relaxed);
             self.tables.free(index).store((first | index) as u16, Ordering::Relaxed);
@@ -141,11 +153,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_completes_once_and_only_in_its_own_life() {
+    fn an_id_completes_once_and_only_in_its_own_generation() {
         let (mut ids, requests) = pool(3, 0);
         let taken = [10, 11, 12].map(|wr_id| u32::from(ids.take(wr_id, Some(7))));
         assert_eq!(ids.room(&requests), 0);
-        assert_eq!([requests.retire(taken[1]), requests.retire(taken[1])], [Some((11, 7)), None]);
+        assert_eq!(
+            [requests.retire(taken[1]), requests.retire(taken[1])],
+            [Some(Retired { wr_id: 11, what: 7 }), None]
+        );
         assert_eq!(ids.room(&requests), 1);
 
         ids.restart(&requests);

@@ -28,16 +28,16 @@ pub fn ah_number(ah: &Ah) -> u16 {
 const SENT: u32 = u32::MAX;
 const WRITTEN: u32 = u32::MAX - 1;
 
-/// The completion of a request with this note.
+/// The completion of a request, from what the poller was told of it.
 #[inline(always)]
-pub(crate) fn completion(wr_id: u64, note: u32) -> Entry {
-    let opcode = match note {
+pub(crate) fn completion(wr_id: u64, what: u32) -> Entry {
+    let opcode = match what {
         SENT => Opcode::Send,
         WRITTEN => Opcode::Write,
         _ => Opcode::Read,
     };
     let mut entry = Entry::new(wr_id, opcode);
-    entry.byte_len = note;
+    entry.byte_len = what;
     entry
 }
 
@@ -55,12 +55,12 @@ pub(crate) struct Limits {
 /// The posting end of a send queue.
 #[derive(Debug)]
 pub struct SendQueue {
-    /// The slot of the next WQE, until the checkpoint.
+    /// The slot of the next WQE, until the fast limit.
     next: NonNull<Wqe>,
-    /// The bits of a WQE's first word that hold until the checkpoint.
+    /// The bits of a WQE's first word that hold until the fast limit.
     control: u64,
     /// The count of posts at which the ring ends, ids run out or a doorbell is due.
-    checkpoint: u32,
+    fast_limit: u32,
     /// The count at the last doorbell.
     rung: u32,
     ids: Ids,
@@ -92,11 +92,14 @@ impl SendQueue {
         let offset = offset.filter(|offset| offset.is_multiple_of(size_of::<Wqe>()));
         // SAFETY: the offset is within the mapping.
         let ring = unsafe { memory.start().add(offset.expect("the ring fits its mapping")) }.cast();
-        let (next, checkpoint, rung, _memory) = (ring, START, START, memory);
+        let next = ring;
+        let fast_limit = START;
+        let rung = START;
+        let _memory = memory;
         Self {
             next,
             control: 0,
-            checkpoint,
+            fast_limit,
             rung,
             ids,
             doorbell,
@@ -109,15 +112,15 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn set_checkpoint(&mut self) -> Result<(), PostError> {
+    fn raise_fast_limit(&mut self) -> Result<(), PostError> {
         let posted = self.ids.taken();
         if posted.wrapping_sub(self.rung) >= self.limits.batch {
-            self.announce();
+            self.ring_doorbell();
         }
         let index = posted & (self.depth - 1);
         let until_doorbell = self.limits.batch - posted.wrapping_sub(self.rung);
         let room = self.ids.room(&self.link.sends).min(self.depth - index).min(until_doorbell);
-        self.checkpoint = posted.wrapping_add(room);
+        self.fast_limit = posted.wrapping_add(room);
         // SAFETY: the index is masked to the ring.
         self.next = unsafe { self.ring.add(index as usize) };
         self.control = wqe::ALWAYS | if posted & self.depth == 0 { 0 } else { wqe::ODD_LAP };
@@ -126,10 +129,10 @@ impl SendQueue {
 
     /// The WQEs must reach the device before the doorbell, and the next ones after it.
     #[inline(always)]
-    fn announce(&mut self) {
+    fn ring_doorbell(&mut self) {
         self.rung = self.ids.taken();
         barrier::flush_write_combining();
-        self.doorbell.ring(self.rung & 0xffff);
+        self.doorbell.write(self.rung & 0xffff);
         barrier::flush_write_combining();
     }
 }
@@ -139,7 +142,7 @@ struct Body {
     control: u64,
     /// In the device's byte order.
     words: [u64; 4],
-    note: u32,
+    what: u32,
 }
 
 #[inline(always)]
@@ -155,8 +158,8 @@ fn refuse<T>(error: PostError) -> Result<T, PostError> {
 
 impl Body {
     #[inline(always)]
-    fn new(control: u64, count: usize, [[a, b], [c, d]]: [[u64; 2]; 2], note: u32) -> Self {
-        Self { control: control | (count as u64) << wqe::COUNT_SHIFT, words: [a, b, c, d], note }
+    fn new(control: u64, count: usize, [[a, b], [c, d]]: [[u64; 2]; 2], what: u32) -> Self {
+        Self { control: control | (count as u64) << wqe::COUNT_SHIFT, words: [a, b, c, d], what }
     }
 
     #[inline(always)]
@@ -230,14 +233,15 @@ impl SendEngine for SendQueue {
             }
             _ => return refuse(PostError::Unsupported),
         };
-        if self.ids.taken() == self.checkpoint {
+        if self.ids.taken() == self.fast_limit {
             cold_path();
-            self.set_checkpoint()?;
+            self.raise_fast_limit()?;
         }
-        let (slot, control) = (self.next, self.control | imm.map_or(0, |_| wqe::HAS_IMM));
-        // SAFETY: before the checkpoint it is a slot of the ring.
+        let slot = self.next;
+        let control = self.control | imm.map_or(0, |_| wqe::HAS_IMM);
+        // SAFETY: before the fast limit it is a slot of the ring.
         self.next = unsafe { slot.add(1) };
-        let id = self.ids.take(wr_id, Some(body.note));
+        let id = self.ids.take(wr_id, Some(body.what));
         let first = u64::from(id) << wqe::ID_SHIFT
             | control
             | body.control
@@ -252,13 +256,14 @@ impl SendEngine for SendQueue {
     #[inline(always)]
     unsafe fn ring(&mut self, _: Option<Posted>) -> Result<(), PostError> {
         if self.ids.taken() != self.rung {
-            self.announce();
+            self.ring_doorbell();
         }
         Ok(())
     }
 
     fn restart(&mut self) {
         self.ids.restart(&self.link.sends);
-        (self.checkpoint, self.rung) = (START, START);
+        self.fast_limit = START;
+        self.rung = START;
     }
 }

@@ -10,16 +10,16 @@ use crate::hardware::{Cqe, head};
 use crate::requests::START;
 
 /// The most entries that one ring delivers while others may be waiting.
-const FAIR_STINT: u32 = 32;
+const MAX_TURN: u32 = 32;
 
-/// A ring, read in stints: runs of entries that have one lap.
+/// A ring, read in turns: runs of entries that have one lap.
 ///
 /// A purge cannot close the gaps that it leaves in the ring. It moves the entries that stay to
-/// `kept`, and the next stint runs through that.
+/// `kept`, and the next turn runs through that.
 #[derive(Debug)]
 pub(crate) struct SubCq {
     next: NonNull<Cqe>,
-    /// The end of the stint.
+    /// The end of the turn.
     stop: NonNull<Cqe>,
     /// The lap bit that makes its entries valid.
     lap: u32,
@@ -28,8 +28,8 @@ pub(crate) struct SubCq {
     ring: NonNull<Cqe>,
     /// A power of two.
     entries: u32,
-    longest_stint: u32,
-    /// How many of the ring's entries precede the next stint.
+    max_turn: u32,
+    /// How many of the ring's entries precede the next turn.
     position: u32,
     kept: Vec<Cqe>,
 }
@@ -41,7 +41,7 @@ impl SubCq {
     ///
     /// `count` such rings must be readable at `start` for as long as these are used.
     pub(crate) unsafe fn circle(start: NonNull<Cqe>, entries: u32, count: usize) -> Vec<Self> {
-        let longest_stint = if count == 1 { entries } else { FAIR_STINT };
+        let max_turn = if count == 1 { entries } else { MAX_TURN };
         // An even number of laps before the count wraps.
         let position = START & !(2 * entries - 1);
         let mut all = Vec::<Self>::with_capacity(count);
@@ -51,19 +51,12 @@ impl SubCq {
                 let following = NonNull::new_unchecked(all.as_mut_ptr().add((nth + 1) % count));
                 (start.add(nth * entries as usize), following)
             };
-            let (next, stop, kept) = (ring, ring, Vec::new());
-            let mut sub = Self {
-                next,
-                stop,
-                lap: 0,
-                following,
-                ring,
-                entries,
-                longest_stint,
-                position,
-                kept,
-            };
-            sub.start_stint();
+            let next = ring;
+            let stop = ring;
+            let kept = Vec::new();
+            let mut sub =
+                Self { next, stop, lap: 0, following, ring, entries, max_turn, position, kept };
+            sub.start_turn();
             all.push(sub);
         }
         all
@@ -82,7 +75,7 @@ impl SubCq {
         Some((first, unsafe { self.next.as_ref() }))
     }
 
-    /// Moves past the next entry, and says whether that ended a stint.
+    /// Moves past the next entry, and says whether that ended a turn.
     #[inline(always)]
     pub(crate) fn advance(&mut self) -> bool {
         // SAFETY: `next` is an entry.
@@ -90,16 +83,16 @@ impl SubCq {
         let ended = self.next == self.stop;
         if ended {
             cold_path();
-            self.start_stint();
+            self.start_turn();
         }
         ended
     }
 
     #[inline(always)]
-    fn start_stint(&mut self) {
+    fn start_turn(&mut self) {
         let index = self.position & (self.entries - 1);
-        let len = self.longest_stint.min(self.entries - index);
-        // SAFETY: the index is masked, and the stint ends with the ring at the latest.
+        let len = self.max_turn.min(self.entries - index);
+        // SAFETY: the index is masked, and the turn ends with the ring at the latest.
         unsafe {
             self.next = self.ring.add(index as usize);
             self.stop = self.next.add(len as usize);
@@ -110,7 +103,8 @@ impl SubCq {
 
     /// Removes the waiting entries of some QPs, and counts them.
     pub(crate) fn purge(&mut self, is_purged: impl Fn(u32) -> bool) -> u32 {
-        let (mut kept, mut removed) = (Vec::new(), 0);
+        let mut kept = Vec::new();
+        let mut removed = 0;
         // Other QPs may go on completing. The bound also takes the walk beyond the old `kept`.
         for _ in 0..self.kept.len() + self.entries as usize {
             let Some((first, &entry)) = self.peek() else { break };

@@ -17,7 +17,8 @@ macro_rules! copy {
 
 #[allow(clippy::useless_conversion)] // Some fields have the same type on both sides.
 pub(crate) fn device(extended: &ibv_device_attr_ex) -> DeviceAttr {
-    let (from, mut attr) = (&extended.orig_attr, DeviceAttr::default());
+    let from = &extended.orig_attr;
+    let mut attr = DeviceAttr::default();
     copy! { attr <- from:
         vendor_id, vendor_part_id, hw_version = hw_ver, ports = phys_port_cnt, max_mr_size,
         page_sizes = page_size_cap, max_qp, max_qp_wr, max_sge, max_sge_rd, max_cq, max_cqe, max_mr,
@@ -26,7 +27,8 @@ pub(crate) fn device(extended: &ibv_device_attr_ex) -> DeviceAttr {
         local_ca_ack_delay,
     }
     attr.firmware = firmware(&String::from_utf8_lossy(&from.fw_ver.map(|c| c.to_ne_bytes()[0])));
-    (attr.node_guid, attr.sys_image_guid) = (from.node_guid.get(), from.sys_image_guid.get());
+    attr.node_guid = from.node_guid.get();
+    attr.sys_image_guid = from.sys_image_guid.get();
     let flags = u64::from(from.device_cap_flags.bits()) | extended.device_cap_flags_ex;
     attr.flags = DeviceFlags::from_bits_retain(flags);
     if extended.raw_packet_caps.contains(ibv_raw_packet_caps::IBV_RAW_PACKET_CAP_IP_CSUM) {

@@ -64,7 +64,8 @@ impl Control for Context {
     }
 
     fn query_device(&self) -> Result<DeviceAttr> {
-        let (context, mut from) = (self.raw.get(), ibv_device_attr_ex::default());
+        let context = self.raw.get();
+        let mut from = ibv_device_attr_ex::default();
         let extended = extended_op!(self, query_device_ex).is_some_and(|query| {
             // SAFETY: see the top of the file.
             unsafe { query(context, ptr::null(), &mut from, size_of::<ibv_device_attr_ex>()) == 0 }
@@ -86,7 +87,8 @@ impl Control for Context {
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        let (context, mut from) = (self.raw.get(), ibv_port_attr::default());
+        let context = self.raw.get();
+        let mut from = ibv_port_attr::default();
         let status = match extended_op!(self, query_port) {
             // SAFETY: see the top of the file.
             Some(query) => unsafe { query(context, port, &mut from, size_of::<ibv_port_attr>()) },
@@ -97,13 +99,15 @@ impl Control for Context {
         let mut attr = attr::port(&from);
         // Such a device, as efa is, names no link layer either, which would read as InfiniBand.
         if self.transport == ibv_transport_type::IBV_TRANSPORT_UNSPECIFIED {
-            (attr.link_layer, attr.grh_required) = (LinkLayer::Other, true);
+            attr.link_layer = LinkLayer::Other;
+            attr.grh_required = true;
         }
         Ok(attr)
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        let (query, context) = (self.library._ibv_query_gid_ex, self.raw.get());
+        let query = self.library._ibv_query_gid_ex;
+        let context = self.raw.get();
         // One by one, because the call for the whole table fails if any entry cannot be read.
         let entry = |index| {
             let mut entry = ibv_gid_entry::default();
@@ -138,7 +142,9 @@ impl Control for Context {
 
     fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
         const VERB: &str = "register memory";
-        let (pd, size, iova) = (self.pd(spec.pd().handle)?, spec.size(), spec.iova());
+        let pd = self.pd(spec.pd().handle)?;
+        let size = spec.size();
+        let iova = spec.iova();
         let access = spec.access().bits();
         let mr = match (spec.source(), self.library.ibv_reg_dmabuf_mr) {
             (MrSource::Memory(start), _) => {
@@ -203,7 +209,8 @@ impl Control for Context {
     fn qp_state(&self, qp: u32) -> Result<QpState> {
         const VERB: &str = "query a QP";
         let (mut attr, mask) = attr::state(QpState::Reset);
-        let (qp, made_with) = (self.qp(qp)?, &mut ibv_qp_init_attr::default());
+        let qp = self.qp(qp)?;
+        let made_with = &mut ibv_qp_init_attr::default();
         // SAFETY: see the top of the file.
         done(VERB, unsafe {
             (self.library.ibv_query_qp)(qp, &mut attr, mask.0 as i32, made_with)
@@ -250,14 +257,17 @@ impl Control for Context {
         let create = extended_op!(self, ibv_create_flow).ok_or_else(|| lacks(VERB))?;
         let mut whole = Rule::default();
         let Rule { head, spec } = &mut whole;
-        (head.r#type, head.size) =
-            (ibv_flow_attr_type::IBV_FLOW_ATTR_NORMAL, size_of::<Rule>() as u16);
-        (head.priority, head.port, head.num_of_specs) = (rule.priority, port, 1);
-        (spec.r#type, spec.size) =
-            (ibv_flow_spec_type::IBV_FLOW_SPEC_ETH, size_of_val(spec) as u16);
+        head.r#type = ibv_flow_attr_type::IBV_FLOW_ATTR_NORMAL;
+        head.size = size_of::<Rule>() as u16;
+        head.priority = rule.priority;
+        head.port = port;
+        head.num_of_specs = 1;
+        spec.r#type = ibv_flow_spec_type::IBV_FLOW_SPEC_ETH;
+        spec.size = size_of_val(spec) as u16;
         (spec.val.dst_mac, spec.mask.dst_mac) = (rule.destination, [0xff; 6]);
         if let Some(ether_type) = rule.ether_type {
-            (spec.val.ether_type, spec.mask.ether_type) = (ether_type.to_be(), !0);
+            spec.val.ether_type = ether_type.to_be();
+            spec.mask.ether_type = !0;
         }
         // SAFETY: the one spec that the head announces follows it.
         let flow = made(VERB, unsafe { create(self.qp(qp)?, (&raw mut whole).cast()) });
@@ -270,7 +280,8 @@ impl Control for Context {
 
     unsafe fn destroy(&self, _: ObjectKind, handle: u32) -> Result<()> {
         const VERB: &str = "destroy an object";
-        let (library, object) = (self.library, self.object(handle)?);
+        let library = self.library;
+        let object = self.object(handle)?;
         let destroy_flow = extended_op!(self, ibv_destroy_flow);
         // SAFETY: the caller promises that this is the object's last use. A region or window leaves
         // its table first, so that no bind request is using it or can find it.
@@ -319,7 +330,8 @@ impl Control for Context {
     unsafe fn next_cq_event(&self, channel: BorrowedFd<'_>) -> Result<Option<ObjectId>> {
         let mut channel =
             ibv_comp_channel { context: self.raw.get(), fd: channel.as_raw_fd(), refcnt: 0 };
-        let (mut cq, mut id) = (ptr::null_mut(), ptr::null_mut());
+        let mut cq = ptr::null_mut();
+        let mut id = ptr::null_mut();
         // SAFETY: the descriptor is one of `create_channel`. Destroying a CQ waits until its events
         // are acknowledged, so this one lives until then.
         unsafe {
@@ -343,7 +355,8 @@ impl Control for Context {
             if !found_event((self.library.ibv_get_async_event)(self.raw.get(), &mut event))? {
                 return Ok(None);
             }
-            let (code, element) = (event.event_type, &event.element);
+            let code = event.event_type;
+            let element = &event.element;
             let element = match code {
                 Type::IBV_EVENT_CQ_ERR => (**element.cq()).cq_context.addr(),
                 Type::IBV_EVENT_SRQ_ERR | Type::IBV_EVENT_SRQ_LIMIT_REACHED => {

@@ -25,7 +25,9 @@ pub(crate) fn create(context: &Context, spec: &CqSpec<'_>) -> Result<SharedCq> {
         Box::new(Channel(channel.into()))
     });
     let channel = owned_channel.as_ref().map_or(ptr::null_mut(), |channel| channel.0.get());
-    let (cqe, cq_context, comp_vector) = (spec.entries, as_context(spec.id), spec.vector);
+    let cqe = spec.entries;
+    let cq_context = as_context(spec.id);
+    let comp_vector = spec.vector;
     let (raw, source) = if spec.fields.contains(WcFlags::TIMESTAMP) {
         let create = extended_op!(context, create_cq_ex).ok_or_else(|| lacks(CREATE))?;
         let wc_flags = ibv_create_cq_wc_flags((spec.fields | WcFlags::QP_NUM).bits().into());
@@ -69,8 +71,8 @@ impl Cq {
 
     /// Makes `max` entries ready, if there are as many.
     fn top_up(&mut self, max: usize) {
-        let (wanted, state) =
-            (max.saturating_sub(self.ready.len()), &mut *lock(&self.shared.state));
+        let wanted = max.saturating_sub(self.ready.len());
+        let state = &mut *lock(&self.shared.state);
         while let missing @ 1.. = wanted.saturating_sub(state.backlog.len())
             && self.shared.fetch(state, missing)
         {}
@@ -94,23 +96,23 @@ impl CqEngine for Cq {
         for count in 0..max {
             // An entry that makes no sense waits until it is the first of a poll.
             let is_due =
-                self.ready.front().is_some_and(|(_, decoded)| decoded.is_ok() || count == 0);
+                self.ready.front().is_some_and(|taken| taken.decoded.is_ok() || count == 0);
             let next = if is_due { self.ready.pop_front() } else { None };
-            let Some((_, decoded)) = next else { return Ok(count) };
+            let Some(Taken { decoded, .. }) = next else { return Ok(count) };
             deliver(decoded?);
         }
         Ok(max)
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        self.ready.retain(|(of, _)| *of != qp_num);
+        self.ready.retain(|taken| taken.qp_num != qp_num);
         let state = &mut *lock(&self.shared.state);
         state.stopped.extend(gone.then_some(qp_num));
         self.shared.remove(state, qp_num);
     }
 
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
-        self.ready.retain(|(of, _)| !qp_nums.contains(of));
+        self.ready.retain(|taken| !qp_nums.contains(&taken.qp_num));
         let state = &mut *lock(&self.shared.state);
         state.stopped.extend(qp_nums);
         self.shared.remove_where(state, |of| qp_nums.contains(&of));

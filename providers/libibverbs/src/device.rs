@@ -86,7 +86,8 @@ unsafe impl Provider for Libibverbs {
         links: QpLinks<'_, Arc<SharedCq>, ()>,
         (): &(),
     ) -> Result<NewQp<SendQueue, RecvQueue<ibv_qp>>> {
-        let (context, mut caps) = (&self.context, spec.caps);
+        let context = &self.context;
+        let mut caps = spec.caps;
         let (Some(post_send), Some(post_recv)) = (context.ops().post_send, context.ops().post_recv)
         else {
             return Err(lacks(CREATE_QP));
@@ -123,10 +124,12 @@ unsafe impl Provider for Libibverbs {
         let cqs = [links.send_cq, links.recv_cq].map(Arc::clone);
         cqs.iter().for_each(|cq| cq.attach());
 
-        (caps.max_send_wr, caps.max_send_sge) = (attr.cap.max_send_wr, attr.cap.max_send_sge);
+        caps.max_send_wr = attr.cap.max_send_wr;
+        caps.max_send_sge = attr.cap.max_send_sge;
         caps.max_inline_data = attr.cap.max_inline_data;
         if spec.srq.is_none() {
-            (caps.max_recv_wr, caps.max_recv_sge) = (attr.cap.max_recv_wr, attr.cap.max_recv_sge);
+            caps.max_recv_wr = attr.cap.max_recv_wr;
+            caps.max_recv_sge = attr.cap.max_recv_sge;
         }
         // Datagrams have checksums only as IP over InfiniBand.
         caps.checksum &= spec.qp_type != QpType::Ud || spec.link_layer == LinkLayer::InfiniBand;

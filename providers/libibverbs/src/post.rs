@@ -101,7 +101,8 @@ impl SendQueue {
         let driver = self.context.driver;
         driver.admit(qp_type, request)?;
         let list = self.list.fill(request.payload, driver.send_needs_an_sge())?;
-        let (num_sge, sg_list) = (list.len() as i32, list.as_mut_ptr());
+        let num_sge = list.len() as i32;
+        let sg_list = list.as_mut_ptr();
         if matches!(request.operation, Operation::Read(_))
             && num_sge as u32 > self.max_read_sges.max(1)
         {
@@ -201,9 +202,12 @@ fn bind(wr: &mut ibv_send_wr, binding: &Binding, objects: &MutexGuard<'_, Object
     // SAFETY: the window is live, and the library leaves it to its user to keep this key current.
     unsafe { (*mw).rkey = binding.old_rkey };
     let bind = wr.bind_mw_mut();
-    (bind.mw, bind.rkey) = (mw, binding.window.rkey);
+    bind.mw = mw;
+    bind.rkey = binding.window.rkey;
     let info = &mut bind.bind_info;
-    (info.mr, info.addr, info.length) = (mr, binding.window.addr, binding.len);
+    info.mr = mr;
+    info.addr = binding.window.addr;
+    info.length = binding.len;
     info.mw_access_flags = ibv_access_flags(binding.access.bits());
     Some(())
 }
@@ -253,7 +257,8 @@ impl SendEngine for SendQueue {
     }
 
     fn restart(&mut self) {
-        (self.batched, self.doorbell_errno) = (0, None);
+        self.batched = 0;
+        self.doorbell_errno = None;
     }
 }
 
@@ -283,7 +288,8 @@ impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
         let list = self.list.fill(Payload::Gather(sges), self.driver.receive_needs_an_sge())?;
         let longest = self.driver.longest_receive_sge();
         list.iter_mut().for_each(|sge| sge.length = sge.length.min(longest));
-        let (num_sge, sg_list) = (list.len() as i32, list.as_mut_ptr());
+        let num_sge = list.len() as i32;
+        let sg_list = list.as_mut_ptr();
         let post = |wr_id| {
             let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
             // SAFETY: the queue is live, and the memory is the caller's promise.

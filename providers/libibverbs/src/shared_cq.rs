@@ -19,7 +19,11 @@ use crate::tagged::TaggedReceives;
 use crate::wc::{self, BATCH, Source};
 
 /// An entry, with the QP that it names.
-pub(crate) type Taken = (u32, Decoded);
+#[derive(Debug)]
+pub(crate) struct Taken {
+    pub(crate) qp_num: u32,
+    pub(crate) decoded: Decoded,
+}
 
 /// What a CQ's owner shares with whoever creates and destroys its QPs.
 #[derive(Debug)]
@@ -72,7 +76,10 @@ impl SharedCq {
             let receives = if tagged.is_empty() { None } else { tagged.get(&wc.wr_id) };
             let wc = &receives.map_or(*wc, |receives| receives.complete(wc));
             if stopped.is_empty() || !stopped.contains(&wc.qp_num) {
-                backlog.push_back((wc.qp_num, wc::decode(wc, timestamp, self.driver)));
+                backlog.push_back(Taken {
+                    qp_num: wc.qp_num,
+                    decoded: wc::decode(wc, timestamp, self.driver),
+                });
             }
         };
         // SAFETY: the CQ is live, and was made for this source.
@@ -85,7 +92,7 @@ impl SharedCq {
                 true
             }
             Err(error) => {
-                backlog.push_back((u32::MAX, Err(error)));
+                backlog.push_back(Taken { qp_num: u32::MAX, decoded: Err(error) });
                 false
             }
         }
@@ -103,7 +110,7 @@ impl SharedCq {
                 break;
             }
         }
-        state.backlog.retain(|(of, _)| !is_purged(*of));
+        state.backlog.retain(|taken| !is_purged(taken.qp_num));
     }
 
     /// Calls `destroy` on a QP, and removes its last entries before the number's next owner can be

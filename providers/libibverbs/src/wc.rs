@@ -67,7 +67,8 @@ unsafe fn poll_extended(
         else {
             return Err(PollError::Provider(Errno::NOSYS.raw_os_error()));
         };
-        let (mut status, mut count) = (start(cq, &mut ibv_poll_cq_attr::default()), 0);
+        let mut status = start(cq, &mut ibv_poll_cq_attr::default());
+        let mut count = 0;
         while status == 0 {
             let (wc, timestamp) = current(cq, fields);
             take(&wc, Some(timestamp));
@@ -119,11 +120,14 @@ pub(crate) fn decode(wc: &ibv_wc, timestamp: Option<u64>, driver: Driver) -> Dec
     let opcode = Opcode::from_code(wc.opcode.0).ok_or(PollError::UnknownOpcode(wc.opcode.0))?;
     let mut entry = Entry::new(wc.wr_id, opcode);
     entry.timestamp = timestamp.map_or(0, |written| driver.timestamp(written));
-    (entry.byte_len, entry.qp_num) = (wc.byte_len, wc.qp_num);
+    entry.byte_len = wc.byte_len;
+    entry.qp_num = wc.qp_num;
     if !opcode.is_recv() {
         return Ok(Ok(entry));
     }
-    (entry.src_qp, entry.slid, entry.sl) = (wc.src_qp, wc.slid, wc.sl);
+    entry.src_qp = wc.src_qp;
+    entry.slid = wc.slid;
+    entry.sl = wc.sl;
     entry.path_bits = wc.dlid_path_bits;
     let flags = if driver == Driver::Rxe { rxe_flags(wc) } else { wc.wc_flags };
     entry.flags.set(EntryFlags::GRH, flags.contains(Flag::IBV_WC_GRH));

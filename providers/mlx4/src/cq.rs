@@ -14,6 +14,7 @@ use verbs_core::{Error, Failure, PollError, Result, WcFlags};
 
 use crate::context::Context;
 use crate::cqe::Format;
+use crate::hardware::{ARM_SEQUENCE_MASK, ARM_SEQUENCE_SHIFT, ARM_WORD};
 use crate::link::Link;
 
 /// The polling end of a CQ.
@@ -77,9 +78,10 @@ impl CqEngine for Cq {
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         let when = if solicited_only { MLX4_CQ_DB_REQ_NOT_SOL } else { MLX4_CQ_DB_REQ_NOT };
         // The sequence number tells a new request from a repeat of one that has already fired.
-        let command = (events_read.wrapping_add(1) & 3) << 28 | when as u32;
+        let command =
+            (events_read.wrapping_add(1) & ARM_SEQUENCE_MASK) << ARM_SEQUENCE_SHIFT | when as u32;
         let index = self.ring.consumed();
-        self.ring.record().set(1, command | index);
+        self.ring.record().set(ARM_WORD, command | index);
         barrier::before_doorbell();
         // SAFETY: the register is aligned and within the page, which `context` keeps mapped.
         let doorbell = unsafe {

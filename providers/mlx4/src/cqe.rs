@@ -7,7 +7,7 @@ use verbs_core::provider::{Decoded, Entry, EntryFlags};
 use verbs_core::ring_kit::{CqeFormat, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
-use crate::hardware::{CQE_GRH, CQE_INLINED};
+use crate::hardware::{CQE_GRH, CQE_INLINED, CQE_PATH_BITS_SHIFT};
 use crate::link::Link;
 
 const IS_SEND: u8 = MLX4_CQE_IS_SEND_MASK as u8;
@@ -71,7 +71,7 @@ unsafe impl CqeFormat for Format {
 
     #[inline(always)]
     fn retire_receive(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
-        (entry.kind() < qp.usual_receives).then(|| qp.receives.0.retire_oldest())
+        (entry.kind() < qp.fast_receives).then(|| qp.receives.0.retire_oldest())
     }
 
     #[inline(always)]
@@ -87,13 +87,15 @@ unsafe impl CqeFormat for Format {
 
     #[inline(always)]
     fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
-        let (cqe, opcode) = (entry.cqe(), SENT[usize::from(entry.kind())]?);
+        let cqe = entry.cqe();
+        let opcode = SENT[usize::from(entry.kind())]?;
         Some(common(cqe, qp, qp.sends.0.retire(cqe.wqe_index.get().into()), opcode, fields))
     }
 
     #[inline(always)]
     fn decode(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Decoded {
-        let (cqe, kind) = (entry.cqe(), entry.kind());
+        let cqe = entry.cqe();
+        let kind = entry.kind();
         let unknown = PollError::UnknownOpcode(kind.into());
         let fail = |status, vendor_error: u8| {
             Ok(Err(Failure::new(retire(cqe, qp)?, qp.qp_num, status, vendor_error.into())))
@@ -174,7 +176,7 @@ fn receive(cqe: &mlx4_cqe, qp: &Link, wr_id: u64, code: u8, fields: impl Selecti
         entry.src_qp = source;
     }
     if fields.has(WcFlags::PATH_BITS) {
-        entry.path_bits = (source >> 24) as u8;
+        entry.path_bits = (source >> CQE_PATH_BITS_SHIFT) as u8;
     }
     if fields.has(WcFlags::SLID) {
         entry.slid = cqe.rlid().get();

@@ -54,6 +54,33 @@ pub(crate) const AV_GLOBAL: u8 = 0x80;
 /// The device's rate codes are InfiniBand's plus this.
 pub(crate) const AV_RATE_OFFSET: u8 = 5;
 
+/// In a doorbell or a WQE's second word: where the QP's number starts.
+pub(crate) const QP_NUM_SHIFT: u32 = 8;
+/// In a WQE's first word: where its index starts.
+pub(crate) const WQE_INDEX_SHIFT: u32 = 8;
+/// The bits of a WQE's index that the device counts.
+pub(crate) const WQE_INDEX_MASK: u32 = 0xffff;
+/// In a request to arm a CQ: the bits of its sequence number.
+pub(crate) const ARM_SEQUENCE_MASK: u32 = 3;
+/// In a request to arm a CQ: where its sequence number starts.
+pub(crate) const ARM_SEQUENCE_SHIFT: u32 = 28;
+/// The word of a CQ's doorbell record that holds the request to arm it.
+pub(crate) const ARM_WORD: usize = 1;
+/// In a TSO segment's first word: where the MSS starts, above the header's length.
+pub(crate) const TSO_MSS_SHIFT: u32 = 16;
+/// In a CQE's `g_mlpath_rqpn`: where the path bits start.
+pub(crate) const CQE_PATH_BITS_SHIFT: u32 = 24;
+/// In an address vector's `port_pd`: where the port starts.
+pub(crate) const AV_PORT_SHIFT: u32 = 24;
+/// In an address vector's `sl_tclass_flowlabel`: where the traffic class starts.
+pub(crate) const AV_TRAFFIC_CLASS_SHIFT: u32 = 20;
+/// In the same word: where InfiniBand's service level starts.
+pub(crate) const AV_SL_SHIFT: u32 = 28;
+/// In the same word: where Ethernet's priority starts.
+pub(crate) const AV_PRIORITY_SHIFT: u32 = 29;
+/// In a VLAN tag: where the priority starts.
+pub(crate) const VLAN_PRIORITY_SHIFT: u32 = 13;
+
 const _: () = {
     assert!(size_of::<mlx4_wqe_ctrl_seg>() == UNIT && size_of::<mlx4_wqe_data_seg>() == UNIT);
     // A failed completion is read through the ordinary one as far as these go.

@@ -16,10 +16,10 @@ pub struct Link {
     pub(crate) receives: Apart<Ledger>,
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
     /// How many opcodes of a receive take the fast path: none with an SRQ.
-    pub(crate) usual_receives: u8,
+    pub(crate) fast_receives: u8,
     pub(crate) qp_num: u32,
     pub(crate) inline_receive: Option<Box<Scatter>>,
-    /// The status bits that vouch for checksums, or none if the QP does not offload them.
+    /// The status bits that report good checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: Be32,
     /// The service level is the top 4 bits of its byte on InfiniBand, and the top 3 on Ethernet.
     pub(crate) sl_shift: u32,

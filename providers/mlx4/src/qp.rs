@@ -44,9 +44,9 @@ struct Geometry {
 
 impl Geometry {
     fn new(qp_type: QpType, wanted: &QpCaps, inline_receive: u32) -> Result<Self> {
-        let fits = |caps: &(u32, QpCaps)| {
-            caps.1.max_send_sge >= wanted.max_send_sge
-                && caps.1.max_inline_data >= wanted.max_inline_data
+        let fits = |(_, caps): &(u32, QpCaps)| {
+            caps.max_send_sge >= wanted.max_send_sge
+                && caps.max_inline_data >= wanted.max_inline_data
         };
         let strides = (CHUNK.ilog2()..=MAX_WQE.next_power_of_two().ilog2()).map(|shift| 1 << shift);
         let mut offers = strides.map(|stride| (stride, send_limits(qp_type, wanted, stride)));
@@ -146,7 +146,7 @@ pub(crate) fn create(
         sends: Apart(Ledger::new(send.slots)),
         receives: Apart(Ledger::new(recv.slots)),
         srq: links.srq.cloned(),
-        usual_receives: if links.srq.is_some() { 0 } else { RECEIVE_OPCODES },
+        fast_receives: if links.srq.is_some() { 0 } else { RECEIVE_OPCODES },
         qp_num: reply.qpn,
         inline_receive: (inline_receive != 0).then(|| {
             // SAFETY: that is the receive ring, in `memory`.

@@ -12,7 +12,9 @@ use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths};
 use verbs_core::{Payload, PostError, QpType, Request};
 
 use crate::context::Context;
-use crate::hardware::{CHUNK, MAX_WQE, STAMP, UNIT, WQE_OWNER, headroom};
+use crate::hardware::{
+    CHUNK, MAX_WQE, QP_NUM_SHIFT, STAMP, UNIT, WQE_INDEX_MASK, WQE_INDEX_SHIFT, WQE_OWNER, headroom,
+};
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::request::{Encoding, self_contained};
@@ -23,7 +25,7 @@ const SIZE_MASK: u8 = (MAX_WQE / UNIT) as u8;
 
 /// A WQE in the ring.
 #[derive(Clone, Copy)]
-struct Written {
+struct PostedWqe {
     index: u32,
     slot: NonNull<u8>,
     /// Its size if BlueFlame suits it, and otherwise 0.
@@ -32,15 +34,15 @@ struct Written {
 
 /// The posting end of a send queue.
 ///
-/// All that is rare hides behind one comparison of `head` with `checkpoint`: a queue that may be
+/// All that is rare hides behind one comparison of `head` with `fast_limit`: a queue that may be
 /// full, the end of a lap, and slots to stamp.
 #[derive(Debug)]
 pub struct SendQueue {
-    ring: WorkRing,
+    wqes: WorkRing,
     /// The index of the next WQE.
     head: u32,
     /// The first index that may not be posted without calling `prepare`.
-    checkpoint: u32,
+    fast_limit: u32,
     /// The owner bit of this lap.
     owner: Be32,
     /// The `head` that the device was last told of.
@@ -69,15 +71,15 @@ impl SendQueue {
     ) -> Self {
         let mut queue = Self {
             head: 0,
-            checkpoint: 0,
+            fast_limit: 0,
             owner: Be32::new(0),
             rung: 0,
             stamps_due: 0,
             headroom: headroom(ring.stride()),
-            ring,
+            wqes: ring,
             // SAFETY: the register is within the page.
             doorbell: unsafe { context.doorbells.start().add(MLX4_SEND_DOORBELL as usize) }.cast(),
-            doorbell_value: Be32::new(link.qp_num << 8),
+            doorbell_value: Be32::new(link.qp_num << QP_NUM_SHIFT),
             context: context.clone(),
             link,
             _memory: memory,
@@ -86,10 +88,11 @@ impl SendQueue {
         queue
     }
 
-    /// Makes the slot at `head` ready, and moves the checkpoint as far as that is known to hold.
+    /// Makes the slot at `head` ready, and moves the fast limit as far as that is known to hold.
     #[inline(always)]
     fn prepare(&mut self) -> Result<(), PostError> {
-        let (head, slots) = (self.head, self.ring.slots());
+        let head = self.head;
+        let slots = self.wqes.slots();
         let mut run = self.link.sends.0.room(head, slots - self.headroom);
         if run == 0 {
             return Err(PostError::QueueFull);
@@ -97,11 +100,11 @@ impl SendQueue {
         if self.stamps_due != 0 {
             self.stamps_due -= 1;
             // SAFETY: with room for a request, the slot just beyond the headroom has completed.
-            unsafe { stamp(self.ring.slot(head.wrapping_add(self.headroom))) };
+            unsafe { stamp(self.wqes.slot(head.wrapping_add(self.headroom))) };
             run = 1;
         }
         self.owner = Be32::new(if head & slots == 0 { 0 } else { WQE_OWNER });
-        self.checkpoint = head.wrapping_add(run.min(slots - (head & (slots - 1))));
+        self.fast_limit = head.wrapping_add(run.min(slots - (head & (slots - 1))));
         Ok(())
     }
 
@@ -111,7 +114,7 @@ impl SendQueue {
     ///
     /// That must be the one before `head`.
     #[inline(always)]
-    unsafe fn announce(&mut self, latest: Written) {
+    unsafe fn ring_doorbell(&mut self, latest: PostedWqe) {
         let alone = self.rung == latest.index;
         self.rung = latest.index.wrapping_add(1);
         // SAFETY: the caller's promise.
@@ -128,12 +131,14 @@ impl SendQueue {
     ///
     /// It must be the one before `head`.
     #[inline(always)]
-    unsafe fn push(&self, Written { index, slot: wqe, blueflame_size: size }: Written) -> bool {
+    unsafe fn push(&self, PostedWqe { index, slot: wqe, blueflame_size: size }: PostedWqe) -> bool {
         let Some(blueflame) = &self.context.blueflame else { return false };
         // With no doorbell to say so, the WQE must name its place and its QP itself.
         let address = || {
             for (word, bits) in
-                [Be32::new((index & 0xffff) << 8), self.doorbell_value].into_iter().enumerate()
+                [Be32::new((index & WQE_INDEX_MASK) << WQE_INDEX_SHIFT), self.doorbell_value]
+                    .into_iter()
+                    .enumerate()
             {
                 // SAFETY: these are the first two words of a WQE that is ours to write.
                 unsafe {
@@ -180,27 +185,29 @@ impl SendQueue {
         &mut self,
         qp_type: QpType,
         request: &Request<'_>,
-    ) -> Result<Written, PostError> {
+    ) -> Result<PostedWqe, PostError> {
         let encoding = Encoding::new(request.operation)?;
         if let Payload::Gather(sges) = request.payload {
             check_lengths(sges)?;
         }
         // SAFETY: the caller's promise.
         let [flags, immediate] = unsafe { encoding.flags_and_immediate(qp_type, request) }?;
-        if self.head == self.checkpoint {
+        if self.head == self.fast_limit {
             cold_path();
             self.prepare()?;
         }
 
-        let (index, owner) = (self.head, self.owner);
+        let index = self.head;
+        let owner = self.owner;
         self.head = index.wrapping_add(1);
-        let slot = self.ring.claim(index, request.wr_id);
+        let slot = self.wqes.claim(index, request.wr_id);
         // SAFETY: the slot is free, and was sized for any request within the QP's caps.
         let mut wqe = unsafe { Writer::new(slot) };
         encoding.write_segments(&mut wqe, request);
         if wqe.size() > CHUNK {
             // This slot needs stamping when the ring has come round, a headroom before its reuse.
-            (self.stamps_due, self.checkpoint) = (self.ring.slots() - self.headroom, self.head);
+            self.stamps_due = self.wqes.slots() - self.headroom;
+            self.fast_limit = self.head;
         }
 
         let fence =
@@ -209,13 +216,14 @@ impl SendQueue {
         // SAFETY: the slot is ours until its first word is stored.
         unsafe {
             *(*control).fence_size_mut() = fence | (wqe.size() / UNIT) as u8;
-            (*(*control).srcrb_flags_mut(), (*control).imm) = (flags, immediate);
+            *(*control).srcrb_flags_mut() = flags;
+            (*control).imm = immediate;
             barrier::before_handover();
             (&raw mut (*control).owner_opcode)
                 .write_volatile(Be32::from_raw(owner.raw() | Be32::new(encoding.opcode).raw()));
         }
         let blueflame_size = if self_contained(request) { wqe.size() as u32 } else { 0 };
-        Ok(Written { index, slot, blueflame_size })
+        Ok(PostedWqe { index, slot, blueflame_size })
     }
 }
 
@@ -228,7 +236,7 @@ impl SendEngine for SendQueue {
         )
     }
 
-    /// The note is the WQE's `blueflame_size`.
+    /// The token is the WQE's `blueflame_size`.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         // SAFETY: the caller's promise.
@@ -246,7 +254,7 @@ impl SendEngine for SendQueue {
         unsafe {
             self.write(qp_type, request).map(
                 #[inline(always)]
-                |written| self.announce(written),
+                |wqe| self.ring_doorbell(wqe),
             )
         }
     }
@@ -258,24 +266,24 @@ impl SendEngine for SendQueue {
                 (self.head.wrapping_sub(1), last.unwrap_or_default());
             // SAFETY: the caller promises that the size is the latest WQE's.
             unsafe {
-                self.announce(Written { index, slot: self.ring.slot(index), blueflame_size })
+                self.ring_doorbell(PostedWqe { index, slot: self.wqes.slot(index), blueflame_size })
             };
         }
         Ok(())
     }
 
     fn restart(&mut self) {
-        for index in 0..self.ring.slots() {
+        for index in 0..self.wqes.slots() {
             let mut control =
                 mlx4_wqe_ctrl_seg { owner_opcode: Be32::new(WQE_OWNER), ..Default::default() };
-            *control.fence_size_mut() = (MAX_WQE.min(self.ring.stride() as usize) / UNIT) as u8;
+            *control.fence_size_mut() = (MAX_WQE.min(self.wqes.stride() as usize) / UNIT) as u8;
             // SAFETY: the device leaves the ring of a QP in reset alone.
             unsafe {
-                self.ring.slot(index).cast().write(control);
-                stamp(self.ring.slot(index));
+                self.wqes.slot(index).cast().write(control);
+                stamp(self.wqes.slot(index));
             }
         }
-        [self.head, self.checkpoint, self.rung] = [Ledger::FIRST; 3];
+        [self.head, self.fast_limit, self.rung] = [Ledger::FIRST; 3];
         self.stamps_due = 0;
         self.link.sends.0.restart();
     }

@@ -15,7 +15,7 @@ use verbs_core::provider::barrier;
 use verbs_core::ring_kit::ScatterFormat;
 use verbs_core::{Access, Binding, Destination, Remote, Sge};
 
-use crate::hardware::{CHUNK, UNIT};
+use crate::hardware::{CHUNK, TSO_MSS_SHIFT, UNIT};
 
 pub(crate) fn tso_segment_size(header: usize) -> usize {
     (size_of::<mlx4_wqe_lso_seg>() + header).next_multiple_of(UNIT)
@@ -73,7 +73,8 @@ impl Writer {
 
     #[inline(always)]
     pub(crate) fn remote(&mut self, remote: Remote) {
-        let (raddr, rkey) = (Be64::new(remote.addr), Be32::new(remote.rkey));
+        let raddr = Be64::new(remote.addr);
+        let rkey = Be32::new(remote.rkey);
         self.append(mlx4_wqe_raddr_seg { raddr, rkey, ..Default::default() });
     }
 
@@ -88,7 +89,8 @@ impl Writer {
 
     #[inline(always)]
     pub(crate) fn datagram(&mut self, to: Destination<'_>) {
-        let (dqpn, qkey) = (Be32::new(to.qp_num), Be32::new(to.qkey));
+        let dqpn = Be32::new(to.qp_num);
+        let qkey = Be32::new(to.qkey);
         self.append(mlx4_wqe_datagram_seg { dqpn, qkey, ..to.ah.vector().get() });
     }
 
@@ -157,7 +159,7 @@ impl Writer {
         self.gather(payload);
         barrier::before_handover();
         self.copy(start + size_of::<mlx4_wqe_lso_seg>(), header);
-        self.validate(start, u32::from(mss) << 16 | header.len() as u32);
+        self.validate(start, u32::from(mss) << TSO_MSS_SHIFT | header.len() as u32);
     }
 }
 

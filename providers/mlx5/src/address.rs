@@ -11,7 +11,9 @@ use verbs_core::provider::{AddressVector, Neighbour, NewAh, PdId};
 use verbs_core::{GidType, LinkLayer, Result, Route};
 
 use crate::context::Context;
-use crate::hardware::{AV_GLOBAL, AV_RATE_OFFSET};
+use crate::hardware::{
+    AV_GID_INDEX_SHIFT, AV_GLOBAL, AV_PRIORITY_SHIFT, AV_RATE_OFFSET, AV_RATE_SHIFT,
+};
 
 const FLOW_LABEL_MASK: u32 = IB_GRH_FLOWLABEL_MASK as u32;
 
@@ -20,23 +22,24 @@ pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh
     let kernel = &context.kernel;
     let ethernet = kernel.addressing(route.port)?.link_layer == LinkLayer::Ethernet;
     let mut av = mlx5_wqe_av {
-        stat_rate_sl: rate(Rate(route.static_rate.into())) << 4,
+        stat_rate_sl: rate(Rate(route.static_rate.into())) << AV_RATE_SHIFT,
         ..Default::default()
     };
     let mut handle = None;
 
     if let Some(global) = &route.global {
-        (av.tclass, av.hop_limit, av.rgid) =
-            (global.traffic_class, global.hop_limit, global.destination.0);
+        av.tclass = global.traffic_class;
+        av.hop_limit = global.hop_limit;
+        av.rgid = global.destination.0;
         // On Ethernet every packet is routed globally, and the bit is reserved.
         let mark = if ethernet { 0 } else { AV_GLOBAL };
-        let source = u32::from(global.source_index) << 20;
+        let source = u32::from(global.source_index) << AV_GID_INDEX_SHIFT;
         av.grh_gid_fl = Be32::new(mark | source | global.flow_label & FLOW_LABEL_MASK);
     }
     match &route.global {
         Some(global) if ethernet => {
             let source = kernel.source_gid(route.port, global)?;
-            av.stat_rate_sl |= (route.sl & 7) << 1;
+            av.stat_rate_sl |= (route.sl & 7) << AV_PRIORITY_SHIFT;
             if source.gid_type == GidType::RoceV2 {
                 av.rlid = Be16::new(udp_source_port(global.flow_label));
             }
@@ -51,7 +54,8 @@ pub(crate) fn create(context: &Context, pd: PdId, route: &Route) -> Result<NewAh
         }
         _ => {
             av.stat_rate_sl |= route.sl & 0xf;
-            (av.fl_mlid, av.rlid) = (route.path_bits & 0x7f, Be16::new(route.lid));
+            av.fl_mlid = route.path_bits & 0x7f;
+            av.rlid = Be16::new(route.lid);
         }
     }
     Ok(NewAh::new(handle, AddressVector::new(&av)))

@@ -74,7 +74,8 @@ fn open_with<Prefix: Pod>(
     request: &mlx5_ib_alloc_ucontext_req_v2,
 ) -> Result<(Uverbs, mlx5_ib_alloc_ucontext_resp)> {
     let prefix: Prefix = pod_read_unaligned(&bytes_of(request)[..size_of::<Prefix>()]);
-    let (abi, mut reply) = (MLX5_IB_UVERBS_ABI_VERSION as u32, Default::default());
+    let abi = MLX5_IB_UVERBS_ABI_VERSION as u32;
+    let mut reply = Default::default();
     let vendor = Vendor::new(&prefix, &mut reply);
     // SAFETY: the request holds no address.
     let kernel =

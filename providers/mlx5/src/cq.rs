@@ -14,6 +14,7 @@ use verbs_core::{Failure, PollError, Result, WcFlags};
 
 use crate::context::Context;
 use crate::cqe::Format;
+use crate::hardware::{ARM_SEQUENCE_MASK, ARM_SEQUENCE_SHIFT, ARM_WORD};
 use crate::link::Link;
 
 /// The options that only mlx5 CQs have.
@@ -56,7 +57,8 @@ pub(crate) fn create(
         stride,
     )?;
     let ((buf_addr, size), entries, memory) = (ring.buffer(), ring.room(), ring.memory());
-    let (db_addr, cqe_size) = (ring.record().address(), stride as u32);
+    let db_addr = ring.record().address();
+    let cqe_size = stride as u32;
     let mut request = mlx5_ib_create_cq { buf_addr, db_addr, cqe_size, ..Default::default() };
     // Without one, the driver takes the first static UAR too.
     if let Some(page_id) = uars.first.page_id {
@@ -102,14 +104,17 @@ impl CqEngine for Cq {
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         let when = if solicited_only { MLX5_CQ_DB_REQ_NOT_SOL } else { MLX5_CQ_DB_REQ_NOT };
         // The sequence number tells a new request from a repeat of one that has already fired.
-        let request = (events_read & 3) << 28 | when as u32 | self.ring.consumed();
-        self.ring.record().set(1, request);
+        let request = (events_read & ARM_SEQUENCE_MASK) << ARM_SEQUENCE_SHIFT
+            | when as u32
+            | self.ring.consumed();
+        self.ring.record().set(ARM_WORD, request);
         self.context.uars.first.arm([request, self.number].map(Be32::new));
         Ok(())
     }
 
     fn resize(&mut self, entries: u32) -> Result<u32> {
-        let (kernel, cqe_size) = (&self.context.kernel, self.ring.stride() as u16);
+        let kernel = &self.context.kernel;
+        let cqe_size = self.ring.stride() as u16;
         self.ring.resize(kernel, entries, |buf_addr, room| {
             let request = mlx5_ib_resize_cq { buf_addr, cqe_size, ..Default::default() };
             // SAFETY: the ring keeps its new buffer in the CQ's memory.

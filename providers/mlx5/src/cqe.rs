@@ -11,8 +11,10 @@ use verbs_core::provider::{Decoded, Entry, EntryFlags};
 use verbs_core::ring_kit::{CqeFormat, Written};
 use verbs_core::{Failure, Opcode, PollError, Status, WcFlags};
 
-use crate::hardware::{CQE_GRH, NUMBER_MASK, UNIT};
-use crate::link::Link;
+use crate::hardware::{
+    CQE_GRH, CQE_L3_TYPE_SHIFT, CQE_OPCODE_SHIFT, CQE_SL_SHIFT, NUMBER_MASK, UNIT,
+};
+use crate::link::{Link, Scatters};
 use crate::{scatter, wqe};
 
 // The last byte has the entry's opcode in its high half, and below that where its data is.
@@ -22,8 +24,9 @@ const HAS_DATA: u8 = DATA_INSIDE | DATA_BEFORE;
 
 const VERIFIED: u8 = (MLX5_CQE_L3_OK | MLX5_CQE_L4_OK) as u8;
 /// In `hds_ip_ext` and `l4_hdr_type_etc` together: both checksums, and the kind of IP header.
-pub(crate) const CHECKSUM_BITS: u16 = u16::from_ne_bytes([VERIFIED, 3 << 2]);
-const CHECKSUMS_OK: u16 = u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IPV4 << 2) as u8]);
+pub(crate) const CHECKSUM_BITS: u16 = u16::from_ne_bytes([VERIFIED, 3 << CQE_L3_TYPE_SHIFT]);
+const CHECKSUMS_OK: u16 =
+    u16::from_ne_bytes([VERIFIED, (MLX5_CQE_L3_HDR_TYPE_IPV4 << CQE_L3_TYPE_SHIFT) as u8]);
 
 /// The four opcodes of a receive start here.
 const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
@@ -31,7 +34,7 @@ const FIRST_RECEIVE: i32 = MLX5_CQE_RESP_WR_IMM;
 const CARRIED: [EntryFlags; 256] = {
     let (mut table, mut kind) = ([EntryFlags::empty(); 256], 0);
     while kind < table.len() {
-        table[kind] = match kind as i32 >> 4 {
+        table[kind] = match kind as i32 >> CQE_OPCODE_SHIFT {
             MLX5_CQE_RESP_WR_IMM | MLX5_CQE_RESP_SEND_IMM => EntryFlags::IMM,
             MLX5_CQE_RESP_SEND_INV => EntryFlags::INVALIDATED,
             _ => EntryFlags::empty(),
@@ -75,14 +78,14 @@ unsafe impl CqeFormat for Format {
     type Cqe = mlx5_cqe64;
     type Link = Link;
     const OWNER: u8 = MLX5_CQE_OWNER_MASK as u8;
-    const UNWRITTEN: u8 = (MLX5_CQE_INVALID << 4) as u8;
+    const UNWRITTEN: u8 = (MLX5_CQE_INVALID << CQE_OPCODE_SHIFT) as u8;
 
     fn offset(stride: usize) -> usize {
         stride - size_of::<mlx5_cqe64>()
     }
 
     fn ends_ring(cqe: &mlx5_cqe64) -> bool {
-        i32::from(cqe.op_own >> 4) == MLX5_CQE_RESIZE_CQ
+        i32::from(cqe.op_own >> CQE_OPCODE_SHIFT) == MLX5_CQE_RESIZE_CQ
     }
 
     #[inline(always)]
@@ -93,12 +96,12 @@ unsafe impl CqeFormat for Format {
 
     #[inline(always)]
     fn retire_receive(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
-        is_receive(entry.kind(), qp.unusual).then(|| qp.receives.0.retire_oldest())
+        is_receive(entry.kind(), qp.slow_bits).then(|| qp.receives.0.retire_oldest())
     }
 
     #[inline(always)]
     fn retire_shared(entry: &Written<'_, Self>, qp: &Link) -> Option<u64> {
-        let srq = qp.srq.as_ref().filter(|_| is_receive(entry.kind(), unusual_bits(false)))?;
+        let srq = qp.srq.as_ref().filter(|_| is_receive(entry.kind(), slow_bits(false)))?;
         srq.retire_quickly(entry.cqe().wqe_counter.get())
     }
 
@@ -112,7 +115,7 @@ unsafe impl CqeFormat for Format {
     #[inline(always)]
     fn sent(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Option<Entry> {
         let cqe = entry.cqe();
-        if entry.kind() != qp.usual_send {
+        if entry.kind() != qp.fast_send {
             return None;
         }
         let opcode = SENT[usize::from(wqe_opcode(cqe))]?;
@@ -122,12 +125,14 @@ unsafe impl CqeFormat for Format {
     /// Data is copied before its request is retired, which lets the poster overwrite the WQE.
     #[inline(always)]
     fn decode(entry: &Written<'_, Self>, qp: &Link, fields: impl Selection) -> Decoded {
-        let (cqe, kind) = (entry.cqe(), entry.kind());
-        let (index, unknown) = (cqe.wqe_counter.get(), PollError::UnknownOpcode(kind.into()));
+        let cqe = entry.cqe();
+        let kind = entry.kind();
+        let index = cqe.wqe_counter.get();
+        let unknown = PollError::UnknownOpcode(kind.into());
         let fail = |status, vendor_error: u8| {
             Ok(Err(Failure::new(retire(cqe, qp)?, qp.qp_num, status, vendor_error.into())))
         };
-        match i32::from(kind >> 4) {
+        match i32::from(kind >> CQE_OPCODE_SHIFT) {
             MLX5_CQE_REQ_ERR | MLX5_CQE_RESP_ERR => {
                 let error: &mlx5_err_cqe = bytemuck::cast_ref(cqe);
                 fail(status(error.syndrome), error.vendor_err_synd)
@@ -142,7 +147,7 @@ unsafe impl CqeFormat for Format {
                 }
                 Ok(Ok(common(cqe, qp, retire(cqe, qp)?, opcode, fields)))
             }
-            _ if !is_receive(kind & !HAS_DATA, unusual_bits(false)) => Err(unknown),
+            _ if !is_receive(kind & !HAS_DATA, slow_bits(false)) => Err(unknown),
             _ => {
                 let len = cqe.byte_cnt.get();
                 if kind & HAS_DATA != 0
@@ -166,26 +171,29 @@ unsafe impl CqeFormat for Format {
     }
 }
 
-/// The bits that [`is_receive`] refuses: other opcodes, data, and perhaps every entry.
-pub(crate) const fn unusual_bits(all: bool) -> u8 {
-    0xc0 | HAS_DATA | if all { Format::OWNER } else { 0 }
+/// The bits that make [`is_receive`] send an entry down the slow path: those of any opcode but a
+/// receive's, and those of data in the entry. With `all`, every entry takes that path.
+pub(crate) const fn slow_bits(all: bool) -> u8 {
+    const BEYOND_FOUR_OPCODES: u8 = !3 << CQE_OPCODE_SHIFT;
+    BEYOND_FOUR_OPCODES | HAS_DATA | if all { Format::OWNER } else { 0 }
 }
 
 /// The last byte of a send that takes the fast path, or one that no entry has.
-pub(crate) const fn usual_send(none: bool) -> u8 {
-    (MLX5_CQE_REQ << 4) as u8 | if none { Format::OWNER } else { 0 }
+pub(crate) const fn fast_send(none: bool) -> u8 {
+    (MLX5_CQE_REQ << CQE_OPCODE_SHIFT) as u8 | if none { Format::OWNER } else { 0 }
 }
 
 /// Whether this is the last byte of a receive without data in its entry. One test rules out all else.
 #[inline(always)]
-fn is_receive(kind: u8, unusual: u8) -> bool {
-    // This also sets the owner bit, which every kind lacks.
-    kind.wrapping_sub((FIRST_RECEIVE << 4) as u8 - Format::OWNER) & unusual == 0
+fn is_receive(kind: u8, slow_bits: u8) -> bool {
+    // The subtraction makes the opcodes of receives 0 to 3. It also sets the owner bit, which is
+    // always clear in `kind`, so a mask that has that bit rejects every entry.
+    kind.wrapping_sub((FIRST_RECEIVE << CQE_OPCODE_SHIFT) as u8 - Format::OWNER) & slow_bits == 0
 }
 
 #[inline]
 fn is_send(cqe: &mlx5_cqe64) -> bool {
-    matches!(i32::from(cqe.op_own >> 4), MLX5_CQE_REQ | MLX5_CQE_REQ_ERR)
+    matches!(i32::from(cqe.op_own >> CQE_OPCODE_SHIFT), MLX5_CQE_REQ | MLX5_CQE_REQ_ERR)
 }
 
 #[inline(always)]
@@ -221,7 +229,8 @@ fn data<'w>(entry: &'w Written<'_, Format>, len: u32) -> Option<&'w [u8]> {
 /// entry comes here, and may retire only such a request.
 #[inline]
 fn retire(cqe: &mlx5_cqe64, qp: &Link) -> Result<u64, PollError> {
-    let (index, (receives, responses)) = (cqe.wqe_counter.get(), qp.scatters);
+    let index = cqe.wqe_counter.get();
+    let Scatters { receives, responses } = qp.scatters;
     let wr_id = match &qp.srq {
         _ if is_send(cqe) => {
             (!responses || qp.is_sending(index)).then(|| qp.sends.0.retire(index.into()))
@@ -253,9 +262,10 @@ fn common(
 
 #[inline(always)]
 fn receive(written: &Written<'_, Format>, qp: &Link, wr_id: u64, fields: impl Selection) -> Entry {
-    let (cqe, kind) = (written.cqe(), written.kind());
+    let cqe = written.cqe();
+    let kind = written.kind();
     // The opcode comes from no table, so that the compiler knows it to be a receive's.
-    let is_write = i32::from(kind) < MLX5_CQE_RESP_SEND << 4;
+    let is_write = i32::from(kind) < MLX5_CQE_RESP_SEND << CQE_OPCODE_SHIFT;
     let opcode = if is_write { Opcode::RecvWriteWithImm } else { Opcode::Recv };
     let mut entry = common(cqe, qp, wr_id, opcode, fields);
     entry.flags = CARRIED[usize::from(kind)];
@@ -276,7 +286,7 @@ fn describe_source(cqe: &mlx5_cqe64, qp: &Link, entry: &mut Entry, fields: impl 
         entry.src_qp = source;
     }
     if fields.has(WcFlags::SL) {
-        entry.sl = (source >> 24) as u8;
+        entry.sl = (source >> CQE_SL_SHIFT) as u8;
     }
     if fields.has(WcFlags::SLID) {
         entry.slid = cqe.slid().get();

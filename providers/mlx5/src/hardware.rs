@@ -46,6 +46,35 @@ pub(crate) const AV_GLOBAL: u32 = 1 << 30;
 /// The device knows InfiniBand's first rates, 2.5 to 120 Gb/s, by their code plus this.
 pub(crate) const AV_RATE_OFFSET: u8 = 5;
 
+/// In a doorbell or a WQE's second word: where the QP's number starts.
+pub(crate) const QP_NUM_SHIFT: u32 = 8;
+/// In a WQE's first word: where its index starts.
+pub(crate) const WQE_INDEX_SHIFT: u32 = 8;
+/// The bits of a WQE's index that the device counts.
+pub(crate) const WQE_INDEX_MASK: u32 = 0xffff;
+/// In a request to arm a CQ: the bits of its sequence number.
+pub(crate) const ARM_SEQUENCE_MASK: u32 = 3;
+/// In a request to arm a CQ: where its sequence number starts.
+pub(crate) const ARM_SEQUENCE_SHIFT: u32 = 28;
+/// The word of a CQ's doorbell record that holds the request to arm it.
+pub(crate) const ARM_WORD: usize = 1;
+/// In a WQE's second word: its size in units.
+pub(crate) const WQE_SIZE_MASK: u32 = 0xff;
+/// The bits of a window's key that each binding changes.
+pub(crate) const KEY_VARIANT_MASK: u32 = 0xff;
+/// In a CQE's last byte: where its opcode starts.
+pub(crate) const CQE_OPCODE_SHIFT: u32 = 4;
+/// In a CQE's `l4_hdr_type_etc`: where the two bits of the kind of IP header start.
+pub(crate) const CQE_L3_TYPE_SHIFT: u32 = 2;
+/// In a CQE's `flags_rqpn`: where the service level starts.
+pub(crate) const CQE_SL_SHIFT: u32 = 24;
+/// In an address vector's `stat_rate_sl`: where the rate starts.
+pub(crate) const AV_RATE_SHIFT: u32 = 4;
+/// In the same byte: where Ethernet's priority starts.
+pub(crate) const AV_PRIORITY_SHIFT: u32 = 1;
+/// In an address vector's `grh_gid_fl`: where the index of the source GID starts.
+pub(crate) const AV_GID_INDEX_SHIFT: u32 = 20;
+
 const _: () = {
     assert!(size_of::<mlx5_wqe_ctrl_seg>() == UNIT && size_of::<mlx5_wqe_data_seg>() == UNIT);
     assert!(FLAGS_WORD == offset_of!(mlx5_wqe_ctrl_seg, signature));

@@ -17,6 +17,14 @@ pub(crate) struct Memory {
     pub(crate) record: Record,
 }
 
+/// What the device may leave in a CQE, for the poller to copy to a request's buffers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scatters {
+    pub(crate) receives: bool,
+    /// The responses to reads and atomics.
+    pub(crate) responses: bool,
+}
+
 /// The state that a QP's queues share with its CQs.
 #[derive(Debug)]
 pub struct Link {
@@ -25,14 +33,13 @@ pub struct Link {
     pub(crate) receives: Apart<Ledger>,
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
     /// The bits that keep a receive off the fast path.
-    pub(crate) unusual: u8,
+    pub(crate) slow_bits: u8,
     /// The kind of entry with which a send takes it.
-    pub(crate) usual_send: u8,
+    pub(crate) fast_send: u8,
     pub(crate) qp_num: u32,
-    /// The CQE bits that vouch for checksums, or none if the QP does not offload them.
+    /// The CQE bits that report good checksums, or none if the QP does not offload them.
     pub(crate) checksum_bits: u16,
-    /// Whether the poller may copy received messages, and responses, to their buffers.
-    pub(crate) scatters: (bool, bool),
+    pub(crate) scatters: Scatters,
     /// The poller looks at WQEs for what a CQE leaves out.
     pub(crate) send_ring: WorkRing,
     pub(crate) recv_ring: WorkRing,

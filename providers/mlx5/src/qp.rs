@@ -10,9 +10,9 @@ use verbs_core::ring_kit::{Ledger, SrqSlots, WorkRing};
 use verbs_core::{Error, QpCaps, QpType, Result};
 
 use crate::context::Context;
-use crate::cqe::{CHECKSUM_BITS, unusual_bits, usual_send};
+use crate::cqe::{CHECKSUM_BITS, fast_send, slow_bits};
 use crate::hardware::{BLOCK, INLINE_HEADER, MAX_WQE, NUMBER_MASK, UNIT};
-use crate::link::{Link, Memory};
+use crate::link::{Link, Memory, Scatters};
 use crate::recv::RecvQueue;
 use crate::scatter::QpOptions;
 use crate::send::SendQueue;
@@ -146,8 +146,9 @@ pub(crate) fn create(
             .ok_or_else(|| Error::bad_reply(CREATE, "a doorbell register that the context lacks"))
     })?;
 
-    let (sends, receives) = (Ledger::new(send_blocks), Ledger::new(caps.max_recv_wr));
-    let scatters = if raw { (false, false) } else { options.scatters() };
+    let sends = Ledger::new(send_blocks);
+    let receives = Ledger::new(caps.max_recv_wr);
+    let scatters = if raw { Scatters::default() } else { options.scatters() };
     let link = Arc::new(Link {
         // SAFETY: the ring has the ledger's slots, and the link holds `memory`.
         send_ring: unsafe { WorkRing::new(send_start, BLOCK as u32, &sends) },
@@ -156,8 +157,8 @@ pub(crate) fn create(
         sends: Apart(sends),
         receives: Apart(receives),
         srq: links.srq.cloned(),
-        unusual: unusual_bits(links.srq.is_some() || scatters.0),
-        usual_send: usual_send(scatters.1),
+        slow_bits: slow_bits(links.srq.is_some() || scatters.receives),
+        fast_send: fast_send(scatters.responses),
         qp_num: reply.qpn,
         checksum_bits: if caps.checksum { CHECKSUM_BITS } else { 0 },
         scatters,

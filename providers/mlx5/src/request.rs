@@ -6,7 +6,7 @@ use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::{Operation, SendFlags};
 use verbs_core::{Binding, PostError, Remote, Request};
 
-use crate::hardware::{ETHERNET_HEADER, INLINE_HEADER};
+use crate::hardware::{ETHERNET_HEADER, INLINE_HEADER, QP_NUM_SHIFT};
 use crate::wqe::Writer;
 
 /// The segments that an operation needs between the control segment and the payload.
@@ -125,7 +125,7 @@ impl<'r> Checked<'r> {
                 wqe.remote(remote);
                 wqe.operands(operand, compare);
             }
-            Segments::Bind(binding) => wqe.bind(binding, qp_word.get() >> 8),
+            Segments::Bind(binding) => wqe.bind(binding, qp_word.get() >> QP_NUM_SHIFT),
             Segments::Invalidate => wqe.invalidate(),
         }
         let skip = frame_start.map_or(0, |header| header.len() as u32);

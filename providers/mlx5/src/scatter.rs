@@ -7,8 +7,8 @@ use std::ptr::NonNull;
 use verbs_abi::linux::v7_2::{MLX5_QP_FLAG_ALLOW_SCATTER_CQE, MLX5_QP_FLAG_SCATTER_CQE};
 use verbs_abi::rdma_core::v65::*;
 
-use crate::hardware::UNIT;
-use crate::link::Link;
+use crate::hardware::{QP_NUM_SHIFT, UNIT};
+use crate::link::{Link, Scatters};
 use crate::wqe;
 
 /// The options that only mlx5 QPs have.
@@ -49,8 +49,8 @@ impl QpOptions {
         Self { receives: true, responses: true }
     }
 
-    pub(crate) fn scatters(&self) -> (bool, bool) {
-        (self.receives, self.responses)
+    pub(crate) fn scatters(&self) -> Scatters {
+        Scatters { receives: self.receives, responses: self.responses }
     }
 
     pub(crate) fn flags(&self) -> u32 {
@@ -73,13 +73,13 @@ pub(crate) fn to_receive(qp: &Link, srq_index: u16, message: &[u8]) -> bool {
     };
     // SAFETY: the list has that many entries. They are a posted receive's, or the list is empty,
     // so the contract of the option covers them.
-    qp.scatters.0 && unsafe { copy(message, (0..room as usize).map(|nth| list.add(nth))) }
+    qp.scatters.receives && unsafe { copy(message, (0..room as usize).map(|nth| list.add(nth))) }
 }
 
 /// Copies a response to the read or atomic at `index`, if that is under way and has room for it.
 #[inline(never)]
 pub(crate) fn to_request(qp: &Link, index: u16, response: &[u8]) -> bool {
-    if !qp.scatters.1 || !qp.is_sending(index) {
+    if !qp.scatters.responses || !qp.is_sending(index) {
         return false;
     }
     let control = qp.control_segment(index);
@@ -92,7 +92,8 @@ pub(crate) fn to_request(qp: &Link, index: u16, response: &[u8]) -> bool {
     let [.., units] = control.qpn_ds.get().to_be_bytes();
     let list = (first..units.into())
         .map(|unit| wqe::place(&qp.send_ring, index.into(), unit * UNIT).cast());
-    let is_wqe = u16::from_be_bytes([high, low]) == index && control.qpn_ds.get() >> 8 == qp.qp_num;
+    let is_wqe = u16::from_be_bytes([high, low]) == index
+        && control.qpn_ds.get() >> QP_NUM_SHIFT == qp.qp_num;
     // SAFETY: these are the buffers of a read or an atomic that is under way, which the contract
     // of the option covers.
     is_wqe && unsafe { copy(response, list) }

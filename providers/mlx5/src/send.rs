@@ -12,7 +12,7 @@ use verbs_core::provider::*;
 use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths, usual_lengths};
 use verbs_core::{Payload, PostError, QpType, Request, Sge};
 
-use crate::hardware::{BLOCK, UNIT};
+use crate::hardware::{BLOCK, QP_NUM_SHIFT, UNIT, WQE_INDEX_MASK, WQE_SIZE_MASK};
 use crate::link::Link;
 use crate::request::Checked;
 use crate::uar::Uar;
@@ -22,14 +22,14 @@ use crate::wqe::Writer;
 ///
 /// The device counts blocks, and the queue's depth counts requests. Only a WQE of several blocks
 /// makes the two differ, so only that is noted. All else that is rare hides behind one comparison
-/// of `head` with `checkpoint`: a queue that may be full, and a fence that is due.
+/// of `head` with `fast_limit`: a queue that may be full, and a fence that is due.
 #[derive(Debug)]
 pub struct SendQueue {
-    ring: WorkRing,
+    wqes: WorkRing,
     /// The index of the next block.
     head: u32,
     /// The first index that may not be posted without calling `make_room`.
-    checkpoint: u32,
+    fast_limit: u32,
     /// The `head` that the device was last told of.
     rung: u32,
     /// The QP's number, as a WQE's second word has it.
@@ -56,11 +56,11 @@ impl SendQueue {
     /// The ring must hold `depth` of the longest WQEs.
     pub(crate) fn new(link: Arc<Link>, uar: Arc<Uar>, depth: u32, headers_inline: bool) -> Self {
         Self {
-            ring: link.send_ring.clone(),
+            wqes: link.send_ring.clone(),
             head: Ledger::FIRST,
-            checkpoint: Ledger::FIRST,
+            fast_limit: Ledger::FIRST,
             rung: Ledger::FIRST,
-            qp_word: Be32::new(link.qp_num << 8),
+            qp_word: Be32::new(link.qp_num << QP_NUM_SHIFT),
             counter: link.memory.record.word(MLX5_SND_DBR as usize),
             uar,
             depth,
@@ -72,11 +72,12 @@ impl SendQueue {
         }
     }
 
-    /// Moves the checkpoint past as many requests as fit, and says whether any do.
+    /// Moves the fast limit past as many requests as fit, and says whether any do.
     #[inline(always)]
     fn make_room(&mut self) -> bool {
         // A completion names a WQE's first block, and the ring still tells how many follow that.
-        let (head, in_flight) = (self.head, self.link.sends.0.in_flight(self.head));
+        let head = self.head;
+        let in_flight = self.link.sends.0.in_flight(self.head);
         while head.wrapping_sub(self.tail) > in_flight {
             if self.extra_blocks == 0 {
                 self.tail = head.wrapping_sub(in_flight);
@@ -91,7 +92,7 @@ impl SendQueue {
         }
         let requests = head.wrapping_sub(self.tail).wrapping_sub(self.extra_blocks);
         let room = self.depth.saturating_sub(requests);
-        self.checkpoint = head.wrapping_add(room);
+        self.fast_limit = head.wrapping_add(room);
         room != 0
     }
 
@@ -99,13 +100,13 @@ impl SendQueue {
     #[inline(always)]
     fn first_words(&self, index: u32) -> [Be32; 2] {
         // SAFETY: only we write the ring.
-        unsafe { self.ring.slot(index).cast().read() }
+        unsafe { self.wqes.slot(index).cast().read() }
     }
 
     /// The size of the WQE at `index`.
     #[inline(always)]
     fn size_at(&self, index: u32) -> u32 {
-        (self.first_words(index)[1].get() & 0xff) * UNIT as u32
+        (self.first_words(index)[1].get() & WQE_SIZE_MASK) * UNIT as u32
     }
 
     /// The size of the last of the WQEs that the device has not been told of.
@@ -136,8 +137,8 @@ impl SendQueue {
     ///
     /// As for [`SendEngine::post`].
     #[inline(always)]
-    unsafe fn post_usual(&mut self, raw: bool, request: &Request<'_>) -> Option<Posted> {
-        if self.head == self.checkpoint {
+    unsafe fn post_fast(&mut self, raw: bool, request: &Request<'_>) -> Option<Posted> {
+        if self.head == self.fast_limit {
             cold_path();
             if self.fence_due || !self.make_room() {
                 return None;
@@ -146,7 +147,7 @@ impl SendQueue {
         if !usual_lengths(sges_of(request)) {
             return None;
         }
-        // SAFETY: the checkpoint vouches for the room, and the caller for the rest.
+        // SAFETY: the fast limit guarantees the room, and the caller for the rest.
         unsafe {
             let mut checked = Checked::new(request, raw, self.headers_inline).ok()?;
             checked.none_empty = true;
@@ -161,11 +162,11 @@ impl SendQueue {
     /// As for [`SendEngine::post`].
     #[cold]
     #[inline(never)]
-    unsafe fn post_unusual(
+    unsafe fn post_slow(
         &mut self,
         raw: bool,
         request: &Request<'_>,
-        ring: bool,
+        and_ring: bool,
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         let mut checked = unsafe { Checked::new(request, raw, self.headers_inline) }?;
@@ -174,10 +175,10 @@ impl SendQueue {
             return Err(PostError::QueueFull);
         }
         checked.follows_key_change = std::mem::take(&mut self.fence_due);
-        // SAFETY: there is room, and the note is that of the latest post.
+        // SAFETY: there is room, and the token is that of the latest post.
         unsafe {
             let posted = self.write(request, checked);
-            if ring { self.ring(Some(posted)) } else { Ok(()) }
+            if and_ring { self.ring(Some(posted)) } else { Ok(()) }
         }
     }
 
@@ -188,25 +189,27 @@ impl SendQueue {
     /// There must be room for a request, and this one be within the QP's caps.
     #[inline(always)]
     unsafe fn write(&mut self, request: &Request<'_>, checked: Checked<'_>) -> Posted {
-        let (index, qp_word) = (self.head, self.qp_word);
-        let first_block = self.ring.claim(index, request.wr_id);
+        let index = self.head;
+        let qp_word = self.qp_word;
+        let first_block = self.wqes.claim(index, request.wr_id);
         // SAFETY: there is room for a request, and any within the QP's caps fits that room.
-        let wqe = unsafe { Writer::new(&self.ring, index, first_block) };
+        let wqe = unsafe { Writer::new(&self.wqes, index, first_block) };
         let size = checked.write(request, wqe, qp_word);
         let blocks = size.div_ceil(BLOCK as u32);
         self.head = index.wrapping_add(blocks);
         if blocks > 1 {
             self.extra_blocks += blocks - 1;
-            self.checkpoint = self.checkpoint.wrapping_add(blocks - 1);
+            self.fast_limit = self.fast_limit.wrapping_add(blocks - 1);
         }
         if checked.changes_key() {
-            (self.fence_due, self.checkpoint) = (true, self.head);
+            self.fence_due = true;
+            self.fast_limit = self.head;
         }
         Posted(size)
     }
 }
 
-/// Gives `then` a copy, so that the request and a lone SGE need not be in memory on the usual path.
+/// Gives `then` a copy, so that the request and a lone SGE need not be in memory on the fast path.
 #[inline(always)]
 fn with_copy<T>(request: &Request<'_>, then: impl FnOnce(&Request<'_>) -> T) -> T {
     let (mut copy, lone);
@@ -227,19 +230,19 @@ impl SendEngine for SendQueue {
         )
     }
 
-    /// The note is the WQE's size, or 0 if that is left for `ring` to find.
+    /// The token is the WQE's size, or 0 if that is left for `ring` to find.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let raw = matches!(qp_type, QpType::RawPacket);
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(posted) = self.post_usual(raw, request) {
+            if let Some(posted) = self.post_fast(raw, request) {
                 return Ok(posted);
             }
             with_copy(
                 request,
                 #[inline(always)]
-                |request| self.post_unusual(raw, request, false),
+                |request| self.post_slow(raw, request, false),
             )?;
             Ok(Posted(0))
         }
@@ -253,22 +256,23 @@ impl SendEngine for SendQueue {
         request: &Request<'_>,
     ) -> Result<(), PostError> {
         let raw = matches!(qp_type, QpType::RawPacket);
-        // SAFETY: as above, and the note is that of the latest post.
+        // SAFETY: as above, and the token is that of the latest post.
         unsafe {
-            if let Some(posted) = self.post_usual(raw, request) {
+            if let Some(posted) = self.post_fast(raw, request) {
                 return self.ring(Some(posted));
             }
             with_copy(
                 request,
                 #[inline(always)]
-                |request| self.post_unusual(raw, request, true),
+                |request| self.post_slow(raw, request, true),
             )
         }
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
-        let (head, waiting) = (self.head, self.head.wrapping_sub(self.rung));
+        let head = self.head;
+        let waiting = self.head.wrapping_sub(self.rung);
         let size = match last {
             Some(Posted(size @ 1..)) => size,
             _ if waiting == 0 => return Ok(()),
@@ -283,26 +287,27 @@ impl SendEngine for SendQueue {
         barrier::before_handover();
         // SAFETY: the record lives as long as `link`.
         let counter = unsafe { self.counter.cast::<AtomicU32>().as_ref() };
-        counter.store(Be32::new(head & 0xffff).raw(), Ordering::Relaxed);
+        counter.store(Be32::new(head & WQE_INDEX_MASK).raw(), Ordering::Relaxed);
 
         // A lone WQE goes to the device whole, which saves it the fetch.
         let alone = waiting == blocks && size > UNIT as u32;
         let pushed = alone
             && self.uar.blueflame.as_ref().is_some_and(|blueflame| {
-                let block = |nth| self.ring.slot(index.wrapping_add(nth));
+                let block = |nth| self.wqes.slot(index.wrapping_add(nth));
                 // SAFETY: the blocks fit the register, whose halves are never smaller than one.
                 (blocks == 1 || size <= blueflame.capacity())
                     && unsafe { blueflame.try_write(blocks, || (), block) }
             });
         if !pushed {
-            self.uar.ring(self.first_words(index));
+            self.uar.ring_doorbell(self.first_words(index));
         }
         Ok(())
     }
 
     fn restart(&mut self) {
-        [self.head, self.checkpoint, self.rung, self.tail] = [Ledger::FIRST; 4];
-        (self.extra_blocks, self.fence_due) = (0, false);
+        [self.head, self.fast_limit, self.rung, self.tail] = [Ledger::FIRST; 4];
+        self.extra_blocks = 0;
+        self.fence_due = false;
         self.link.memory.record.set(MLX5_SND_DBR as usize, 0);
         self.link.sends.0.restart();
     }

@@ -59,7 +59,7 @@ impl Uar {
 
     /// Announces a send queue's WQEs by the first words of the last.
     #[inline(always)]
-    pub(crate) fn ring(&self, words: [Be32; 2]) {
+    pub(crate) fn ring_doorbell(&self, words: [Be32; 2]) {
         write_through(&self.doorbell, words);
     }
 
@@ -89,7 +89,8 @@ pub(crate) struct Uars {
 
 impl Uars {
     pub(crate) fn new(kernel: &Uverbs, limits: &mlx5_ib_alloc_ucontext_resp) -> Result<Self> {
-        let (register, per_page) = (limits.bf_reg_size, limits.num_uars_per_page.max(1));
+        let register = limits.bf_reg_size;
+        let per_page = limits.num_uars_per_page.max(1);
         let all = match limits.tot_bfregs {
             0 => allocate(kernel, register, per_page)?,
             _ => map_static(kernel, limits)?,
@@ -152,7 +153,9 @@ fn allocate(kernel: &Uverbs, register: u32, per_page: u32) -> Result<Vec<Arc<Uar
         _ => mlx5_ib_uapi_uar_alloc_type::MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF,
     };
     let kind = u64::from(kind.0).to_ne_bytes();
-    let (mut offset, mut size, mut page_id) = (0_u64, 0_u32, 0_u32);
+    let mut offset = 0_u64;
+    let mut size = 0_u32;
+    let mut page_id = 0_u32;
     let object = mlx5_ib_objects::MLX5_IB_OBJECT_UAR.0;
     let mut method = Method::new(object, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_ALLOC.0);
     method

@@ -10,7 +10,10 @@ use verbs_core::internal::cold_path;
 use verbs_core::ring_kit::{ScatterFormat, WorkRing};
 use verbs_core::{Access, Binding, Destination, Payload, Remote, Sge};
 
-use crate::hardware::{BLOCK, FLAGS_WORD, HEADER_OFFSET, NUMBER_MASK, UNIT};
+use crate::hardware::{
+    BLOCK, FLAGS_WORD, HEADER_OFFSET, KEY_VARIANT_MASK, NUMBER_MASK, QP_NUM_SHIFT, UNIT,
+    WQE_INDEX_MASK, WQE_INDEX_SHIFT,
+};
 
 /// Control segments, the key's context, and a list of one range.
 pub(crate) const BIND_SIZE: usize = 3 * BLOCK;
@@ -71,11 +74,12 @@ impl<'r> Writer<'r> {
     /// Writes the control segment, and gives the WQE's size in bytes.
     #[inline(always)]
     pub(crate) fn finish(self, opcode: u32, qp_word: Be32, flags: u8, immediate: u32) -> u32 {
-        let (size, control) =
-            (self.end as u32, self.first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr());
+        let size = self.end as u32;
+        let control = self.first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
         // SAFETY: promised to `new`.
         unsafe {
-            (*control).opmod_idx_opcode = Be32::new((self.index & 0xffff) << 8 | opcode);
+            (*control).opmod_idx_opcode =
+                Be32::new((self.index & WQE_INDEX_MASK) << WQE_INDEX_SHIFT | opcode);
             (*control).qpn_ds = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
             // One store for the flags and the unused fields before them.
             control.byte_add(FLAGS_WORD).cast::<Be32>().write(Be32::new(flags.into()));
@@ -116,7 +120,8 @@ impl<'r> Writer<'r> {
             // SAFETY: that is within the block.
             return copy(unsafe { self.first_block.add(start) }, bytes);
         }
-        let (to, ring_start) = (place(self.ring, self.index, start), self.ring.slot(0));
+        let to = place(self.ring, self.index, start);
+        let ring_start = self.ring.slot(0);
         let room = self.ring.slots() as usize * BLOCK - (to.addr().get() - ring_start.addr().get());
         match bytes.split_at_checked(room) {
             None => copy(to, bytes),
@@ -185,7 +190,8 @@ impl<'r> Writer<'r> {
                         skip -= sge.len;
                         continue;
                     }
-                    let (addr, len) = (sge.addr.wrapping_add(skip.into()), sge.len - skip);
+                    let addr = sge.addr.wrapping_add(skip.into());
+                    let len = sge.len - skip;
                     self.append(DataSegments::entry(&Sge { addr, len, ..*sge }));
                     skip = 0;
                 }
@@ -208,7 +214,7 @@ impl<'r> Writer<'r> {
             access_flags: bit(Access::REMOTE_READ, MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ)
                 | bit(Access::REMOTE_WRITE, MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE)
                 | bit(Access::REMOTE_ATOMIC, MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC),
-            qpn_mkey: Be32::new(qp_num << 8 | rkey & 0xff),
+            qpn_mkey: Be32::new(qp_num << QP_NUM_SHIFT | rkey & KEY_VARIANT_MASK),
             start_addr: Be64::new(addr),
             len: Be64::new(binding.len),
             ..Default::default()
@@ -227,7 +233,7 @@ impl<'r> Writer<'r> {
         self.change_key(MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN, 0, 0);
         self.append(mlx5_wqe_mkey_context_seg {
             free: MLX5_WQE_MKEY_CONTEXT_FREE as u8,
-            qpn_mkey: Be32::new(NUMBER_MASK << 8),
+            qpn_mkey: Be32::new(NUMBER_MASK << QP_NUM_SHIFT),
             ..Default::default()
         });
     }

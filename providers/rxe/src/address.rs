@@ -42,11 +42,13 @@ fn socket_address(ip: IpAddr) -> rxe_av__sgid_addr {
     match ip {
         IpAddr::V4(ip) => {
             let v4 = address._sockaddr_in_mut();
-            (v4.sin_family, v4.sin_addr) = (AF_INET, cast(ip.octets()));
+            v4.sin_family = AF_INET;
+            v4.sin_addr = cast(ip.octets());
         }
         IpAddr::V6(ip) => {
             let v6 = address._sockaddr_in6_mut();
-            (v6.sin6_family, v6.sin6_addr) = (AF_INET6, cast(ip.octets()));
+            v6.sin6_family = AF_INET6;
+            v6.sin6_addr = cast(ip.octets());
         }
     }
     address

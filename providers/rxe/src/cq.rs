@@ -9,7 +9,7 @@ use verbs_core::fields::Selection;
 use verbs_core::provider::{Backlog, CqEngine, Entry, EntryFlags, Uverbs, Vendor, purge};
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 
-use crate::ring::Ring;
+use crate::ring::{Ring, Waiting};
 
 // The kernel's own `ib_wc_flags`, which no installed header declares. `ibv_wc_flags` differs: there
 // the bit for an invalidated key stands for a good checksum.
@@ -36,7 +36,7 @@ impl Cq {
     }
 
     fn purge_where(&mut self, is_purged: impl Fn(u32) -> bool) {
-        purge(OfQps { oldest: self.ring.waiting().0, cq: self, is_purged });
+        purge(OfQps { oldest: self.ring.waiting().oldest, cq: self, is_purged });
     }
 
     /// The entry at `index`, which must be waiting.
@@ -54,8 +54,12 @@ fn decode(wc: &ib_uverbs_wc, fields: impl Selection) -> Result<Result<Entry, Fai
     }
     let opcode = Opcode::from_code(wc.opcode).ok_or(PollError::UnknownOpcode(wc.opcode))?;
     let mut entry = Entry::new(wc.wr_id, opcode);
-    (entry.byte_len, entry.qp_num, entry.src_qp) = (wc.byte_len, wc.qp_num, wc.src_qp);
-    (entry.slid, entry.sl, entry.path_bits) = (wc.slid, wc.sl, wc.dlid_path_bits);
+    entry.byte_len = wc.byte_len;
+    entry.qp_num = wc.qp_num;
+    entry.src_qp = wc.src_qp;
+    entry.slid = wc.slid;
+    entry.sl = wc.sl;
+    entry.path_bits = wc.dlid_path_bits;
     if opcode.is_recv() {
         // rxe claims a header for every receive. Only a datagram has one, and a sender.
         entry.flags.set(EntryFlags::GRH, wc.wc_flags & WITH_GRH != 0 && wc.src_qp != 0);
@@ -83,7 +87,7 @@ impl CqEngine for Cq {
         max: usize,
         mut deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
-        let (oldest, waiting) = self.ring.waiting();
+        let Waiting { oldest, count: waiting } = self.ring.waiting();
         let count = max.min(waiting as usize);
         for taken in 0..count {
             let index = oldest.wrapping_add(taken as u32);
@@ -110,7 +114,7 @@ impl CqEngine for Cq {
     }
 
     fn resize(&mut self, entries: u32) -> Result<u32> {
-        let (_, waiting) = self.ring.waiting();
+        let waiting = self.ring.waiting().count;
         if waiting > entries {
             return Err(Error::invalid(
                 "resize a CQ",
@@ -134,7 +138,7 @@ struct OfQps<'c, P> {
 
 impl<P: Fn(u32) -> bool> Backlog for OfQps<'_, P> {
     fn waiting(&mut self) -> u32 {
-        self.cq.ring.waiting().1
+        self.cq.ring.waiting().count
     }
 
     fn discard(&mut self, at: u32) -> bool {

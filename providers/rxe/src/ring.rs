@@ -12,6 +12,12 @@ use verbs_core::{Error, PostError, Result};
 
 const HEADER: usize = size_of::<rxe_queue_buf>();
 
+/// The entries that the kernel has written and we have not read.
+pub(crate) struct Waiting {
+    pub(crate) oldest: u32,
+    pub(crate) count: u32,
+}
+
 /// Indexes are kept masked, and one slot stays empty to tell a full ring from an empty one.
 #[derive(Debug)]
 pub(crate) struct Ring {
@@ -42,7 +48,8 @@ impl Ring {
         {
             return Err(malformed());
         }
-        (ring.mask, ring.shift) = (mask, shift);
+        ring.mask = mask;
+        ring.shift = shift;
         Ok(ring)
     }
 
@@ -90,9 +97,10 @@ impl Ring {
 
     /// As the consumer: the index of the oldest entry, and how many are waiting.
     #[inline(always)]
-    pub(crate) fn waiting(&self) -> (u32, u32) {
+    pub(crate) fn waiting(&self) -> Waiting {
         let oldest = self.consumer().load(Ordering::Relaxed);
-        (oldest, self.producer().load(Ordering::Acquire).wrapping_sub(oldest) & self.mask)
+        let count = self.producer().load(Ordering::Acquire).wrapping_sub(oldest) & self.mask;
+        Waiting { oldest, count }
     }
 
     /// As the consumer: hands back every slot before `index`.

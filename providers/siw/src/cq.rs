@@ -63,7 +63,8 @@ fn decode(cqe: &siw_cqe) -> Result<Result<Entry, Failure>, PollError> {
         Op(unknown) => return Err(PollError::UnknownOpcode(unknown)),
     };
     let mut entry = Entry::new(cqe.id, opcode);
-    (entry.byte_len, entry.qp_num) = (cqe.bytes, qp_num);
+    entry.byte_len = cqe.bytes;
+    entry.qp_num = qp_num;
     Ok(Ok(entry))
 }
 

@@ -36,7 +36,8 @@ impl Control for Siw {
     }
 
     fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
-        let (request, mut reply) = (siw_ureq_reg_mr::default(), siw_uresp_reg_mr::default());
+        let request = siw_ureq_reg_mr::default();
+        let mut reply = siw_uresp_reg_mr::default();
         // SAFETY: the vendor input holds no address.
         unsafe { self.0.register(spec, Vendor::new(&request, &mut reply)) }
     }
@@ -78,7 +79,8 @@ unsafe impl Provider for Siw {
     }
 
     fn open(info: &DeviceInfo) -> Result<Self> {
-        let (version, mut reply) = (SIW_ABI_VERSION as u32, siw_uresp_alloc_ctx::default());
+        let version = SIW_ABI_VERSION as u32;
+        let mut reply = siw_uresp_alloc_ctx::default();
         let driver = rdma_driver_id::RDMA_DRIVER_SIW;
         // SAFETY: there is no vendor input.
         let kernel =
@@ -107,7 +109,8 @@ unsafe impl Provider for Siw {
         _: QpLinks<'_, (), ()>,
         _: &(),
     ) -> Result<NewQp<SendQueue, RecvQueue>> {
-        let (mut caps, max_inline) = (spec.caps, SIW_MAX_INLINE as u32);
+        let mut caps = spec.caps;
+        let max_inline = SIW_MAX_INLINE as u32;
         caps.check_inline(max_inline)?;
         let mut rings = siw_uresp_create_qp::default();
         // SAFETY: there is no vendor input.
@@ -120,7 +123,8 @@ unsafe impl Provider for Siw {
                 .is_none()
                 .then(|| RecvQueue::map(&self.0, rings.rq_key, rings.num_rqe))
                 .transpose()?;
-            (caps.max_send_wr, caps.max_inline_data) = (rings.num_sqe, max_inline);
+            caps.max_send_wr = rings.num_sqe;
+            caps.max_inline_data = max_inline;
             caps.max_recv_wr = if recv.is_some() { rings.num_rqe } else { 0 };
             Ok(NewQp::new(handle, reply.qpn, caps, send, recv))
         })

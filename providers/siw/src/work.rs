@@ -33,7 +33,8 @@ impl<T: Pod> Ring<T> {
         if self.flags(self.next).load(Ordering::Acquire) & VALID != 0 {
             return Err(PostError::QueueFull);
         }
-        let (from, to) = (bytes_of(entry), self.slot(self.next).cast::<u8>());
+        let from = bytes_of(entry);
+        let to = self.slot(self.next).cast::<u8>();
         for part in [0..FLAGS, FLAGS + size_of::<u16>()..from.len()] {
             // SAFETY: a slot that is not valid is ours to write.
             unsafe {

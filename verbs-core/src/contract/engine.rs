@@ -55,7 +55,7 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise, and the note is that of the latest post.
+        // SAFETY: the caller's promise, and the token is that of the latest post.
         unsafe {
             let posted = self.post(qp_type, request)?;
             self.ring(Some(posted))
@@ -77,7 +77,8 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     where
         Self: Sized,
     {
-        let (mut last, mut posted) = (Posted::default(), 0);
+        let mut last = Posted::default();
+        let mut posted = 0;
         let error = loop {
             let note = match next() {
                 None => break None,
@@ -90,7 +91,7 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
                 Err(error) => break Some(error),
             }
         };
-        // SAFETY: the note is that of the latest post.
+        // SAFETY: the token is that of the latest post.
         match unsafe { self.ring((posted != 0).then_some(last)) }.err().or(error) {
             None => Ok(()),
             Some(error) => Err(Stopped { posted, error }),

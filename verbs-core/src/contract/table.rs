@@ -161,7 +161,9 @@ impl<L> QpTable<L> {
 
     fn grow(&mut self, len: usize) {
         let old = mem::replace(&mut self.slots, vacant(len));
-        (self.mask, self.word_mask, self.used) = (len as u32 - 1, (len as u32 - 1) << 1, 0);
+        self.mask = len as u32 - 1;
+        self.word_mask = (len as u32 - 1) << 1;
+        self.used = 0;
         for slot in old {
             slot.link.into_iter().for_each(|link| self.insert(slot.key as u32, link));
         }

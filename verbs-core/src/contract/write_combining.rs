@@ -31,7 +31,8 @@ pub(crate) unsafe fn copy_block(from: NonNull<u8>, to: NonNull<u8>) {
         type Piece = std::arch::x86_64::__m128i;
         #[cfg(not(target_arch = "x86_64"))]
         type Piece = usize;
-        let (from, to) = (from.cast::<Piece>(), to.cast::<Piece>());
+        let from = from.cast::<Piece>();
+        let to = to.cast::<Piece>();
         for at in 0..64 / size_of::<Piece>() {
             // SAFETY: the piece is within both blocks, which the caller keeps valid and aligned.
             unsafe { to.add(at).write_volatile(from.add(at).read()) };

@@ -67,7 +67,8 @@ impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
 
     /// Waits for news on the channel, or for a QP to be dropped.
     async fn sleep(&mut self) -> Result<()> {
-        let (mut news, shared) = (pin!(self.watch.news()), &self.cq.handle.shared);
+        let mut news = pin!(self.watch.news());
+        let shared = &self.cq.handle.shared;
         poll_fn(|task| match shared.attention_or_wake(task.waker()) {
             true => Poll::Ready(Ok(())),
             false => news.as_mut().poll(task),

@@ -1,34 +1,21 @@
 //! Finding a RoCE peer's MAC address, for devices that want it in each datagram's WQE.
 
+use std::mem::offset_of;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::time::Duration;
 use std::{io, thread};
 
 use bytemuck::bytes_of;
+use linux_raw_sys::netlink::rtattr_type_t::{RTA_DST, RTA_GATEWAY, RTA_OIF};
+use linux_raw_sys::netlink::{
+    IFLA_ADDRESS, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINKINFO, IFLA_VLAN_ID, NDA_DST, NDA_LLADDR,
+    RTM_GETLINK, RTM_GETNEIGH, RTM_GETROUTE, RTN_LOCAL, ifinfomsg, ndmsg, rtmsg,
+};
 use rustix::net::netdevice::name_to_index;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::netlink::{Attributes, Netlink};
 use crate::values::{Error, ErrorKind, Gid, GidEntry, Result};
-
-// From rtnetlink(7).
-const RTM_GETLINK: u16 = 18;
-const RTM_GETROUTE: u16 = 26;
-const RTM_GETNEIGH: u16 = 30;
-const IFINFOMSG: usize = 16;
-const RTMSG: usize = 12;
-const NDMSG: usize = 12;
-const IFLA_ADDRESS: u32 = 1;
-const IFLA_LINKINFO: u32 = 18;
-const IFLA_INFO_KIND: u32 = 1;
-const IFLA_INFO_DATA: u32 = 2;
-const IFLA_VLAN_ID: u32 = 1;
-const RTA_DST: u32 = 1;
-const RTA_OIF: u32 = 4;
-const RTA_GATEWAY: u32 = 5;
-const RTN_LOCAL: u8 = 2;
-const NDA_DST: u32 = 1;
-const NDA_LLADDR: u32 = 2;
 
 /// The next hop towards a peer on Ethernet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,15 +68,20 @@ struct Interface {
 impl Interface {
     fn named(name: &str) -> io::Result<Self> {
         let any = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-        let (netlink, index) = (Netlink::open(None)?, name_to_index(any, name)?);
-        let link = netlink.get(RTM_GETLINK, bytes_of(&[0, index, 0, 0]), &[])?;
-        let link = link.split(IFINFOMSG).map(|(_, attributes)| attributes);
+        let netlink = Netlink::open(None)?;
+        let index = name_to_index(any, name)?;
+        let mut head = [0; size_of::<ifinfomsg>()];
+        head[offset_of!(ifinfomsg, ifi_index)..][..size_of_val(&index)]
+            .copy_from_slice(bytes_of(&index));
+        let link = netlink.get(RTM_GETLINK as u16, &head, &[])?;
+        let link = link.split(size_of::<ifinfomsg>()).map(|(_, attributes)| attributes);
         let vlan = |link: Attributes<'_>| {
-            let info = link.nested(IFLA_LINKINFO)?;
-            (info.text(IFLA_INFO_KIND)? == "vlan").then_some(())?;
-            info.nested(IFLA_INFO_DATA)?.value(IFLA_VLAN_ID)
+            let info = link.nested(IFLA_LINKINFO as u32)?;
+            (info.text(IFLA_INFO_KIND as u32)? == "vlan").then_some(())?;
+            info.nested(IFLA_INFO_DATA as u32)?.value(IFLA_VLAN_ID as u32)
         };
-        let (mac, vlan) = (link.and_then(|link| link.value(IFLA_ADDRESS)), link.and_then(vlan));
+        let mac = link.and_then(|link| link.value(IFLA_ADDRESS as u32));
+        let vlan = link.and_then(vlan);
         Ok(Self { netlink, index, mac, vlan })
     }
 
@@ -107,17 +99,18 @@ impl Interface {
             IpAddr::V4(ip) => (AddressFamily::INET, ip.octets().to_vec()),
             IpAddr::V6(ip) => (AddressFamily::INET6, ip.octets().to_vec()),
         };
-        let mut head = [0; RTMSG];
-        (head[0], head[1]) = (family.as_raw() as u8, address.len() as u8 * 8);
-        let question = [(RTA_DST, &address[..]), (RTA_OIF, bytes_of(&self.index))];
-        let route = self.netlink.get(RTM_GETROUTE, &head, &question)?;
-        let Some((found, route)) = route.split(RTMSG) else { return Ok(None) };
-        if found[7] == RTN_LOCAL {
+        let mut head = [0; size_of::<rtmsg>()];
+        head[offset_of!(rtmsg, rtm_family)] = family.as_raw() as u8;
+        head[offset_of!(rtmsg, rtm_dst_len)] = address.len() as u8 * 8;
+        let question = [(RTA_DST as u32, &address[..]), (RTA_OIF as u32, bytes_of(&self.index))];
+        let route = self.netlink.get(RTM_GETROUTE as u16, &head, &question)?;
+        let Some((found, route)) = route.split(size_of::<rtmsg>()) else { return Ok(None) };
+        if found[offset_of!(rtmsg, rtm_type)] == RTN_LOCAL as u8 {
             return Ok(self.mac);
         }
-        let hop = route.bytes(RTA_GATEWAY).unwrap_or(&address);
+        let hop = route.bytes(RTA_GATEWAY as u32).unwrap_or(&address);
         for attempt in 0..150 {
-            if let Some(mac) = self.cached_mac(head[0], hop)? {
+            if let Some(mac) = self.cached_mac(family, hop)? {
                 return Ok(Some(mac));
             }
             if attempt % 50 == 0 {
@@ -130,14 +123,15 @@ impl Interface {
         Ok(None)
     }
 
-    fn cached_mac(&self, family: u8, hop: &[u8]) -> io::Result<Option<[u8; 6]>> {
-        let mut head = [0; NDMSG];
-        head[0] = family;
-        Ok(self.netlink.dump(RTM_GETNEIGH, &head)?.iter().find_map(|entry| {
-            let (head, entry) = entry.split(NDMSG)?;
-            let matches = head[4..8] == self.index.to_ne_bytes() && entry.bytes(NDA_DST)? == hop;
+    fn cached_mac(&self, family: AddressFamily, hop: &[u8]) -> io::Result<Option<[u8; 6]>> {
+        let mut head = [0; size_of::<ndmsg>()];
+        head[offset_of!(ndmsg, ndm_family)] = family.as_raw() as u8;
+        Ok(self.netlink.dump(RTM_GETNEIGH as u16, &head)?.iter().find_map(|entry| {
+            let (head, entry) = entry.split(size_of::<ndmsg>())?;
+            let matches = head[offset_of!(ndmsg, ndm_ifindex)..].starts_with(bytes_of(&self.index))
+                && entry.bytes(NDA_DST as u32)? == hop;
             // The kernel gives an address only for a valid entry.
-            entry.value(NDA_LLADDR).filter(|_| matches)
+            entry.value(NDA_LLADDR as u32).filter(|_| matches)
         }))
     }
 

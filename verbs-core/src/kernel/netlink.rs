@@ -3,15 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use linux_raw_sys::netlink::{NLMSG_DONE, NLMSG_ERROR, nlmsghdr};
 use netlink_packet_core::{
     DefaultNla, Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkHeader, NlasIterator,
 };
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
-
-const HEADER: usize = 16;
-const NLMSG_ERROR: u16 = 2;
-const NLMSG_DONE: u16 = 3;
 
 /// The payload of one answer.
 #[derive(Debug)]
@@ -95,10 +92,12 @@ impl Netlink {
             .map(|&(kind, value)| DefaultNla::new(kind as u16, value.into()))
             .collect();
         let mut header = NetlinkHeader::default();
-        (header.message_type, header.flags) = (kind, flags);
-        let (mut packet, mut payload) = (Vec::new(), head.to_vec());
+        header.message_type = kind;
+        header.flags = flags;
+        let mut packet = Vec::new();
+        let mut payload = head.to_vec();
         attributes.emit(&mut payload).map_err(io::Error::other)?;
-        header.length = (HEADER + payload.len()) as u32;
+        header.length = (size_of::<nlmsghdr>() + payload.len()) as u32;
         header.emit(&mut packet).map_err(io::Error::other)?;
         packet.extend(payload);
         retry_on_intr(|| net::send(&self.0, &packet, SendFlags::empty()))?;
@@ -117,7 +116,7 @@ impl Netlink {
 pub(crate) fn parse(mut datagram: &[u8], answers: &mut Vec<Message>) -> io::Result<bool> {
     while !datagram.is_empty() {
         let message = NetlinkBuffer::new(datagram).map_err(|_| Errno::BADMSG)?;
-        if let NLMSG_ERROR | NLMSG_DONE = message.message_type() {
+        if let NLMSG_ERROR | NLMSG_DONE = message.message_type().into() {
             let code = message.payload().first_chunk().map_or(0, |&code| i32::from_ne_bytes(code));
             return match code {
                 0.. => Ok(true),

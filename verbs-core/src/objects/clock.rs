@@ -1,5 +1,6 @@
 //! The clock behind completion timestamps.
 
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +8,7 @@ use crate::contract::Control;
 use crate::values::{DeviceAttr, Error, Result};
 
 /// A device's free-running clock. It counts ticks, and wraps round.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Clock {
     control: Arc<dyn Control>,
     khz: u64,
@@ -46,6 +47,12 @@ impl Clock {
 fn duration(ticks: u64, khz: u64) -> Duration {
     let nanoseconds = u128::from(ticks) * 1_000_000 / u128::from(khz);
     Duration::new((nanoseconds / 1_000_000_000) as u64, (nanoseconds % 1_000_000_000) as u32)
+}
+
+impl Debug for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Clock").field("khz", &self.khz).finish_non_exhaustive()
+    }
 }
 
 #[cfg(test)]

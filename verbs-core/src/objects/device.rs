@@ -1,5 +1,6 @@
 //! An open device.
 
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use super::{AsyncEvents, Clock, CompletionChannel, CqBuilder, Pd};
@@ -11,7 +12,6 @@ use crate::values::{
 };
 
 /// An open device. Clones share it, and it closes when all that was made from it is gone.
-#[derive(Debug)]
 pub struct Device<P> {
     provider: Arc<P>,
     facts: Arc<Facts>,
@@ -44,7 +44,8 @@ impl<P: Provider> Device<P> {
         let provider = Arc::new(P::open(info)?);
         let control = provider.control();
         let attr = control.query_device()?;
-        let (iwarp, addressing) = (info.is_iwarp(), AddressingByPort::default());
+        let iwarp = info.is_iwarp();
+        let addressing = AddressingByPort::default();
         let facts = Facts { info: info.clone(), attr, iwarp, addressing, control };
         Ok(Self { provider, facts: Arc::new(facts) })
     }
@@ -198,5 +199,14 @@ impl<P: Provider> Device<P> {
             return Ok(());
         }
         Err(Error::invalid(verb, format!("{} has ports 1 to {ports}, not {port}", self.name())))
+    }
+}
+
+impl<P: Debug> Debug for Device<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("name", &self.facts.info.name())
+            .field("provider", &self.facts.control.name())
+            .finish_non_exhaustive()
     }
 }

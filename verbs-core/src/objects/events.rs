@@ -1,5 +1,6 @@
 //! Reading a device's asynchronous events.
 
+use std::fmt::{self, Debug};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,6 @@ use crate::kernel::wait_for;
 use crate::values::{AsyncEvent, Error, Result};
 
 /// A device's asynchronous events. Its descriptor is readable while one is waiting.
-#[derive(Debug)]
 pub struct AsyncEvents {
     fd: OwnedFd,
     control: Arc<dyn Control>,
@@ -35,5 +35,11 @@ impl AsyncEvents {
 impl AsFd for AsyncEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
+    }
+}
+
+impl Debug for AsyncEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncEvents").field("fd", &self.fd).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! Protection domains.
 
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use super::{CqHandle, Device, Level, Object, QpBuilder, SrqBuilder};
@@ -8,7 +9,6 @@ use crate::values::kind::{Datagram, RawPacket, Rc, Uc, Ud};
 use crate::values::{ObjectId, ObjectKind, PdId, Result};
 
 /// A protection domain: the QPs of one may use its memory regions, and no others.
-#[derive(Debug)]
 pub struct Pd<P> {
     device: Device<P>,
     pub(crate) object: Arc<Object>,
@@ -72,5 +72,14 @@ impl<P: Provider> Pd<P> {
     /// Starts on a shared receive queue that holds at least `depth` requests.
     pub fn srq(&self, depth: u32) -> SrqBuilder<P> {
         SrqBuilder::new(self, depth)
+    }
+}
+
+impl<P: Debug> Debug for Pd<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pd")
+            .field("device", &self.device)
+            .field("handle", &self.id.handle)
+            .finish_non_exhaustive()
     }
 }

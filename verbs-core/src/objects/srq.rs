@@ -1,6 +1,7 @@
 //! Shared receive queues.
 #![allow(unsafe_code)] // Posting lends memory to the device.
 
+use std::fmt::{self, Debug};
 use std::sync::{Arc, Mutex};
 
 use super::{CqHandle, Object, Pd, Receiver, RecvBatch};
@@ -74,7 +75,6 @@ pub(crate) struct Shared<P: Provider> {
 }
 
 /// What a QP needs to take its receives from an SRQ.
-#[derive(Debug)]
 pub struct SrqHandle<P: Provider>(pub(crate) Arc<Shared<P>>);
 
 impl<P: Provider> Clone for SrqHandle<P> {
@@ -159,5 +159,14 @@ impl<P: Provider> SharedSrq<P> {
     pub unsafe fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         self.batch(|batch| unsafe { batch.post(wr_id, sges) })
+    }
+}
+
+impl<P: Debug + Provider> Debug for SrqHandle<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SrqHandle")
+            .field("id", &self.id())
+            .field("capacity", &self.capacity())
+            .finish_non_exhaustive()
     }
 }

@@ -56,7 +56,8 @@ impl<F: CqeFormat> CompletionRing<F> {
     ) -> Result<(Self, QpTableHandle<F::Link>)> {
         let (ring, buffer) = Ring::allocate(kernel, room, stride, 0)?;
         let record = records.take(kernel)?;
-        let (next, counter) = (ring.first, record.word(0));
+        let next = ring.first;
+        let counter = record.word(0);
         let memory = Arc::new(Memory { ring: Mutex::new(buffer), record });
         let (qps, attach) = QpTable::new();
         // The device takes this for 0, and a long run sees it wrap.
@@ -157,7 +158,8 @@ impl<F: CqeFormat> CompletionRing<F> {
     #[inline(never)]
     fn decode_next(&mut self, fields: impl Selection) -> Option<Decoded> {
         if self.next == self.ring.end {
-            (self.next, self.lap) = (self.ring.first, self.lap ^ F::OWNER);
+            self.next = self.ring.first;
+            self.lap = self.lap ^ F::OWNER;
             self.ring.begin_lap(self.lap);
         }
         // SAFETY: `next` is an entry of the ring.
@@ -218,7 +220,8 @@ impl<F: CqeFormat> CompletionRing<F> {
     }
 
     fn seek(&mut self, consumed: u32) {
-        (self.next, self.lap) = (self.ring.at(consumed), self.ring.lap(consumed));
+        self.next = self.ring.at(consumed);
+        self.lap = self.ring.lap(consumed);
         self.ring.begin_lap(self.lap);
         self.release(consumed);
     }

@@ -96,7 +96,8 @@ impl<F: CqeFormat> Written<'_, F> {
     /// The whole slot that it is in.
     #[inline]
     pub fn slot(&self) -> &[u8] {
-        let (offset, stride) = (F::offset(self.ring.stride), self.ring.stride);
+        let offset = F::offset(self.ring.stride);
+        let stride = self.ring.stride;
         // SAFETY: as in `cqe`.
         unsafe { slice::from_raw_parts(self.place.cast::<u8>().sub(offset).as_ptr(), stride) }
     }
@@ -121,7 +122,8 @@ impl<F: CqeFormat> Ring<F> {
         stride: usize,
         start: u32,
     ) -> Result<(Self, Mapping)> {
-        let (offset, size) = (F::offset(stride), size_of::<F::Cqe>());
+        let offset = F::offset(stride);
+        let size = size_of::<F::Cqe>();
         assert!(offset + size <= stride && (offset | stride).is_multiple_of(align_of::<F::Cqe>()));
         let entries = room.saturating_add(1).checked_next_power_of_two();
         let entries = entries
@@ -184,7 +186,8 @@ impl<F: CqeFormat> Ring<F> {
 
     /// Copies a slot to another at `index`, which the device must have passed, and leaves it valid.
     pub(super) fn set(&self, index: u32, from: &Written<'_, F>) {
-        let (place, slot) = (self.at(index), from.slot());
+        let place = self.at(index);
+        let slot = from.slot();
         assert_eq!(slot.len(), self.stride);
         // SAFETY: that slot is ours until the consumer's counter passes it.
         unsafe {

@@ -105,8 +105,8 @@ pub struct LinkedSrq<S> {
     head: u32,
     posted: u32,
     /// The count of posts at which `returned` must be read again.
-    checkpoint: u32,
-    /// The checkpoint up to which the list is sorted.
+    fast_limit: u32,
+    /// The fast limit up to which the list is sorted.
     sorted: u32,
     /// Room to sort every index in, if they are ever sorted.
     order: Vec<u16>,
@@ -130,7 +130,8 @@ impl<S: ScatterFormat> LinkedSrq<S> {
         let entries = (1 + spec.max_sge.max(1)).next_power_of_two();
         let stride = entries * size_of::<S::Entry>() as u32;
         let size = (count * stride) as usize;
-        let (buffer, ledger) = (kernel.dma_memory(size)?, Ledger::new(count));
+        let buffer = kernel.dma_memory(size)?;
+        let ledger = Ledger::new(count);
         let slots = Arc::new(SrqSlots {
             // SAFETY: the buffer holds `count` slots, and stays with the ring.
             ring: unsafe { WorkRing::new(buffer.start(), stride, &ledger) },
@@ -158,7 +159,7 @@ impl<S: ScatterFormat> LinkedSrq<S> {
             slots: slots.clone(),
             head: 0,
             posted: Ledger::FIRST,
-            checkpoint: Ledger::FIRST,
+            fast_limit: Ledger::FIRST,
             sorted: Ledger::FIRST,
             order: Vec::with_capacity(if S::LIKES_ORDER { count as usize } else { 0 }),
         };
@@ -170,14 +171,15 @@ impl<S: ScatterFormat> LinkedSrq<S> {
     #[cold]
     #[inline(never)]
     fn sort_after(&mut self, taken: u32) {
-        let (slots, mask) = (&*self.slots, self.slots.ring.slots() - 1);
+        let slots = &*self.slots;
+        let mask = self.slots.ring.slots() - 1;
         let is_wrap = self.head == (taken + 1) & mask;
-        if is_wrap || mem::replace(&mut self.sorted, self.checkpoint) == self.checkpoint {
+        if is_wrap || mem::replace(&mut self.sorted, self.fast_limit) == self.fast_limit {
             return;
         }
         let mut last = self.head;
         self.order.clear();
-        for _ in 1..self.checkpoint.wrapping_sub(self.posted) {
+        for _ in 1..self.fast_limit.wrapping_sub(self.posted) {
             self.order.push((last.wrapping_sub(taken) & mask) as u16);
             // SAFETY: it is free and has a successor, so its link is ours.
             last = unsafe { slots.next_of(last).read_volatile() }.get().into();
@@ -198,14 +200,15 @@ impl<S: ScatterFormat> RecvEngine for LinkedSrq<S> {
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let slots = &*self.slots;
         check_lengths(sges)?;
-        if self.posted == self.checkpoint {
-            self.checkpoint =
+        if self.posted == self.fast_limit {
+            self.fast_limit =
                 slots.returned.load(Ordering::Acquire).wrapping_add(slots.ring.slots() - 1);
-            if self.posted == self.checkpoint {
+            if self.posted == self.fast_limit {
                 return Err(PostError::QueueFull);
             }
         }
-        let (taken, in_use) = (self.head, slots.in_use(self.head));
+        let taken = self.head;
+        let in_use = slots.in_use(self.head);
         let list = slots.ring.claim(taken, wr_id).cast::<S::Entry>();
         // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit.
         unsafe {

@@ -143,7 +143,9 @@ impl ClockPage {
 }
 
 fn consistent(mut read: impl FnMut(usize) -> u32) -> u64 {
-    let (before, low, high) = (read(0), read(1), read(0));
+    let before = read(0);
+    let low = read(1);
+    let high = read(0);
     // If the high word moved, the low one passed zero between the reads: that is a true reading.
     u64::from(high) << 32 | u64::from(if before == high { low } else { 0 })
 }

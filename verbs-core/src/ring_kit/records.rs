@@ -13,11 +13,16 @@ use crate::values::{Result, lock};
 /// Each record has a cache line to itself, since different threads write them.
 const SPACING: usize = 64;
 
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    page: usize,
+    offset: usize,
+}
+
 #[derive(Debug, Default)]
 struct Pages {
     mapped: Vec<Mapping>,
-    /// Page and offset.
-    free: Vec<(usize, usize)>,
+    free: Vec<Place>,
 }
 
 /// Shares pages among records, because the kernel pins a whole page for each.
@@ -31,14 +36,17 @@ impl RecordPool {
         let place = match pages.free.pop() {
             Some(place) => place,
             None => {
-                let (page, size) = (pages.mapped.len(), rustix::param::page_size());
+                let page = pages.mapped.len();
+                let size = rustix::param::page_size();
                 pages.mapped.push(kernel.dma_memory(size)?);
-                pages.free.extend((SPACING..size).step_by(SPACING).rev().map(|at| (page, at)));
-                (page, 0)
+                pages.free.extend(
+                    (SPACING..size).step_by(SPACING).rev().map(|offset| Place { page, offset }),
+                );
+                Place { page, offset: 0 }
             }
         };
         // SAFETY: the offset is within the page.
-        let words = unsafe { pages.mapped[place.0].start().add(place.1) }.cast();
+        let words = unsafe { pages.mapped[place.page].start().add(place.offset) }.cast();
         let record = Record { words, place, pool: self.0.clone() };
         (0..2).for_each(|word| record.set(word, 0));
         Ok(record)
@@ -49,7 +57,7 @@ impl RecordPool {
 #[derive(Debug)]
 pub struct Record {
     words: NonNull<[Be32; 2]>,
-    place: (usize, usize),
+    place: Place,
     pool: Arc<Mutex<Pages>>,
 }
 

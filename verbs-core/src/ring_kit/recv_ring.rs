@@ -76,7 +76,7 @@ pub struct RecvRing<S> {
     /// The index of the next request.
     head: u32,
     /// The first index that may not be posted without asking for room.
-    checkpoint: u32,
+    fast_limit: u32,
     /// How many entries the device looks for in a slot.
     entries: u32,
     counter: NonNull<Be32>,
@@ -96,8 +96,9 @@ impl<S: ScatterFormat> RecvRing<S> {
     /// The ring's slots must be aligned for entries, and the counter stay valid for writes.
     pub unsafe fn new(ring: WorkRing, counter: NonNull<Be32>) -> Self {
         let entries = ring.stride() / size_of::<S::Entry>() as u32;
-        let (head, checkpoint) = (Ledger::FIRST, Ledger::FIRST);
-        Self { ring, head, checkpoint, entries, counter, format: PhantomData }
+        let head = Ledger::FIRST;
+        let fast_limit = Ledger::FIRST;
+        Self { ring, head, fast_limit, entries, counter, format: PhantomData }
     }
 
     /// Announces its requests in another counter from now on.
@@ -130,9 +131,9 @@ impl<S: ScatterFormat> RecvRing<S> {
                 return Ok(());
             }
             match *sges {
-                // A copy, so that a lone SGE need not be in memory on the usual path.
-                [sge] => self.post_unusual(wr_id, &[sge], room),
-                _ => self.post_unusual(wr_id, sges, room),
+                // A copy, so that a lone SGE need not be in memory on the fast path.
+                [sge] => self.post_slow(wr_id, &[sge], room),
+                _ => self.post_slow(wr_id, sges, room),
             }
         }
     }
@@ -142,7 +143,7 @@ impl<S: ScatterFormat> RecvRing<S> {
     /// As for [`post`](Self::post).
     #[cold]
     #[inline(never)]
-    unsafe fn post_unusual(
+    unsafe fn post_slow(
         &mut self,
         wr_id: u64,
         sges: &[Sge],
@@ -164,12 +165,12 @@ impl<S: ScatterFormat> RecvRing<S> {
         sges: Option<&[Sge]>,
     ) -> bool {
         let head = self.head;
-        if head != self.checkpoint {
+        if head != self.fast_limit {
             return true;
         }
         cold_path();
         let room = room(head, self.ring.slots(), sges);
-        self.checkpoint = head.wrapping_add(room);
+        self.fast_limit = head.wrapping_add(room);
         room != 0
     }
 
@@ -187,7 +188,8 @@ impl<S: ScatterFormat> RecvRing<S> {
     /// Tells the device of every request posted so far.
     #[inline(always)]
     pub fn ring(&mut self) {
-        let (counter, posted) = (self.counter, Be32::new(self.head & 0xffff));
+        let counter = self.counter;
+        let posted = Be32::new(self.head & 0xffff);
         barrier::before_handover();
         // SAFETY: promised to `new`.
         unsafe { counter.cast::<AtomicU32>().as_ref() }.store(posted.raw(), Ordering::Relaxed);
@@ -195,7 +197,8 @@ impl<S: ScatterFormat> RecvRing<S> {
 
     /// Goes back to the first index, and says so in the counter.
     pub fn restart(&mut self) {
-        (self.head, self.checkpoint) = (Ledger::FIRST, Ledger::FIRST);
+        self.head = Ledger::FIRST;
+        self.fast_limit = Ledger::FIRST;
         self.ring();
     }
 }

@@ -34,7 +34,8 @@ pub(super) type Header = Watched<State>;
 
 #[allow(clippy::useless_conversion)] // It converts only in the models.
 pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Header {
-    let (store, next) = (ptr::null(), ptr::null_mut());
+    let store = ptr::null();
+    let next = ptr::null_mut();
     State { bytes, len: 0, capacity, lkey, unsignaled: false, wr_id: 0, ah: None, store, next }
         .into()
 }
@@ -66,7 +67,9 @@ impl Buffer {
     pub(super) unsafe fn issue(header: NonNull<Header>) -> Self {
         let mut buffer = Self(header);
         let header = buffer.header_mut();
-        (header.len, header.unsignaled, header.wr_id) = (0, false, 0);
+        header.len = 0;
+        header.unsignaled = false;
+        header.wr_id = 0;
         buffer
     }
 

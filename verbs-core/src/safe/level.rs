@@ -24,7 +24,7 @@ impl Parts for Safe {
     }
 
     fn queue(arena: &Arena, depth: u32) -> Result<(Slots, Option<Hold>)> {
-        arena.lease(depth).map(|(slots, lease)| (slots, Some(lease)))
+        arena.reserve(depth).map(|(slots, reservation)| (slots, Some(reservation)))
     }
 
     fn trust_order(slots: &mut Slots, profile: &QpProfile) {

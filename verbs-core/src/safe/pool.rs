@@ -82,7 +82,8 @@ impl<P: Provider> Pd<P> {
             let bytes = unsafe { start.add(nth * stride) };
             UnsafeCell::new(new_header(bytes, capacity as u32, region.lkey()))
         };
-        let (headers, returned) = ((0..buffers).map(header).collect(), Apart(AtomicPtr::default()));
+        let headers = (0..buffers).map(header).collect();
+        let returned = Apart(AtomicPtr::default());
         let store = Counted::new(Store { returned, headers, _region: region });
         let mut free = ptr::null_mut();
         for header in store.headers.iter().rev().map(UnsafeCell::get) {

@@ -65,7 +65,7 @@ unsafe fn lend<Q>(
     (buffer, signaled): (Buffer, bool),
     post: impl FnOnce(&mut Q, u64) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
-    let ticket = match slots(queue).hold(buffer, signaled) {
+    let ticket = match slots(queue).insert(buffer, signaled) {
         Ok(ticket) => ticket,
         Err(buffer) => return refuse(PostError::QueueFull, Some(buffer)),
     };
@@ -101,7 +101,8 @@ unsafe fn send<Q, P: Provider, K: Kind>(
         }
         buffer.keep(destination.ah);
     }
-    let (sge, bytes) = (buffer.contents(), &raw const *buffer);
+    let sge = buffer.contents();
+    let bytes = &raw const *buffer;
     // SAFETY: the caller's promise. The bytes are read before the request can complete.
     unsafe {
         lend(

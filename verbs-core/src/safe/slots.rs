@@ -1,6 +1,6 @@
 //! Where buffers wait while the device has them.
 //!
-//! A CQ has an arena of slots, and each of its queues leases a ring of them. A request's id is the
+//! A CQ has an arena of slots, and each of its queues reservations a ring of them. A request's id is the
 //! offset of its slot, so a poll checks an id by finding it inside the arena, and occupied.
 //!
 //! A ring always has an empty slot before its oldest request. So in a queue that completes in
@@ -94,14 +94,14 @@ impl Slot {
 }
 
 #[derive(Debug)]
-struct Stock {
+struct Storage {
     memory: Mapping,
     capacity: u32,
-    unleased: Mutex<Unleased>,
+    unreserved: Mutex<Unreserved>,
 }
 
 #[derive(Debug)]
-struct Unleased {
+struct Unreserved {
     /// How many more requests the CQ has room for.
     requests: u32,
     /// The first slot that was never used. Slot 0 never is, since 0 is the likeliest wrong id.
@@ -109,7 +109,7 @@ struct Unleased {
     returned: Vec<u32>,
 }
 
-impl Stock {
+impl Storage {
     fn get(&self, index: usize) -> Option<&Slot> {
         // SAFETY: the mapping is that long, aligned to a page, and started as zeroes.
         (index < self.memory.size() / size_of::<Slot>())
@@ -117,7 +117,7 @@ impl Stock {
     }
 
     fn slot(&self, index: u32) -> &Slot {
-        self.get(index as usize).expect("an arena has room for all its leases")
+        self.get(index as usize).expect("an arena has room for all its reservations")
     }
 }
 
@@ -127,10 +127,10 @@ pub struct Arena {
     first: NonNull<Slot>,
     /// The bits that no slot's offset has.
     foreign_bits: u64,
-    stock: Counted<Stock>,
+    storage: Counted<Storage>,
 }
 
-// SAFETY: `first` points into `stock`, at atomics.
+// SAFETY: `first` points into `storage`, at atomics.
 unsafe impl Send for Arena {}
 // SAFETY: as above.
 unsafe impl Sync for Arena {}
@@ -142,53 +142,55 @@ impl Arena {
         let slots = (2 * capacity as usize + 1).next_power_of_two();
         let memory = Mapping::private(slots.saturating_mul(size_of::<Slot>()), true)
             .map_err(|error| Error::os("create a CQ", error))?;
-        let unleased = Mutex::new(Unleased { requests: capacity, fresh: 1, returned: Vec::new() });
+        let unreserved =
+            Mutex::new(Unreserved { requests: capacity, fresh: 1, returned: Vec::new() });
         let first = memory.start().cast::<Slot>();
         // SAFETY: the mapping is new and holds that many slots, which are nothing but atomics.
         unsafe { adopt_zeroes(first, slots) };
         Ok(Self {
             first,
             foreign_bits: !((memory.size() - size_of::<Slot>()) as u64),
-            stock: Counted::new(Stock { memory, capacity, unleased }),
+            storage: Counted::new(Storage { memory, capacity, unreserved }),
         })
     }
 
-    /// A ring for `depth` requests, which must be at least 1, and its lease. Drop that only when
+    /// A ring for `depth` requests, which must be at least 1, and its reservation. Drop that only when
     /// the device has finished with the queue, and none of its completions can be polled.
-    pub(crate) fn lease(&self, depth: u32) -> Result<(Slots, Hold)> {
-        let (stock, mut unleased) = (&self.stock, lock(&self.stock.unleased));
-        unleased.requests = unleased.requests.checked_sub(depth).ok_or_else(|| {
+    pub(crate) fn reserve(&self, depth: u32) -> Result<(Slots, Hold)> {
+        let storage = &self.storage;
+        let mut unreserved = lock(&self.storage.unreserved);
+        unreserved.requests = unreserved.requests.checked_sub(depth).ok_or_else(|| {
             let cause = format!(
                 "a queue of {depth} requests could overrun its CQ, which holds {} and has room for {} more",
-                stock.capacity, unleased.requests
+                storage.capacity, unreserved.requests
             );
             Error::invalid("create a QP", cause)
                 .with_cure("make the CQ as large as all its queues together, or the queues shorter")
         })?;
         let mut take = |_| {
-            unleased.returned.pop().unwrap_or_else(|| {
-                unleased.fresh += 1;
-                unleased.fresh - 1
+            unreserved.returned.pop().unwrap_or_else(|| {
+                unreserved.fresh += 1;
+                unreserved.fresh - 1
             })
         };
         let indexes = (0..=depth).map(&mut take).collect();
-        let lease = Counted::new(Lease { indexes, stock: stock.clone() });
-        for (&index, next) in iter::zip(&lease.indexes, lease.slots().cycle().skip(1)) {
-            let slot = stock.slot(index);
+        let reservation = Counted::new(Reservation { indexes, storage: storage.clone() });
+        for (&index, next) in iter::zip(&reservation.indexes, reservation.slots().cycle().skip(1)) {
+            let slot = storage.slot(index);
             slot.id.store(u64::from(index) * size_of::<Slot>() as u64, Ordering::Relaxed);
             slot.next.store(next.as_ptr(), Ordering::Relaxed);
             next.before.store(slot.as_ptr(), Ordering::Relaxed);
         }
-        let vacant = stock.slot(lease.indexes[0]).into();
+        let vacant = storage.slot(reservation.indexes[0]).into();
         Ok((
             Slots {
                 vacant,
                 in_order: false,
                 unsignaled_below: 0,
                 unsignaled_reads: false,
-                lease: lease.clone(),
+                reservation: reservation.clone(),
             },
-            Arc::new(lease),
+            Arc::new(reservation),
         ))
     }
 
@@ -213,7 +215,7 @@ impl Arena {
     ///
     /// As for [`complete`](Self::complete).
     pub(crate) unsafe fn complete_with_earlier(&self, id: u64) -> Option<Buffer> {
-        let completed = self.stock.get(usize::try_from(id).ok()? / size_of::<Slot>())?;
+        let completed = self.storage.get(usize::try_from(id).ok()? / size_of::<Slot>())?;
         if completed.is_empty() || completed.id.load(Ordering::Relaxed) != id {
             return None;
         }
@@ -240,24 +242,24 @@ impl Arena {
 }
 
 /// One queue's slots. They go back to the arena, and their buffers to their pools, on drop.
-struct Lease {
+struct Reservation {
     indexes: Vec<u32>,
-    stock: Counted<Stock>,
+    storage: Counted<Storage>,
 }
 
-impl Lease {
+impl Reservation {
     fn slots(&self) -> impl Iterator<Item = &Slot> + Clone {
-        self.indexes.iter().map(|&index| self.stock.slot(index))
+        self.indexes.iter().map(|&index| self.storage.slot(index))
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        // SAFETY: the QP holds the lease until it is destroyed, and leaks it if it cannot be.
+        // SAFETY: the QP holds the reservation until it is destroyed, and leaks it if it cannot be.
         self.slots().for_each(|slot| unsafe { slot.release() });
-        let mut unleased = lock(&self.stock.unleased);
-        unleased.requests += self.indexes.len() as u32 - 1;
-        unleased.returned.extend(self.indexes.iter().rev());
+        let mut unreserved = lock(&self.storage.unreserved);
+        unreserved.requests += self.indexes.len() as u32 - 1;
+        unreserved.returned.extend(self.indexes.iter().rev());
     }
 }
 
@@ -269,10 +271,10 @@ pub struct Slots {
     /// Unsignaled sends and writes must be shorter than this. It is 0 if there may be none.
     unsignaled_below: u32,
     unsignaled_reads: bool,
-    lease: Counted<Lease>,
+    reservation: Counted<Reservation>,
 }
 
-// SAFETY: `vacant` points at atomics that `lease` keeps.
+// SAFETY: `vacant` points at atomics that `reservation` keeps.
 unsafe impl Send for Slots {}
 // SAFETY: as above.
 unsafe impl Sync for Slots {}
@@ -305,15 +307,15 @@ impl Slots {
     /// Drops every buffer. The QP is reset, and its completions are purged.
     pub(crate) fn restart(&mut self) {
         // SAFETY: a QP in reset uses no buffer.
-        self.lease.slots().for_each(|slot| unsafe { slot.release() });
+        self.reservation.slots().for_each(|slot| unsafe { slot.release() });
     }
 
     /// Takes a buffer in, or gives it back if the ring is full. This comes before the post, since
     /// the completion may be polled before the post returns. Only a queue that completes in order
     /// may be given one that is not `signaled`.
     #[inline(always)]
-    pub(crate) fn hold(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
-        // SAFETY: the lease keeps our slots, all of which are in the ring.
+    pub(crate) fn insert(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
+        // SAFETY: the reservation keeps our slots, all of which are in the ring.
         let slot = unsafe { self.vacant.as_ref() };
         // SAFETY: as above.
         let mut next = unsafe { slot.next() };
@@ -333,7 +335,7 @@ impl Slots {
         Ok(Ticket { slot: slot.into(), id: slot.id.load(Ordering::Relaxed) })
     }
 
-    /// Undoes the latest [`hold`](Self::hold).
+    /// Undoes the latest [`insert`](Self::insert).
     ///
     /// # Safety
     ///
@@ -363,7 +365,7 @@ fn search(vacant: &Slot) -> Option<&Slot> {
 
 impl fmt::Debug for Slots {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let held = self.lease.slots().filter(|slot| !slot.is_empty()).count();
+        let held = self.reservation.slots().filter(|slot| !slot.is_empty()).count();
         f.debug_struct("Slots").field("held", &held).finish_non_exhaustive()
     }
 }

@@ -1,11 +1,13 @@
 //! Address handles.
 
+use std::fmt::{self, Debug};
+
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{Hold, ObjectId};
 
 /// A route, made ready for datagrams.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Ah {
     pub(crate) vector: AddressVector,
     /// The handle's own object, or the PD where the kernel keeps none.
@@ -39,5 +41,11 @@ impl AddressVector {
     #[inline]
     pub fn get<T: Pod>(&self) -> T {
         pod_read_unaligned(&self.0[..size_of::<T>()])
+    }
+}
+
+impl Debug for Ah {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ah").field("pd", &self.pd).finish_non_exhaustive()
     }
 }

@@ -141,7 +141,8 @@ impl Error {
 
     /// Gives a better kind and cause than the errno alone could. The errno stays.
     pub(crate) fn explained(mut self, kind: ErrorKind, cause: impl Into<String>) -> Self {
-        (self.0.kind, self.0.cause) = (kind, cause.into());
+        self.0.kind = kind;
+        self.0.cause = cause.into();
         self
     }
 

@@ -44,7 +44,8 @@ pub struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(engine: Checked<impl SendEngine>, qp_type: QpType, caps: &QpCaps) -> Self {
-        let (sges, inline) = (Scratch::new(caps.max_send_sge), Scratch::new(caps.max_inline_data));
+        let sges = Scratch::new(caps.max_send_sge);
+        let inline = Scratch::new(caps.max_inline_data);
         Self { engine: Box::new(engine), qp_type, sges, inline }
     }
 

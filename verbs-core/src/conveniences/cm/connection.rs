@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::event::Kind;
 use super::id::{Ends, Id};
 use crate::kernel::wait_for;
-use crate::objects::{Life, QpHandle};
+use crate::objects::{Generation, QpHandle};
 use crate::values::{Error, Result};
 
 /// A connection. Dropping it disconnects, so keep it for as long as its QP is in use.
@@ -18,7 +18,7 @@ use crate::values::{Error, Result};
 #[must_use = "dropping it disconnects"]
 pub struct Connection {
     pub(super) id: Arc<Id>,
-    qp: Weak<Life>,
+    qp: Weak<Generation>,
     local: SocketAddr,
     peer: SocketAddr,
     private_data: Vec<u8>,
@@ -30,7 +30,7 @@ impl Connection {
     pub(super) fn new(id: Arc<Id>, ends: &Ends, qp: &QpHandle, private_data: Vec<u8>) -> Self {
         // iWARP learns its local port only as it connects.
         let local = id.local_address().unwrap_or(ends.local);
-        let qp = qp.life();
+        let qp = qp.generation();
         Self { id, qp, local, peer: ends.peer, private_data, hung_up: false, closed: false }
     }
 
@@ -72,7 +72,8 @@ impl Connection {
                     let _ = self.disconnect();
                 }
                 Kind::DeviceRemoved => {
-                    (self.closed, self.hung_up) = (true, true);
+                    self.closed = true;
+                    self.hung_up = true;
                     return Err(Error::device_removed("keep the connection"));
                 }
                 _ => {}

@@ -29,6 +29,17 @@ pub(crate) enum Kind {
 /// InfiniBand's reason for a rejection when nobody listens on the port.
 const NO_SUCH_SERVICE: i32 = 8;
 
+/// How many reads and atomics the peer lets us have under way.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadLimits {
+    pub(crate) served: u8,
+    pub(crate) issued: u8,
+}
+
+impl ReadLimits {
+    pub(crate) const NONE: Self = Self { served: u8::MAX, issued: u8::MAX };
+}
+
 #[derive(Debug)]
 pub(crate) struct Event {
     pub(crate) kind: Kind,
@@ -37,8 +48,7 @@ pub(crate) struct Event {
     /// A negative errno, or InfiniBand's reason for a rejection.
     status: i32,
     pub(crate) private_data: Vec<u8>,
-    /// How many reads and atomics the peer lets us serve and issue.
-    pub(crate) reads: [u8; 2],
+    pub(crate) reads: ReadLimits,
 }
 
 impl Event {
@@ -64,7 +74,7 @@ impl Event {
             id: reply.id,
             status: reply.status as i32,
             private_data: peer.private_data[..peer.private_data_len.into()].into(),
-            reads: [peer.responder_resources, peer.initiator_depth],
+            reads: ReadLimits { served: peer.responder_resources, issued: peer.initiator_depth },
         }
     }
 

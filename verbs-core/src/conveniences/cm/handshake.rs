@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use verbs_abi::linux::v7_2::{ib_uverbs_qp_attr, rdma_ucm_conn_param};
 use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 
-use super::event::{Kind, nobody_listens, timed_out};
+use super::event::{Kind, ReadLimits, nobody_listens, timed_out};
 use super::id::{Ends, Id};
 use super::{Connection, Established, Params};
 use crate::contract::Provider;
@@ -40,7 +40,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     ) -> Result<Self> {
         let verb = "connect";
         check_private_data(verb, &params.private_data, &ends, 56)?;
-        let offer = offer(verb, &ends, &qp, params, [u8::MAX; 2])?;
+        let offer = offer(verb, &ends, &qp, params, ReadLimits::NONE)?;
         advance(&id, &mut qp, QpState::Init, None)?;
         // iWARP may find out at once.
         id.connect(offer).map_err(|e| {
@@ -54,7 +54,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
         ends: Ends,
         mut qp: Qp<P, Rc, Init, L>,
         params: &Params,
-        peer_reads: [u8; 2],
+        peer_reads: ReadLimits,
         request_data: Vec<u8>,
     ) -> Result<Self> {
         let verb = "accept";
@@ -129,13 +129,16 @@ fn offer<P: Provider, L: Level>(
     ends: &Ends,
     qp: &Qp<P, Rc, Init, L>,
     params: &Params,
-    peer_reads: [u8; 2],
+    peer_reads: ReadLimits,
 ) -> Result<rdma_ucm_conn_param> {
-    let (ours, needed) = ((qp.device().name(), qp.port()), (ends.device.name(), ends.port));
-    if ours != needed {
+    if qp.device().name() != ends.device.name() || qp.port() != ends.port {
         let cause = format!(
             "the QP is on {} port {}, and {} is reached by {} port {}",
-            ours.0, ours.1, ends.peer, needed.0, needed.1
+            qp.device().name(),
+            qp.port(),
+            ends.peer,
+            ends.device.name(),
+            ends.port
         );
         return Err(Error::invalid(verb, cause));
     }
@@ -143,8 +146,8 @@ fn offer<P: Provider, L: Level>(
     let mut offer = rdma_ucm_conn_param {
         qp_num: qp.number(),
         srq: (qp.caps().max_recv_wr == 0).into(),
-        responder_resources: reads.min(peer_reads[0]),
-        initiator_depth: reads.min(peer_reads[1]),
+        responder_resources: reads.min(peer_reads.served),
+        initiator_depth: reads.min(peer_reads.issued),
         retry_count: params.tuning.retries,
         rnr_retry_count: params.tuning.rnr_retries,
         private_data_len: params.private_data.len() as u8,

@@ -59,7 +59,8 @@ impl Id {
     /// Moves the identifier of a request from this listener's descriptor to one of its own.
     pub(super) fn adopt(&self, number: u32) -> Result<Self> {
         let moved = open().and_then(|file| {
-            let (id, fd) = (Self { file, number }, self.file.as_raw_fd() as u32);
+            let id = Self { file, number };
+            let fd = self.file.as_raw_fd() as u32;
             let request = |response| rdma_ucm_migrate_id { response, id: number, fd };
             id.ask::<_, rdma_ucm_migrate_resp>(
                 "take a request",
@@ -148,7 +149,8 @@ impl Id {
 
     /// What the kernel wants of the QP on its way to `state`.
     pub(super) fn qp_attributes(&self, state: QpState) -> Result<ib_uverbs_qp_attr> {
-        let (id, qp_state) = (self.number, state.code().into());
+        let id = self.number;
+        let qp_state = state.code().into();
         self.ask("prepare the QP", RDMA_USER_CM_CMD_INIT_QP_ATTR, |response| {
             rdma_ucm_init_qp_attr { response, id, qp_state }
         })
@@ -249,15 +251,16 @@ fn encode(address: SocketAddr) -> sockaddr_in6 {
     let mut room = sockaddr_in6::default();
     match address {
         SocketAddr::V4(address) => {
-            let (sin_family, sin_addr) =
-                (AddressFamily::INET.as_raw(), cast(address.ip().octets()));
+            let sin_family = AddressFamily::INET.as_raw();
+            let sin_addr = cast(address.ip().octets());
             let v4 = sockaddr_in { sin_family, sin_port: port, sin_addr, ..Default::default() };
             bytes_of_mut(&mut room)[..size_of_val(&v4)].copy_from_slice(bytes_of(&v4));
         }
         SocketAddr::V6(address) => {
-            (room.sin6_family, room.sin6_port) = (AddressFamily::INET6.as_raw(), port);
-            (room.sin6_addr, room.sin6_scope_id) =
-                (cast(address.ip().octets()), address.scope_id());
+            room.sin6_family = AddressFamily::INET6.as_raw();
+            room.sin6_port = port;
+            room.sin6_addr = cast(address.ip().octets());
+            room.sin6_scope_id = address.scope_id();
         }
     }
     room

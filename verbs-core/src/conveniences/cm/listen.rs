@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::event::{Kind, no_device};
+use super::event::{Kind, ReadLimits, no_device};
 use super::handshake::check_private_data;
 use super::id::{Ends, Id};
 use super::{Connecting, Established, Params};
@@ -51,7 +51,8 @@ impl Listener {
             match event.kind {
                 Kind::Request => {
                     let id = self.0.adopt(event.id)?;
-                    let (private_data, reads) = (event.private_data, event.reads);
+                    let private_data = event.private_data;
+                    let reads = event.reads;
                     return Ok(Some(Incoming { ends: id.ends()?, id, private_data, reads }));
                 }
                 Kind::DeviceRemoved => return Err(Error::device_removed(LISTEN)),
@@ -79,7 +80,7 @@ pub struct Incoming {
     id: Id,
     ends: Ends,
     private_data: Vec<u8>,
-    reads: [u8; 2],
+    reads: ReadLimits,
 }
 
 impl Incoming {

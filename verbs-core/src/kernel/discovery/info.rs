@@ -1,5 +1,6 @@
 //! What is known of a device before it is opened.
 
+use std::fmt::{self, Debug};
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use crate::values::{Error, ErrorKind, Result};
 const OPEN: &str = "open the device";
 
 /// A device that discovery found, or that a simulator offers.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct DeviceInfo {
     name: String,
     pub(super) driver_id: Option<u32>,
@@ -64,7 +65,8 @@ impl DeviceInfo {
         abi_version: u32,
         node: Arc<dyn Node>,
     ) -> Self {
-        let (name, file) = (name.into(), File::NotNeeded);
+        let name = name.into();
+        let file = File::NotNeeded;
         Self {
             name,
             driver_id,
@@ -207,5 +209,16 @@ impl DeviceInfo {
                 matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV))
             }),
         }
+    }
+}
+
+impl Debug for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeviceInfo")
+            .field("name", &self.name)
+            .field("driver_id", &self.driver_id)
+            .field("abi_version", &self.abi_version)
+            .field("device_file", &self.device_file())
+            .finish_non_exhaustive()
     }
 }

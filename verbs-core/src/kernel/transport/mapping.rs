@@ -81,7 +81,8 @@ impl Mapping {
         }?;
         let middle = reserved.wrapping_byte_add(guard);
         let start = NonNull::new(middle.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let (from, size) = (self.start.as_ptr().cast(), self.size);
+        let from = self.start.as_ptr().cast();
+        let size = self.size;
         let moved = Self { start, size, guard };
         // SAFETY: both ranges are ours, and no pointer into the old one outlives `self`.
         unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, middle) }?;

@@ -83,7 +83,8 @@ unsafe impl Transport for SystemTransport {
 
 /// Says why a node that the kernel offers could not be opened.
 pub(crate) fn node_error(verb: &'static str, path: &Path, error: io::Error) -> Error {
-    let (error, path) = (Error::os(verb, error), path.display());
+    let error = Error::os(verb, error);
+    let path = path.display();
     if error.is(Errno::NOENT) {
         error.explained(ErrorKind::NodeMissing, format!("{path} does not exist")).with_cure(
             format!("have udev create it, or give it to the container with `--device {path}`"),

@@ -195,7 +195,8 @@ impl Uverbs {
         vendor: Vendor<'_>,
     ) -> io::Result<C::Reply> {
         let mut reply = C::Reply::zeroed();
-        let (input, output) = (bytes_of(&request), bytes_of_mut(&mut reply));
+        let input = bytes_of(&request);
+        let output = bytes_of_mut(&mut reply);
         // SAFETY: the caller's promise.
         unsafe {
             if self.has_ioctl {
@@ -257,7 +258,8 @@ impl Uverbs {
 
         let mut header = ib_uverbs_cmd_hdr { command: number, ..Default::default() };
         let (command, len) = if is_extended(number) {
-            (header.in_words, header.out_words) = (words(input.len()), words(output.len()));
+            header.in_words = words(input.len());
+            header.out_words = words(output.len());
             let extension = ib_uverbs_ex_cmd_hdr {
                 response,
                 provider_in_words: words(vendor.input.len()),

@@ -38,7 +38,8 @@ impl Uverbs {
         use uverbs_attrs_query_gid_table_cmd_attr_ids as Attr;
         const ENTRY_SIZE: usize = size_of::<ib_uverbs_gid_entry>();
         let mut entries = vec![ib_uverbs_gid_entry::default(); usize::from(u16::MAX) / ENTRY_SIZE];
-        let (entry_size, mut count) = (ENTRY_SIZE as u64, 0_u64);
+        let entry_size = ENTRY_SIZE as u64;
+        let mut count = 0_u64;
         let mut method = device_method(uverbs_methods_device::UVERBS_METHOD_QUERY_GID_TABLE);
         method
             .input(Attr::UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE.0, bytes_of(&entry_size))
@@ -52,7 +53,9 @@ impl Uverbs {
 
     fn gid_by_ioctl(&self, port: u8, index: u32) -> Result<GidEntry> {
         use uverbs_attrs_query_gid_entry_cmd_attr_ids as Attr;
-        let (port, index, flags) = (u64::from(port), u64::from(index), 0_u32);
+        let port = u64::from(port);
+        let index = u64::from(index);
+        let flags = 0_u32;
         let mut entry = ib_uverbs_gid_entry::default();
         let mut method = device_method(uverbs_methods_device::UVERBS_METHOD_QUERY_GID_ENTRY);
         method
@@ -66,7 +69,8 @@ impl Uverbs {
     }
 
     fn gids_by_sysfs(&self, port: u8) -> Result<Vec<GidEntry>> {
-        let (len, is_roce) = (self.query_port(port)?.gid_table_len, self.is_roce(port)?);
+        let len = self.query_port(port)?.gid_table_len;
+        let is_roce = self.is_roce(port)?;
         // A route holds the index in a byte, so later entries could not be used.
         Ok((0..len.min(256)).filter_map(|index| self.gid_by_sysfs(port, index, is_roce)).collect())
     }

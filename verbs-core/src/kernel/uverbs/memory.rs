@@ -50,7 +50,10 @@ impl Uverbs {
         if spec.access.contains(Access::BIND_WINDOWS) {
             return Err(Error::unsupported(VERB, "the kernel allows no windows on a dma-buf"));
         }
-        let (len, access, mut lkey, mut rkey) = (spec.len as u64, spec.access.bits(), 0_u32, 0_u32);
+        let len = spec.len as u64;
+        let access = spec.access.bits();
+        let mut lkey = 0_u32;
+        let mut rkey = 0_u32;
         let mut method = Method::new(
             uverbs_default_objects::UVERBS_OBJECT_MR.0,
             uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,

@@ -122,7 +122,8 @@ impl<'a> Method<'a> {
     fn push(&mut self, id: u32, len: usize, data: u64) -> &mut Self {
         match (self.attributes.get_mut(self.count), u16::try_from(len)) {
             (Some(attribute), Ok(len)) => {
-                (attribute.attr_id, attribute.len) = (id as u16, len);
+                attribute.attr_id = id as u16;
+                attribute.len = len;
                 attribute.flags = UVERBS_ATTR_F_MANDATORY as u16;
                 *attribute.data_mut() = data;
                 self.count += 1;

@@ -153,7 +153,8 @@ impl Uverbs {
         *spec.size_mut() = size;
         (spec.val.dst_mac, spec.mask.dst_mac) = (rule.destination, [0xff; 6]);
         if let Some(ether_type) = rule.ether_type {
-            (spec.val.ether_type, spec.mask.ether_type) = (Be16::new(ether_type), Be16::new(!0));
+            spec.val.ether_type = Be16::new(ether_type);
+            spec.mask.ether_type = Be16::new(!0);
         }
         let flow_attr = ib_uverbs_flow_attr {
             r#type: ibv_flow_attr_type::IBV_FLOW_ATTR_NORMAL.0,

@@ -112,7 +112,8 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
     }
 
     fn check(&self) -> Result<()> {
-        let (flags, vectors) = (self.fields.flags(), self.device.completion_vectors());
+        let flags = self.fields.flags();
+        let vectors = self.device.completion_vectors();
         if !WcFlags::all().contains(flags) {
             let unknown = flags.difference(WcFlags::all()).bits();
             return Err(Error::unsupported(CREATE, format!("wc_flags {unknown:#x} are unknown")));

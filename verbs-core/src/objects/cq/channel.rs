@@ -1,6 +1,7 @@
 //! Sleeping until a completion arrives.
 
 use std::collections::HashMap;
+use std::fmt::{self, Debug};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
@@ -16,14 +17,12 @@ use crate::values::{Error, ObjectId, Result, lock};
 /// Where armed CQs announce completions. Its descriptor is readable while an event is waiting.
 ///
 /// Events need no acknowledgement.
-#[derive(Debug)]
 pub struct CompletionChannel {
     pub(super) shared: Arc<Channel>,
     /// Whether reads block now, which makes an unlimited wait a single system call.
     blocking: bool,
 }
 
-#[derive(Debug)]
 pub(super) struct Channel {
     pub(super) fd: OwnedFd,
     cqs: Mutex<HashMap<ObjectId, Weak<CqShared>>>,
@@ -61,6 +60,12 @@ impl CompletionChannel {
     }
 }
 
+impl Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fd.fmt(f)
+    }
+}
+
 impl Channel {
     pub(super) fn add(&self, cq: &Arc<CqShared>) {
         let mut cqs = lock(&self.cqs);
@@ -89,5 +94,11 @@ impl Channel {
 impl AsFd for CompletionChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.shared.fd.as_fd()
+    }
+}
+
+impl Debug for CompletionChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionChannel").field("fd", &self.shared.fd).finish_non_exhaustive()
     }
 }

@@ -5,6 +5,7 @@ mod channel;
 pub(crate) mod notice;
 mod poll;
 
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -26,7 +27,6 @@ const BURST: u32 = 32;
 ///
 /// `F` says which fields of a completion are decoded: a type from [`fields`](crate::fields), or [`WcFlags`] for a
 /// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
-#[derive(Debug)]
 #[repr(align(64))] // A poller shares no cache line with a poster whose queue lies beside it.
 pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
     engine: P::Cq,
@@ -38,7 +38,6 @@ pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
 }
 
 /// What a QP needs to complete on a CQ. It can go to any thread.
-#[derive(Debug)]
 pub struct CqHandle<P: Provider, L: Level = Raw> {
     pub(crate) link: Arc<P::CqLink>,
     pub(crate) shared: Arc<CqShared>,
@@ -173,5 +172,28 @@ pub(crate) mod sealed {
             self.0.purge(qp);
             self.1.purge(qp);
         }
+    }
+}
+
+impl<P: Debug + Provider, F: Debug, L: Debug + Level> Debug for Cq<P, F, L>
+where
+    P::Cq: Debug,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cq")
+            .field("id", &self.handle.id())
+            .field("capacity", &self.entries.saturating_sub(BURST))
+            .field("variant", &format_args!("{}", self.variant))
+            .finish_non_exhaustive()
+    }
+}
+
+impl<P: Debug + Provider, L: Debug + Level> Debug for CqHandle<P, L>
+where
+    P::CqLink: Debug,
+    L::Cq: Debug,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CqHandle").field("id", &self.id()).finish_non_exhaustive()
     }
 }

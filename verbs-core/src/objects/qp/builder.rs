@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::handle::{Life, Settings, Shared};
+use super::handle::{Generation, Settings, Shared};
 use super::{Qp, QpHandle, Receiver, RecvQueue, SendQueue};
 use crate::contract::{Provider, QpLinks};
 use crate::objects::{CqHandle, Level, Pd, Raw, SrqHandle};
@@ -148,8 +148,8 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             caps: QpCaps { in_order: profile.in_order, ..self.wanted_caps()? },
             self_loopback: self.self_loopback,
         };
-        let (mut sends, send_lease) = room_on(&self.send_cq, spec.caps.max_send_wr)?;
-        let (receives, recv_lease) = room_on(&self.recv_cq, spec.caps.max_recv_wr)?;
+        let (mut sends, send_reservation) = room_on(&self.send_cq, spec.caps.max_send_wr)?;
+        let (receives, recv_reservation) = room_on(&self.recv_cq, spec.caps.max_recv_wr)?;
         let links = QpLinks {
             send_cq: &*self.send_cq.link,
             recv_cq: &*self.recv_cq.link,
@@ -164,11 +164,11 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         let cqs = [self.send_cq.shared, self.recv_cq.shared];
         let parents =
             cqs.iter().map(|cq| &cq.object).chain(self.srq.iter().map(|srq| &srq.0.object));
-        let holds = [new.memory, send_lease, recv_lease].into_iter().flatten();
+        let holds = [new.memory, send_reservation, recv_reservation].into_iter().flatten();
         let holds = holds.chain(parents.map(|parent| parent.clone() as Hold));
         let object = self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect());
         let handle = QpHandle {
-            life: Mutex::new(Arc::new(Life(object.clone()))),
+            generation: Mutex::new(Arc::new(Generation(object.clone()))),
             object,
             id: spec.id,
             pd: self.pd.name,
@@ -229,7 +229,8 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     }
 
     fn wanted_caps(&self) -> Result<QpCaps> {
-        let (attr, asked) = (self.pd.device().attr(), self.caps);
+        let attr = self.pd.device().attr();
+        let asked = self.caps;
         let own_receives = |size: u32| if self.srq.is_some() { 0 } else { size.max(1) };
         let mut caps = QpCaps {
             max_send_wr: asked.max_send_wr.max(1),

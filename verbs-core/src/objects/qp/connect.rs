@@ -47,14 +47,14 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
     }
 
     /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
-    /// from `cqs` at once, so that none of them can be mistaken for one of its next life.
+    /// from `cqs` at once, so that none of them can be mistaken for one of its next generation.
     pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
         self.check_halves("reset a QP")?;
         let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
         if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
             return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
         }
-        self.begin_new_life();
+        self.begin_new_generation();
         self.change(&QpChange::to(QpState::Reset))?;
         cqs.purge(&ResetQp { number: self.number, cqs: its_cqs });
         self.send.engine.restart();
@@ -168,9 +168,11 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     /// Connects two QPs of this process to each other.
     #[allow(clippy::type_complexity)] // Twice the same type.
     pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
-        let (mut ours, mut theirs) = (self.endpoint()?, other.endpoint()?);
+        let mut ours = self.endpoint()?;
+        let mut theirs = other.endpoint()?;
         if ours.address.gid.is_some() != theirs.address.gid.is_some() {
-            (ours, theirs) = (self.global_endpoint()?, other.global_endpoint()?);
+            ours = self.global_endpoint()?;
+            theirs = other.global_endpoint()?;
         }
         Ok((self.connect(&theirs)?, other.connect(&ours)?))
     }

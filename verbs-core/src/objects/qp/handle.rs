@@ -1,5 +1,6 @@
 //! What the two halves of a QP have in common.
 
+use std::fmt::{self, Debug};
 use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -13,10 +14,9 @@ use crate::values::{
 };
 
 /// A QP apart from its queues: its identity, and what needs no ownership of them.
-#[derive(Debug)]
 pub struct QpHandle {
     pub(crate) object: Arc<Object>,
-    pub(super) life: Mutex<Arc<Life>>,
+    pub(super) generation: Mutex<Arc<Generation>>,
     pub(super) id: ObjectId,
     pub(crate) pd: ObjectId,
     pub(super) number: u32,
@@ -31,9 +31,9 @@ pub struct QpHandle {
 
 /// A QP from its creation or reset until its next reset or its drop.
 #[derive(Debug)]
-pub(crate) struct Life(pub(super) Arc<Object>);
+pub(crate) struct Generation(pub(super) Arc<Object>);
 
-impl Life {
+impl Generation {
     pub(crate) fn flush(&self) -> Result<()> {
         self.0.control().modify_qp(self.0.handle(), &QpChange::to(QpState::Error))
     }
@@ -96,13 +96,13 @@ impl QpHandle {
         self.change(&QpChange::to(QpState::Error))
     }
 
-    /// For a connection, which must not touch the QP in a later life.
-    pub(crate) fn life(&self) -> Weak<Life> {
-        Arc::downgrade(&lock(&self.life))
+    /// For a connection, which must not touch the QP in a later generation.
+    pub(crate) fn generation(&self) -> Weak<Generation> {
+        Arc::downgrade(&lock(&self.generation))
     }
 
-    pub(super) fn begin_new_life(&self) {
-        *lock(&self.life) = Arc::new(Life(self.object.clone()));
+    pub(super) fn begin_new_generation(&self) {
+        *lock(&self.generation) = Arc::new(Generation(self.object.clone()));
     }
 
     pub(crate) fn change(&self, change: &QpChange) -> Result<()> {
@@ -195,5 +195,15 @@ impl Drop for QpHandle {
         for cq in &self.cqs[..distinct] {
             cq.retire(Retired { qp_num: self.number, _object: self.object.clone() });
         }
+    }
+}
+
+impl Debug for QpHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QpHandle")
+            .field("port", &self.port)
+            .field("qp_type", &self.qp_type)
+            .field("number", &self.number)
+            .finish_non_exhaustive()
     }
 }

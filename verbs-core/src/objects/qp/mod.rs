@@ -7,12 +7,13 @@ mod recv;
 mod send;
 mod steering;
 
+use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::QpBuilder;
-pub(crate) use handle::Life;
+pub(crate) use handle::Generation;
 pub use handle::QpHandle;
 pub(crate) use recv::Receiver;
 pub use recv::{RecvBatch, RecvQueue};
@@ -32,7 +33,6 @@ use crate::values::state::{Init, Ready};
 ///
 /// Dropping its last half stops it. Its number and memory are released when each of its CQs has
 /// next been polled or dropped, and completions that were still queued are then removed.
-#[derive(Debug)]
 #[must_use = "dropping it stops the QP"]
 pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
     send: SendQueue<P, K, L>,
@@ -86,5 +86,18 @@ impl<P: Provider, K, S, L: Level> Deref for Qp<P, K, S, L> {
 
     fn deref(&self) -> &QpHandle {
         &self.send.qp.handle
+    }
+}
+
+impl<P: Debug + Provider, K: Debug, S: Debug, L: Debug + Level> Debug for Qp<P, K, S, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Qp")
+            .field("device", &self.send.qp.device.name())
+            .field("port", &self.port)
+            .field("qp_type", &self.qp_type)
+            .field("number", &self.number)
+            .field("max_send_wr", &self.caps.max_send_wr)
+            .field("max_recv_wr", &self.caps.max_recv_wr)
+            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! Posting receives.
 #![allow(unsafe_code)] // Posting lends memory to the device.
 
+use std::fmt::{self, Debug};
 use std::hint::assert_unchecked;
 use std::sync::Arc;
 
@@ -11,10 +12,15 @@ use crate::objects::{Level, Raw};
 use crate::values::{PostError, Sge, ensure_sges};
 
 /// A provider's receive queue or SRQ, with the limit that requests are held to.
-#[derive(Debug)]
 pub(crate) struct Receiver<E> {
     engine: E,
     max_sge: u32,
+}
+
+impl<E> Debug for Receiver<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("max_sge", &self.max_sge).finish_non_exhaustive()
+    }
 }
 
 impl<E> Receiver<E> {
@@ -24,7 +30,6 @@ impl<E> Receiver<E> {
 }
 
 /// The receiving half of a QP. It has one owner, who posts with no lock.
-#[derive(Debug)]
 pub struct RecvQueue<P: Provider, L: Level = Raw> {
     /// `None` with an SRQ.
     receiver: Option<Receiver<P::RecvQueue>>,
@@ -138,5 +143,18 @@ impl<E: RecvEngine, L: Level> Drop for RecvBatch<'_, E, L> {
         if let Some(receiver) = &mut self.receiver {
             receiver.engine.ring();
         }
+    }
+}
+
+impl<P: Debug + Provider, L: Debug + Level> Debug for RecvQueue<P, L>
+where
+    P::RecvQueue: Debug,
+    L::Queue: Debug,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecvQueue")
+            .field("qp", &self.qp.handle)
+            .field("depth", &self.qp.handle.caps.max_recv_wr)
+            .finish_non_exhaustive()
     }
 }

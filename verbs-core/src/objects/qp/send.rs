@@ -1,6 +1,7 @@
 //! Posting sends.
 #![allow(unsafe_code)] // Posting lends memory to the device.
 
+use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -13,7 +14,6 @@ use crate::values::kind::{Kind, Rc};
 use crate::values::{Payload, PostError, QpCaps, Remote, Request, Sge, Stopped};
 
 /// The sending half of a QP. It has one owner, who posts with no lock.
-#[derive(Debug)]
 pub struct SendQueue<P: Provider, K = Rc, L: Level = Raw> {
     pub(super) engine: P::SendQueue,
     pub(crate) level: L::Queue,
@@ -82,7 +82,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
         &mut self,
         requests: impl IntoIterator<Item = Request<'r>>,
     ) -> Result<(), Stopped> {
-        let (mut requests, caps) = (requests.into_iter(), &self.caps);
+        let mut requests = requests.into_iter();
+        let caps = &self.caps;
         let profile = self.engine.profile(K::TYPE);
         // SAFETY: each is admitted first, and the rest is the caller's promise.
         unsafe {
@@ -187,11 +188,11 @@ impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
     /// Rings the doorbell. That can fail only where it is a system call.
     #[inline(always)]
     pub fn ring(self) -> Result<(), PostError> {
-        ManuallyDrop::new(self).announce()
+        ManuallyDrop::new(self).ring_doorbell()
     }
 
     #[inline(always)]
-    fn announce(&mut self) -> Result<(), PostError> {
+    fn ring_doorbell(&mut self) -> Result<(), PostError> {
         // SAFETY: `last` is set by each successful post, and by nothing else.
         unsafe { self.queue.engine.ring(self.last) }
     }
@@ -200,6 +201,19 @@ impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
 impl<P: Provider, K: Kind, L: Level> Drop for SendBatch<'_, P, K, L> {
     #[inline(always)]
     fn drop(&mut self) {
-        let _ = self.announce();
+        let _ = self.ring_doorbell();
+    }
+}
+
+impl<P: Debug + Provider, K: Debug, L: Debug + Level> Debug for SendQueue<P, K, L>
+where
+    P::SendQueue: Debug,
+    L::Queue: Debug,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendQueue")
+            .field("qp", &self.qp.handle)
+            .field("depth", &self.caps.max_send_wr)
+            .finish_non_exhaustive()
     }
 }

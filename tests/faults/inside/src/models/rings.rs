@@ -89,7 +89,8 @@ fn efas_pool_gives_each_id_to_one_request_at_a_time() {
         let poller = spawn(move || {
             let (requests, device) = polled;
             for wr_id in [1, 2, 0] {
-                assert_eq!(requests.retire(device.poll(wr_id, 1).into()), Some((wr_id, 7)));
+                let retired = requests.retire(device.poll(wr_id, 1).into());
+                assert_eq!(retired, Some(efa_requests::Retired { wr_id, what: 7 }));
             }
         });
         for wr_id in 0..3 {

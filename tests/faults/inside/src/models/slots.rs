@@ -20,7 +20,7 @@ const UNSIGNALED: bool = false;
 /// Gives the id to post with, if there is a buffer and room for it.
 fn hold(slots: &mut Slots, pool: &mut Pool, number: u8, signaled: bool) -> Option<u64> {
     let buffer = pool.copy(&[number]).ok()?.with_wr_id(number.into());
-    Some(slots.hold(buffer, signaled).ok()?.id)
+    Some(slots.insert(buffer, signaled).ok()?.id)
 }
 
 /// Looks for a completion's buffer as a poll does. That must be the request's, and is overwritten.
@@ -99,7 +99,7 @@ impl Exchange {
     fn run(self, starts_full: bool) {
         let Self { depth, buffers, in_order, requests, completions, left } = self;
         let (pool, arena) = (card::pd().pool(buffers, 1).unwrap(), Arena::new(depth).unwrap());
-        let (mut slots, lease) = arena.lease(depth).unwrap();
+        let (mut slots, reservation) = arena.reserve(depth).unwrap();
         if in_order {
             slots.trust_order(&QpProfile::standard(QpType::Rc));
         }
@@ -125,7 +125,7 @@ impl Exchange {
         let Poster { slots, mut pool, .. } = poster;
         drop((slots, poller));
         assert_eq!(pool.available(), buffers - left);
-        drop(lease);
+        drop(reservation);
         assert_whole(&mut pool, buffers);
     }
 }
@@ -177,16 +177,16 @@ fn a_queue_without_order_posts_past_a_request_that_stays() {
 fn a_refused_request_is_withdrawn_while_earlier_ones_complete() {
     fn model() {
         let (mut pool, arena) = (card::pd().pool(3, 1).unwrap(), Arena::new(3).unwrap());
-        let (mut slots, _lease) = arena.lease(3).unwrap();
+        let (mut slots, _reservation) = arena.reserve(3).unwrap();
         slots.trust_order(&QpProfile::standard(QpType::Rc));
         hold(&mut slots, &mut pool, 0, UNSIGNALED).unwrap();
         let (id, polled) = (hold(&mut slots, &mut pool, 1, SIGNALED).unwrap(), arena.clone());
         let poller = spawn(move || drop(complete(&polled, id, 1).unwrap()));
 
-        let ticket = slots.hold(pool.copy(&[2]).unwrap(), UNSIGNALED).unwrap();
+        let ticket = slots.insert(pool.copy(&[2]).unwrap(), UNSIGNALED).unwrap();
         // SAFETY: it is the latest, and was never posted.
         let refused = unsafe { slots.withdraw(ticket) }.unwrap();
-        let again = slots.hold(refused.with_wr_id(2), SIGNALED).unwrap().id;
+        let again = slots.insert(refused.with_wr_id(2), SIGNALED).unwrap().id;
         // This slot still has the withdrawn request's mark.
         let marked = wait(|| hold(&mut slots, &mut pool, 3, SIGNALED));
         poller.join().unwrap();
@@ -199,15 +199,15 @@ fn a_refused_request_is_withdrawn_while_earlier_ones_complete() {
 }
 
 #[test]
-fn whoever_drops_a_lease_last_releases_the_rest_though_the_pool_goes_too() {
+fn whoever_drops_a_reservation_last_releases_the_rest_though_the_pool_goes_too() {
     fn model() {
         let pd = card::pd();
         let (mut pool, arena) = (pd.pool(2, 1).unwrap(), Arena::new(2).unwrap());
-        let (mut slots, lease) = arena.lease(2).unwrap();
+        let (mut slots, reservation) = arena.reserve(2).unwrap();
         let id = hold(&mut slots, &mut pool, 0, SIGNALED).unwrap();
         let poller = spawn(move || {
             complete(&arena, id, 0).unwrap();
-            drop(lease);
+            drop(reservation);
         });
         hold(&mut slots, &mut pool, 1, SIGNALED).unwrap();
         let owner = spawn(move || drop(pool));
@@ -222,12 +222,12 @@ fn whoever_drops_a_lease_last_releases_the_rest_though_the_pool_goes_too() {
 fn a_new_queue_gets_the_slots_of_a_dropped_one_empty() {
     fn model() {
         let (mut pool, arena) = (card::pd().pool(2, 1).unwrap(), Arena::new(1).unwrap());
-        let (mut slots, lease) = arena.lease(1).unwrap();
+        let (mut slots, reservation) = arena.reserve(1).unwrap();
         slots.trust_order(&QpProfile::standard(QpType::Rc));
         hold(&mut slots, &mut pool, 0, UNSIGNALED).unwrap();
-        let dropper = spawn(move || drop((slots, lease)));
+        let dropper = spawn(move || drop((slots, reservation)));
 
-        let (mut slots, _lease) = wait(|| arena.lease(1).ok());
+        let (mut slots, _reservation) = wait(|| arena.reserve(1).ok());
         let id = hold(&mut slots, &mut pool, 1, SIGNALED).unwrap();
         dropper.join().unwrap();
         complete(&arena, id, 1).unwrap();
