@@ -174,12 +174,7 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
             fields,
             max,
             #[inline(always)]
-            |mut outcome| {
-                if let Ok(entry) = &mut outcome {
-                    entry.mark(declared);
-                }
-                deliver(outcome);
-            },
+            |outcome| deliver(outcome.map(|entry| entry.marked(declared))),
         )
     }
 

@@ -125,32 +125,17 @@ pub struct Entry {
     pub opcode: Opcode,
     /// Empty unless it is a receive.
     pub flags: EntryFlags,
-    /// What the getters go by, in place of `flags`.
-    pub(crate) marks: Marks,
+    /// The [`WcFlags`] that its CQ lacks. This counts only if `flags` has `LACKS_FIELDS`, so that a
+    /// [`Slot`] needs no store for it on a device that has every field.
+    pub(crate) lacking: u8,
 }
 
-/// An entry's flags, and above them the fields that its CQ lacks. They share a word so that a
-/// [`Slot`] is given both by one store.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Marks(u16);
+const _: () = assert!(WcFlags::MAY_BE_ABSENT.bits() <= u8::MAX as u32);
 
-impl Marks {
-    const LACKING_SHIFT: u32 = u8::BITS;
-    /// In a [`Slot`]: the request failed.
-    const FAILED: Self = Self(1 << 7);
-
-    #[inline(always)]
-    fn has(self, flag: EntryFlags) -> bool {
-        self.0 & u16::from(flag.bits()) != 0
-    }
-
-    #[inline(always)]
-    fn lacks(self, field: WcFlags) -> bool {
-        u32::from(self.0) & field.bits() << Self::LACKING_SHIFT != 0
-    }
-}
-
-const _: () = assert!(WcFlags::MAY_BE_ABSENT.bits() << Marks::LACKING_SHIFT <= u16::MAX as u32);
+/// A flag that only verbs-core sets: `Entry::lacking` counts.
+const LACKS_FIELDS: EntryFlags = EntryFlags::from_bits_retain(1 << 6);
+/// A flag that only verbs-core sets, in a [`Slot`]: the request failed.
+const FAILED: EntryFlags = EntryFlags::from_bits_retain(1 << 7);
 
 impl Entry {
     /// An entry whose other fields are zero.
@@ -159,17 +144,27 @@ impl Entry {
         Self { wr_id, opcode, ..Self::default() }
     }
 
-    /// Prepares an entry for its getters, given the fields that its CQ has `declared`.
+    /// The same entry, marked with the fields that its CQ has not `declared`. Only a receive has
+    /// fields that may be absent.
     #[inline(always)]
-    pub(crate) fn mark(&mut self, declared: WcFlags) {
-        let lacking = (WcFlags::MAY_BE_ABSENT - declared).bits() << Marks::LACKING_SHIFT;
-        self.marks = Marks(u16::from(self.flags.bits()) | lacking as u16);
+    pub(crate) fn marked(mut self, declared: WcFlags) -> Self {
+        let lacking = WcFlags::MAY_BE_ABSENT - declared;
+        if !lacking.is_empty() && self.opcode.is_recv() {
+            self.lacking = lacking.bits() as u8;
+            self.flags |= LACKS_FIELDS;
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn lacks(&self, field: WcFlags) -> bool {
+        u32::from(self.lacking) & field.bits() != 0 && self.flags.contains(LACKS_FIELDS)
     }
 
     /// Whether this is a receive on a CQ that has `field`.
     #[inline(always)]
     fn tells_of_sender(&self, field: WcFlags) -> bool {
-        self.opcode.is_recv() && !self.marks.lacks(field)
+        self.opcode.is_recv() && !self.lacks(field)
     }
 }
 
@@ -202,13 +197,13 @@ impl<F: Selection> Completion<F> {
     /// The payload starts after them either way.
     #[inline(always)]
     pub fn has_grh(&self) -> bool {
-        self.entry.marks.has(EntryFlags::GRH)
+        self.entry.flags.contains(EntryFlags::GRH)
     }
 
     /// Whether the device verified the IPv4 and the TCP or UDP checksum of what it received.
     #[inline(always)]
     pub fn checksum_ok(&self) -> bool {
-        self.entry.marks.has(EntryFlags::CHECKSUM_OK)
+        self.entry.flags.contains(EntryFlags::CHECKSUM_OK)
     }
 
     /// The same completion with its fields as a run-time set: one that was not asked for is `None`.
@@ -274,9 +269,9 @@ getters! {
         byte_len: u32, ByteLen, BYTE_LEN,
             |e| e.opcode.has_length() => if e.opcode.is_atomic() { 8 } else { e.byte_len };
         /// The immediate value that came with a receive, as the sender gave it.
-        imm: u32, Imm, IMM, |e| e.marks.has(EntryFlags::IMM) => e.word;
+        imm: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::IMM) => e.word;
         /// The key that the sender of a receive invalidated.
-        invalidated_rkey: u32, Imm, IMM, |e| e.marks.has(EntryFlags::INVALIDATED) => e.word;
+        invalidated_rkey: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::INVALIDATED) => e.word;
         /// The sender's QP, for a receive. It means something for datagrams only.
         src_qp: u32, SrcQp, SRC_QP,
             |e| e.tells_of_sender(WcFlags::SRC_QP) => e.src_qp & 0xff_ffff;
@@ -314,7 +309,7 @@ impl<F: Selection> Slot<F> {
     #[inline(always)]
     pub fn get(&self) -> Result<&Completion<F>, Failure> {
         let Entry { wr_id, qp_num, word: vendor_error, .. } = self.completion.entry;
-        match self.completion.entry.marks.0 & Marks::FAILED.0 != 0 {
+        match self.completion.entry.flags.contains(FAILED) {
             false => Ok(&self.completion),
             true => Err(Failure::new(wr_id, qp_num, self.status, vendor_error)),
         }
@@ -335,17 +330,20 @@ impl<F: Selection> Slot<F> {
                 to.wr_id = failure.wr_id();
                 to.qp_num = failure.qp_num();
                 to.word = failure.vendor_error();
-                to.marks = Marks::FAILED;
+                to.flags = FAILED;
                 self.status = failure.status();
                 return;
             }
         };
         to.wr_id = from.wr_id;
         to.opcode = from.opcode;
-        to.marks = from.marks;
+        to.flags = from.flags;
+        if from.lacking != 0 {
+            to.lacking = from.lacking;
+        }
         macro_rules! copy {
             ($($flag:ident: $field:ident),*) => {$(
-                if decoded.has(WcFlags::$flag) {
+                if decoded.has(WcFlags::$flag) && !from.lacks(WcFlags::$flag) {
                     to.$field = from.$field;
                 }
             )*};
