@@ -5,7 +5,8 @@
 //!
 //! - A [`Device`] makes [`Cq`]s and [`Pd`]s. A `Pd` makes [`Mr`]s and [`Qp`]s.
 //! - A connected `Qp` splits into a [`SendQueue`] and a [`RecvQueue`]. Each of those, and each
-//!   `Cq`, has one owner and can move to its own thread. None takes a lock.
+//!   `Cq`, has one owner and can move to its own thread, so none needs a lock of its own.
+//!   Queues that share a BlueFlame register or a [`SharedSrq`] do synchronise on that.
 //! - Posting is [`safe`] with a pool's buffers, or `unsafe` with any registered memory.
 //! - Children keep their parents alive, so things can be dropped in any order.
 //!
@@ -22,6 +23,7 @@
 //!     println!("{}: {:?}", info.name(), info.check());
 //! }
 //! ```
+#![warn(clippy::missing_errors_doc)]
 
 // The layers, from the lowest up. Each imports only from those before it, and never from the public
 // paths below. tests/structure.rs checks that.

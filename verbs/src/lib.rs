@@ -30,13 +30,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! That is the [`safe`] level. Without `.safe()`, posts are `unsafe` and take any registered memory.
-//! The feature `tokio` lets completions and connections be awaited.
+//! That is the [`safe`] level, whose names the [`prelude`] imports. Without `.safe()`, posts are
+//! `unsafe` and take any registered memory. The [`Request`], [`Qp`] and [`Cq`] at this crate's root are
+//! those of that raw level. The feature `tokio` lets completions and connections be awaited, and the
+//! feature `serde` serializes the [`Endpoint`] and [`Remote`] that peers exchange.
+//!
+//! To find what corresponds to a C function, search these pages for its name, such as `ibv_post_send`.
 //!
 //! The types here are those of [`verbs_core`] with the provider [`Any`], which finds the vendor
 //! with a `match`. Each provider is a cargo feature, and the native ones are on by default. The
 //! feature `libibverbs` serves every other vendor through the system's library. A provider from
 //! another crate is added with [`register`].
+#![warn(clippy::missing_errors_doc)]
 
 mod any;
 mod built_in;
@@ -44,6 +49,7 @@ mod choice;
 mod dispatch;
 mod options;
 
+pub mod prelude;
 pub mod safe;
 
 pub use built_in::Any;
@@ -53,39 +59,114 @@ pub use choice::{providers, register};
 pub use options::{CqOptions, QpOptions};
 pub use verbs_core::*;
 
-/// An open device.
+/// The same types with the provider as a parameter, for code that is generic over it or that names
+/// one, as in `generic::Device<mlx5::Mlx5>`. This is all of [`verbs_core`].
+#[doc(no_inline)]
+pub use verbs_core as generic;
+
+/// An open RDMA device, from which PDs and CQs are made.
+///
+/// [`verbs_core::Device`] has the full description.
+#[doc(alias = "ibv_context")]
 pub type Device = verbs_core::Device<Any>;
-/// A protection domain.
+
+/// A protection domain, from which memory regions and QPs are made.
+///
+/// [`verbs_core::Pd`] has the full description.
+#[doc(alias = "ibv_pd")]
 pub type Pd = verbs_core::Pd<Any>;
+
 /// A completion queue that decodes the fields `F`.
+///
+/// [`verbs_core::Cq`] has the full description.
+#[doc(alias = "ibv_cq")]
 pub type Cq<F = fields::Standard, L = level::Raw> = verbs_core::Cq<Any, F, L>;
-/// A CQ whose completions are awaited.
+
+/// A CQ whose completions can be awaited on tokio.
+///
+/// [`verbs_core::AsyncCq`] has the full description.
 #[cfg(feature = "tokio")]
 pub type AsyncCq<F = fields::Standard, L = level::Raw> = verbs_core::AsyncCq<Any, F, L>;
-/// What a QP needs to complete on a CQ.
+
+/// A reference to a CQ, which is what a QP is created with.
+///
+/// [`verbs_core::CqHandle`] has the full description.
 pub type CqHandle<L = level::Raw> = verbs_core::CqHandle<Any, L>;
-/// The settings of a CQ to be.
+
+/// A builder for a CQ.
+///
+/// [`verbs_core::CqBuilder`] has the full description.
 pub type CqBuilder<'d, F = fields::Standard, L = level::Raw> = verbs_core::CqBuilder<'d, Any, F, L>;
+
 /// A queue pair of kind `K` in state `S`.
+///
+/// [`verbs_core::Qp`] has the full description.
+#[doc(alias = "ibv_qp")]
 pub type Qp<K = kind::Rc, S = state::Ready, L = level::Raw> = verbs_core::Qp<Any, K, S, L>;
-/// The settings of a QP to be.
+
+/// A builder for a QP.
+///
+/// [`verbs_core::QpBuilder`] has the full description.
 pub type QpBuilder<K = kind::Rc, L = level::Raw> = verbs_core::QpBuilder<Any, K, L>;
-/// The sending half of a QP.
+
+/// The send queue of a QP.
+///
+/// [`verbs_core::SendQueue`] has the full description.
+#[doc(alias = "ibv_post_send")]
 pub type SendQueue<K = kind::Rc, L = level::Raw> = verbs_core::SendQueue<Any, K, L>;
-/// Sends that share one doorbell.
+
+/// A batch of sends that share one doorbell.
+///
+/// [`verbs_core::SendBatch`] has the full description.
+#[doc(alias = "ibv_wr_start")]
 pub type SendBatch<'q, K = kind::Rc, L = level::Raw> = verbs_core::SendBatch<'q, Any, K, L>;
-/// The receiving half of a QP.
+
+/// The receive queue of a QP.
+///
+/// [`verbs_core::RecvQueue`] has the full description.
+#[doc(alias = "ibv_post_recv")]
 pub type RecvQueue<L = level::Raw> = verbs_core::RecvQueue<Any, L>;
-/// A shared receive queue with one owner.
+
+/// A connection of the connection manager that is waiting for the other end.
+///
+/// [`verbs_core::cm::Connecting`] has the full description.
+pub type Connecting<L = level::Raw> = verbs_core::cm::Connecting<Any, L>;
+
+/// A QP that the connection manager has connected, and its connection.
+///
+/// [`verbs_core::cm::Established`] has the full description.
+pub type Established<L = level::Raw> = verbs_core::cm::Established<Any, L>;
+
+/// A shared receive queue that has one owner and takes no lock.
+///
+/// [`verbs_core::Srq`] has the full description.
+#[doc(alias = "ibv_srq")]
 pub type Srq = verbs_core::Srq<Any>;
-/// A shared receive queue under a lock.
+
+/// A shared receive queue under a lock, for any threads and CQs.
+///
+/// [`verbs_core::SharedSrq`] has the full description.
 pub type SharedSrq = verbs_core::SharedSrq<Any>;
-/// What a QP needs to take its receives from an SRQ.
+
+/// A reference to an SRQ, which is what a QP is created with.
+///
+/// [`verbs_core::SrqHandle`] has the full description.
 pub type SrqHandle = verbs_core::SrqHandle<Any>;
-/// The settings of an SRQ to be.
+
+/// A builder for a shared receive queue.
+///
+/// [`verbs_core::SrqBuilder`] has the full description.
 pub type SrqBuilder = verbs_core::SrqBuilder<Any>;
 
-/// Opens the machine's device called `name`, such as `mlx4_0`. It never falls back to another.
+/// Opens this machine's device called `name`, such as `mlx4_0`. It never falls back to another.
+///
+/// It corresponds to `ibv_get_device_list` and `ibv_open_device` in C.
+///
+/// # Errors
+///
+/// [`NoDevice`](ErrorKind::NoDevice) if there is none of that name, and otherwise the errors of
+/// [`Device::open`](verbs_core::Device::open).
+#[doc(alias = "ibv_open_device")]
 pub fn open(name: &str) -> Result<Device> {
     Device::open_named(name)
 }

@@ -1,26 +1,71 @@
-//! Posting and polling without `unsafe`: [`verbs_core::safe`], and short names for its queues.
+//! Posting and polling without `unsafe`: all of [`verbs_core::safe`], which explains the rules, and
+//! short names for its queues.
 
+use verbs_core::level::Safe;
 pub use verbs_core::safe::*;
+use verbs_core::{fields, kind, state};
 
-use crate::level::Safe;
-use crate::{fields, kind, state};
+use crate::Any;
 
-/// A completion queue that gives buffers back.
-pub type Cq<F = fields::Standard> = crate::Cq<F, Safe>;
-/// A safe CQ whose completions are awaited.
+// These name verbs-core's types directly: rustdoc shows no methods for an alias of an alias.
+
+/// A completion queue that decodes the fields `F`, at the safe level.
+///
+/// [`verbs_core::Cq`] has the full description.
+#[doc(alias = "ibv_cq")]
+pub type Cq<F = fields::Standard> = verbs_core::Cq<Any, F, Safe>;
+
+/// A CQ whose completions can be awaited on tokio, at the safe level.
+///
+/// [`verbs_core::AsyncCq`] has the full description.
 #[cfg(feature = "tokio")]
-pub type AsyncCq<F = fields::Standard> = crate::AsyncCq<F, Safe>;
-/// What a QP needs to complete on a safe CQ.
-pub type CqHandle = crate::CqHandle<Safe>;
-/// The settings of a safe CQ to be.
-pub type CqBuilder<'d, F = fields::Standard> = crate::CqBuilder<'d, F, Safe>;
-/// A queue pair that takes buffers.
-pub type Qp<K = kind::Rc, S = state::Ready> = crate::Qp<K, S, Safe>;
-/// The settings of a safe QP to be.
-pub type QpBuilder<K = kind::Rc> = crate::QpBuilder<K, Safe>;
-/// The sending half of a safe QP.
-pub type SendQueue<K = kind::Rc> = crate::SendQueue<K, Safe>;
-/// Safe sends that share one doorbell.
-pub type SendBatch<'q, K = kind::Rc> = crate::SendBatch<'q, K, Safe>;
-/// The receiving half of a safe QP.
-pub type RecvQueue = crate::RecvQueue<Safe>;
+pub type AsyncCq<F = fields::Standard> = verbs_core::AsyncCq<Any, F, Safe>;
+
+/// A reference to a CQ, which is what a QP is created with, at the safe level.
+///
+/// [`verbs_core::CqHandle`] has the full description.
+pub type CqHandle = verbs_core::CqHandle<Any, Safe>;
+
+/// A builder for a CQ, at the safe level.
+///
+/// [`verbs_core::CqBuilder`] has the full description.
+pub type CqBuilder<'d, F = fields::Standard> = verbs_core::CqBuilder<'d, Any, F, Safe>;
+
+/// A queue pair of kind `K` in state `S`, at the safe level.
+///
+/// [`verbs_core::Qp`] has the full description.
+#[doc(alias = "ibv_qp")]
+pub type Qp<K = kind::Rc, S = state::Ready> = verbs_core::Qp<Any, K, S, Safe>;
+
+/// A builder for a QP, at the safe level.
+///
+/// [`verbs_core::QpBuilder`] has the full description.
+pub type QpBuilder<K = kind::Rc> = verbs_core::QpBuilder<Any, K, Safe>;
+
+/// The send queue of a QP, at the safe level.
+///
+/// [`verbs_core::SendQueue`] has the full description.
+#[doc(alias = "ibv_post_send")]
+pub type SendQueue<K = kind::Rc> = verbs_core::SendQueue<Any, K, Safe>;
+
+/// A batch of sends that share one doorbell, at the safe level.
+///
+/// [`verbs_core::SendBatch`] has the full description.
+#[doc(alias = "ibv_wr_start")]
+pub type SendBatch<'q, K = kind::Rc> = verbs_core::SendBatch<'q, Any, K, Safe>;
+
+/// The receive queue of a QP, at the safe level.
+///
+/// [`verbs_core::RecvQueue`] has the full description.
+#[doc(alias = "ibv_post_recv")]
+pub type RecvQueue = verbs_core::RecvQueue<Any, Safe>;
+
+/// A connection of the connection manager that is waiting for the other end, at the safe level.
+///
+/// [`verbs_core::cm::Connecting`] has the full description.
+pub type Connecting = verbs_core::cm::Connecting<Any, Safe>;
+
+/// A QP that the connection manager has connected, and its connection, at the safe level.
+///
+/// [`verbs_core::cm::Established`] has the full description.
+pub type Established = verbs_core::cm::Established<Any, Safe>;

@@ -97,3 +97,15 @@ fn debug_output_is_a_few_lines() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(feature = "serde")]
+#[test]
+fn what_peers_exchange_goes_through_serde() {
+    let mut endpoint = Endpoint::new(Address { lid: 1, gid: Some(Gid([7; 16])) }, 2, 3);
+    endpoint.mtu = Mtu::from_bytes(1024);
+    let both = (endpoint, Remote { addr: u64::MAX, rkey: 4 });
+    let text = serde_json::to_string(&both).unwrap();
+    assert_eq!(serde_json::from_str::<(Endpoint, Remote)>(&text).unwrap(), both);
+    let error = serde_json::from_str::<(Endpoint, Remote)>(&text.replace("1024", "1500"));
+    assert!(error.unwrap_err().to_string().contains("not 1500"));
+}

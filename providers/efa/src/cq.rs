@@ -40,7 +40,7 @@ pub struct Cq {
 
 // SAFETY: the pointers are into `rings` and `_memory`, and are used only through `&mut self`.
 unsafe impl Send for Cq {}
-// SAFETY: as above.
+// SAFETY: a shared reference follows none of the pointers.
 unsafe impl Sync for Cq {}
 
 pub(crate) fn create(

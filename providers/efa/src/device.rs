@@ -20,12 +20,14 @@ use crate::{cq, qp, recv, send};
 pub struct Efa(Context);
 
 impl Efa {
-    /// The longest RDMA read in bytes, if the device and its kernel have reads.
+    /// Returns the length in bytes of the longest RDMA read, or `None` if the device or its kernel
+    /// has no reads.
     pub fn max_read(&self) -> Option<u32> {
         self.0.max_read()
     }
 
-    /// The same for RDMA writes, with or without an immediate value.
+    /// Returns the length in bytes of the longest RDMA write, or `None` if the device or its kernel
+    /// has no writes.
     pub fn max_write(&self) -> Option<u32> {
         self.0.max_write()
     }

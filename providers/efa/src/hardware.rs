@@ -194,7 +194,7 @@ pub(crate) struct Doorbell {
 
 // SAFETY: a register is not memory; stores from any thread are messages to the device.
 unsafe impl Send for Doorbell {}
-// SAFETY: as above.
+// SAFETY: each write is a single store, so writers do not mix.
 unsafe impl Sync for Doorbell {}
 
 impl Doorbell {

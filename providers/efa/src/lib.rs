@@ -32,6 +32,7 @@
 //!
 //! It has been checked against a model of the device and against rdma-core's provider, and has
 //! never run on a card.
+#![warn(clippy::missing_errors_doc)]
 
 mod atomic;
 mod context;

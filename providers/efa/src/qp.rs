@@ -19,12 +19,17 @@ use crate::send::{Limits, SendQueue};
 
 const CREATE: &str = "create a QP";
 
-/// Scalable reliable datagram: sends of one packet, reads and writes, to any peer and in any order.
+/// The kind of efa's scalable reliable datagram QPs. They carry sends of one packet, reads and
+/// writes, to any peer and in any order.
 ///
-/// A completion says that the peer has the message, or why it has not; a failure at the peer leaves
-/// the QP working. Unlike UD, a receive buffer has no room for a header. A read or a write has one
-/// buffer, and needs the peer's protection domain to hold an address handle for us.
+/// A completion says that the peer has the message, or why it does not. A failure at the peer
+/// leaves the QP working. Unlike on UD, a receive buffer needs no room for a header. A read or a
+/// write has one buffer, and needs the peer's protection domain to hold an address handle for the
+/// sender.
+///
+/// It corresponds to `efadv_create_driver_qp` in C.
 #[derive(Debug)]
+#[doc(alias = "efadv_create_driver_qp")]
 pub enum Srd {}
 
 impl Kind for Srd {
@@ -35,14 +40,18 @@ impl Unconnected for Srd {}
 impl Datagram for Srd {}
 
 /// Options for a QP of an [`Efa`](crate::Efa).
+///
+/// It corresponds to `efadv_qp_init_attr` in C.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
+#[doc(alias = "efadv_qp_init_attr")]
 pub struct QpOptions {
     sl: u8,
 }
 
 impl QpOptions {
-    /// The service level of its traffic. Older kernels refuse any but the default, which is 0.
+    /// Sets the service level of the QP's traffic. Older kernels refuse any but the default, which
+    /// is 0.
     pub fn sl(self, sl: u8) -> Self {
         Self { sl }
     }

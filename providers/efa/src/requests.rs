@@ -43,7 +43,7 @@ impl Tables {
 
     #[inline(always)]
     fn free(&self, count: u32) -> &AtomicU16 {
-        // SAFETY: as above.
+        // SAFETY: the mask is one less than the length.
         unsafe { self.free.get_unchecked((count & self.mask) as usize) }
     }
 }

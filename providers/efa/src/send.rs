@@ -14,11 +14,14 @@ use crate::hardware::{Doorbell, WQE_INLINE, Wqe, wqe};
 use crate::link::Link;
 use crate::requests::{Ids, START};
 
-/// The device's number for an address handle of an [`Efa`](crate::Efa).
+/// Returns the device's number for an address handle of an [`Efa`](crate::Efa).
 ///
-/// A receive gives the number of the handle for its sender as its `slid`, or 0xffff if the
-/// protection domain has none.
+/// A receive's `slid` is the number of the handle for its sender, or 0xffff if the protection
+/// domain has none.
+///
+/// It corresponds to `efadv_query_ah` in C.
 #[inline(always)]
+#[doc(alias = "efadv_query_ah")]
 pub fn ah_number(ah: &Ah) -> u16 {
     ah.vector().get()
 }

@@ -12,10 +12,10 @@ use crate::requests::START;
 /// The most entries that one ring delivers while others may be waiting.
 const MAX_TURN: u32 = 32;
 
-/// A ring, read in turns: runs of entries that have one lap.
+/// One ring of a CQ. The rings take turns, and a turn is a run of entries within one lap.
 ///
-/// A purge cannot close the gaps that it leaves in the ring. It moves the entries that stay to
-/// `kept`, and the next turn runs through that.
+/// A purge cannot close the gaps that it leaves, since the ring is read-only. So it moves the
+/// entries that stay to `kept`, and the next turn runs through that.
 #[derive(Debug)]
 pub(crate) struct SubCq {
     next: NonNull<Cqe>,
@@ -46,7 +46,8 @@ impl SubCq {
         let position = START & !(2 * entries - 1);
         let mut all = Vec::<Self>::with_capacity(count);
         for nth in 0..count {
-            // SAFETY: the caller's promise, and the vector has room for `count`.
+            // SAFETY: the caller keeps `count` rings at `start`, and the vector has room for
+            // `count`.
             let (ring, following) = unsafe {
                 let following = NonNull::new_unchecked(all.as_mut_ptr().add((nth + 1) % count));
                 (start.add(nth * entries as usize), following)

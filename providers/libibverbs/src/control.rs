@@ -1,6 +1,4 @@
 //! The control path.
-//!
-//! Each call here gives the library live objects of this context, and structs that outlive the call.
 
 use std::io::{self, ErrorKind::*};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -51,7 +49,7 @@ impl Context {
     }
 
     fn modify(&self, qp: u32, (mut attr, mask): (ibv_qp_attr, ibv_qp_attr_mask)) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
         let status =
             unsafe { (self.library.ibv_modify_qp)(self.qp(qp)?, &mut attr, mask.0 as i32) };
         done("change a QP's state", status)
@@ -67,12 +65,12 @@ impl Control for Context {
         let context = self.raw.get();
         let mut from = ibv_device_attr_ex::default();
         let extended = extended_op!(self, query_device_ex).is_some_and(|query| {
-            // SAFETY: see the top of the file.
+            // SAFETY: the context is open, and the other arguments outlive the call.
             unsafe { query(context, ptr::null(), &mut from, size_of::<ibv_device_attr_ex>()) == 0 }
         });
         if !extended {
             from = Default::default();
-            // SAFETY: see the top of the file.
+            // SAFETY: the context is open, and the other arguments outlive the call.
             let status = unsafe { (self.library.ibv_query_device)(context, &mut from.orig_attr) };
             done("query the device", status)?;
         }
@@ -90,7 +88,7 @@ impl Control for Context {
         let context = self.raw.get();
         let mut from = ibv_port_attr::default();
         let status = match extended_op!(self, query_port) {
-            // SAFETY: see the top of the file.
+            // SAFETY: the context is open, and the other arguments outlive the call.
             Some(query) => unsafe { query(context, port, &mut from, size_of::<ibv_port_attr>()) },
             // SAFETY: the older struct that this fills is the start of the newer.
             None => unsafe { (self.library.ibv_query_port)(context, port, (&raw mut from).cast()) },
@@ -111,7 +109,7 @@ impl Control for Context {
         // One by one, because the call for the whole table fails if any entry cannot be read.
         let entry = |index| {
             let mut entry = ibv_gid_entry::default();
-            // SAFETY: see the top of the file.
+            // SAFETY: the context is open, and the other arguments outlive the call.
             let status = unsafe {
                 query(context, port.into(), index, &mut entry, 0, size_of::<ibv_gid_entry>())
             };
@@ -123,7 +121,7 @@ impl Control for Context {
 
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         let mut pkey = Be16::default();
-        // SAFETY: see the top of the file.
+        // SAFETY: the context is open, and the other arguments outlive the call.
         let status =
             unsafe { (self.library.ibv_query_pkey)(self.raw.get(), port, index.into(), &mut pkey) };
         done("read a P_Key", status).map(|()| pkey.get())
@@ -135,7 +133,7 @@ impl Control for Context {
     }
 
     fn alloc_pd(&self) -> Result<PdId> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the context is open.
         let pd = made("allocate a PD", unsafe { (self.library.ibv_alloc_pd)(self.raw.get()) })?;
         Ok(PdId::new(self.keep(Object::Pd(pd)), 0))
     }
@@ -155,7 +153,7 @@ impl Control for Context {
                 made(VERB, mr).map_err(|error| error.while_pinning(size))?
             }
             (MrSource::DmaBuf { fd, offset }, Some(register)) => {
-                // SAFETY: see the top of the file.
+                // SAFETY: the PD is in our table, and so live.
                 let mr = unsafe { register(pd, offset, size, iova, fd.as_raw_fd(), access as i32) };
                 made("register a dma-buf", mr)?
             }
@@ -170,7 +168,7 @@ impl Control for Context {
     fn alloc_mw(&self, pd: PdId) -> Result<Keys> {
         const VERB: &str = "allocate a memory window";
         let allocate = self.ops().alloc_mw.ok_or_else(|| lacks(VERB))?;
-        // SAFETY: see the top of the file.
+        // SAFETY: the PD is in our table, and so live.
         let mw = made(VERB, unsafe { allocate(self.pd(pd.handle)?, ibv_mw_type::IBV_MW_TYPE_2) })?;
         // SAFETY: it was made just now.
         let rkey = unsafe { (*mw.get()).rkey };
@@ -179,7 +177,7 @@ impl Control for Context {
     }
 
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the PD is in our table, and so live, and the other arguments outlive the call.
         let ah =
             unsafe { (self.library.ibv_create_ah)(self.pd(pd.handle)?, &mut attr::route(route)) };
         let ah = made("create an address handle", ah)?;
@@ -211,7 +209,7 @@ impl Control for Context {
         let (mut attr, mask) = attr::state(QpState::Reset);
         let qp = self.qp(qp)?;
         let made_with = &mut ibv_qp_init_attr::default();
-        // SAFETY: see the top of the file.
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
         done(VERB, unsafe {
             (self.library.ibv_query_qp)(qp, &mut attr, mask.0 as i32, made_with)
         })?;
@@ -223,21 +221,21 @@ impl Control for Context {
     fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
         let mut attr = ibv_srq_attr { srq_limit: limit, ..Default::default() };
         let mask = ibv_srq_attr_mask::IBV_SRQ_LIMIT.0 as i32;
-        // SAFETY: see the top of the file.
+        // SAFETY: the SRQ is in our table, and so live, and the other arguments outlive the call.
         done("arm an SRQ", unsafe {
             (self.library.ibv_modify_srq)(self.srq(srq)?, &mut attr, mask)
         })
     }
 
     fn join_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
         let status =
             unsafe { (self.library.ibv_attach_mcast)(self.qp(qp)?, &attr::raw_gid(gid), lid) };
         done("join a multicast group", status)
     }
 
     fn leave_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
         let status =
             unsafe { (self.library.ibv_detach_mcast)(self.qp(qp)?, &attr::raw_gid(gid), lid) };
         done("leave a multicast group", status)
@@ -382,7 +380,7 @@ impl Control for Context {
         let query = extended_op!(self, query_rt_values).ok_or_else(|| lacks(VERB))?;
         let comp_mask = ibv_values_mask::IBV_VALUES_MASK_RAW_CLOCK;
         let mut values = ibv_values_ex { comp_mask, ..Default::default() };
-        // SAFETY: see the top of the file.
+        // SAFETY: the context is open, and the other arguments outlive the call.
         done(VERB, unsafe { query(self.raw.get(), &mut values) })?;
         // Providers put the ticks where the nanoseconds would be.
         let ticks = values.raw_clock.tv_nsec.cast_unsigned() as usize as u64;

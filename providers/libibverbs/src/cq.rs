@@ -44,7 +44,7 @@ pub(crate) fn create(context: &Context, spec: &CqSpec<'_>) -> Result<SharedCq> {
     } else {
         let source = Source::Classic(context.ops().poll_cq.ok_or_else(|| lacks(CREATE))?);
         let create = context.library.ibv_create_cq;
-        // SAFETY: as above.
+        // SAFETY: the context is open, and the channel stays where it is for the CQ's life.
         (
             unsafe {
                 create(context.raw.get(), cqe as i32, cq_context, channel, comp_vector as i32)

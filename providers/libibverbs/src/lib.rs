@@ -19,6 +19,7 @@
 //! Unlike the native providers it takes locks, and rings a doorbell for each request of a batch:
 //! only by posting a request can it learn whether the library takes it. It needs rdma-core 32 or
 //! later, and a program that is linked dynamically to glibc.
+#![warn(clippy::missing_errors_doc)]
 #![allow(unsafe_code)] // Calling C is all that this crate does.
 
 mod attr;

@@ -121,7 +121,7 @@ pub(crate) struct Raw<T>(NonNull<T>);
 
 // SAFETY: libibverbs lets any thread use any object, and does its own locking.
 unsafe impl<T> Send for Raw<T> {}
-// SAFETY: as above.
+// SAFETY: it only hands out the pointer, and the library locks each use of that.
 unsafe impl<T> Sync for Raw<T> {}
 
 impl<T> Clone for Raw<T> {

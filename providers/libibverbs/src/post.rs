@@ -235,7 +235,8 @@ impl SendEngine for SendQueue {
         }
         let wr = &raw mut wr;
         let mut refused = wr;
-        // SAFETY: the QP is live, and so is all that the request points to: the caller's promise.
+        // SAFETY: the QP is live, `wr` and its list outlive the call, and the caller keeps the
+        // memory that they name.
         match unsafe { (self.post)(self.qp.get(), wr, &mut refused) } {
             0 => {}
             // A failure that blames no request is that of a software device's doorbell.
@@ -292,7 +293,8 @@ impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
         let sg_list = list.as_mut_ptr();
         let post = |wr_id| {
             let mut wr = ibv_recv_wr { wr_id, sg_list, num_sge, ..Default::default() };
-            // SAFETY: the queue is live, and the memory is the caller's promise.
+            // SAFETY: the queue is live, `wr` and its list outlive the call, and the caller keeps
+            // the memory that they name.
             match unsafe { (self.post)(self.queue.get(), &mut wr, &mut ptr::null_mut()) } {
                 0 => Ok(()),
                 status => Err(refusal(status)),

@@ -52,7 +52,7 @@ pub(crate) struct Channel(pub(crate) UnsafeCell<ibv_comp_channel>);
 
 // SAFETY: only the library touches it, under its context's lock.
 unsafe impl Send for Channel {}
-// SAFETY: as above.
+// SAFETY: we never read it, and the library writes it only under its context's lock.
 unsafe impl Sync for Channel {}
 
 impl SharedCq {

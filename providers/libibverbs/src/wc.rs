@@ -38,13 +38,14 @@ impl Source {
             Self::Classic(poll) => {
                 // Zeroed, because some providers add to the flags that they find.
                 let batch = &mut [ibv_wc::default(); BATCH][..max];
-                // SAFETY: the caller's promise, and there is room for `max`.
+                // SAFETY: the caller keeps the CQ live, and the batch has room for `max`.
                 let status = unsafe { poll(cq, max as i32, batch.as_mut_ptr()) };
                 let count = usize::try_from(status).map_err(|_| PollError::Provider(status))?;
                 batch[..count].iter().for_each(|wc| take(wc, None));
                 Ok(count)
             }
-            // SAFETY: the caller's promise. An extended CQ starts as a plain one does.
+            // SAFETY: the caller keeps the CQ live, and one made for this source is an extended CQ
+            // with these fields.
             Self::Extended(fields) => unsafe { poll_extended(cq.cast(), fields, max, take) },
         }
     }
@@ -60,7 +61,8 @@ unsafe fn poll_extended(
     mut take: impl FnMut(&ibv_wc, Option<u64>),
 ) -> Result<usize, PollError> {
     let empty = Errno::NOENT.raw_os_error();
-    // SAFETY: the caller's promise. Entries are read between a start that succeeded and its end.
+    // SAFETY: the caller keeps the CQ live. Entries are read only between a start that succeeded
+    // and its end.
     unsafe {
         let (Some(start), Some(next), Some(end)) =
             ((*cq).start_poll, (*cq).next_poll, (*cq).end_poll)
@@ -92,7 +94,8 @@ unsafe fn current(cq: *mut ibv_cq_ex, fields: ibv_create_cq_wc_flags) -> (ibv_wc
             (*cq).$getter.filter(|_| wanted).map(|read| read(cq)).unwrap_or_default()
         }};
     }
-    // SAFETY: the caller's promise. Each getter is called only for an entry that has its field.
+    // SAFETY: the caller has the CQ at an entry. Each getter is called only if the CQ was made with
+    // its field.
     unsafe {
         let mut wc = ibv_wc { wr_id: (*cq).wr_id, status: (*cq).status, ..Default::default() };
         wc.qp_num = read!(read_qp_num, IBV_WC_EX_WITH_QP_NUM);

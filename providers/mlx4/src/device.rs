@@ -25,7 +25,8 @@ pub struct Mlx4 {
 }
 
 impl Mlx4 {
-    /// The most bytes that [`QpOptions::inline_receive`] may ask for; 0 if the kernel lacks it.
+    /// Returns the most bytes that [`QpOptions::inline_receive`] may ask for, or 0 if the kernel
+    /// lacks the option.
     pub fn max_inline_receive(&self) -> u32 {
         self.max_inline_receive
     }

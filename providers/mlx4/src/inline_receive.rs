@@ -13,7 +13,24 @@ use crate::hardware::UNIT;
 use crate::memory::Memory;
 
 /// The options that only mlx4 QPs have.
+///
+/// It corresponds to `mlx4dv_qp_init_attr` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_mlx4::QpOptions;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx4")?;
+/// # let device = verbs_core::Device::<verbs_mlx4::Mlx4>::open(&simulator.device_info())?;
+/// # let (pd, cq) = (device.alloc_pd()?, device.cq(256).create()?);
+/// // SAFETY: only this process's own memory will be posted to the QP's receive queue.
+/// let options = unsafe { QpOptions::default().inline_receive(64) };
+/// let qp = pd.rc_qp(cq.handle()).options(options).create()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(alias = "mlx4dv_qp_init_attr")]
 pub struct QpOptions {
     inline_receive: u32,
 }
@@ -72,7 +89,7 @@ pub(crate) struct Scatter {
 
 // SAFETY: the ring is only read, and lives as long as `_memory`.
 unsafe impl Send for Scatter {}
-// SAFETY: as above.
+// SAFETY: the lists are atomics, and the ring is only read.
 unsafe impl Sync for Scatter {}
 
 impl Scatter {

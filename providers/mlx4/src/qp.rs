@@ -164,7 +164,8 @@ pub(crate) fn create(
     // SAFETY: the ring has the ledger's slots, and the queue holds `memory`.
     let send_ring = unsafe { WorkRing::new(send_start, send.stride, &link.sends.0) };
     let recv = memory.record.as_ref().map(|record| {
-        // SAFETY: as above, and the record is in `memory` too.
+        // SAFETY: the ring has the ledger's slots, and the queue holds `memory`, which has the
+        // record too.
         let ring = unsafe {
             RecvRing::new(WorkRing::new(recv_start, recv.stride, &link.receives.0), record.word(0))
         };

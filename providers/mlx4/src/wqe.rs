@@ -50,7 +50,8 @@ impl Writer {
 
     #[inline(always)]
     fn append<T: Pod>(&mut self, segment: T) {
-        // SAFETY: promised to `new`; `end` is a multiple of 16, and so aligned for any segment.
+        // SAFETY: the slot is ours and holds all that is appended. `end` is a multiple of 16, and
+        // so aligned for any segment.
         unsafe { self.at(self.end).write(segment) };
         self.end += size_of::<T>();
     }
@@ -59,13 +60,14 @@ impl Writer {
     #[inline(always)]
     fn validate(&self, offset: usize, word: u32) {
         barrier::before_handover();
-        // SAFETY: promised to `new`.
+        // SAFETY: the word starts a segment, so it is aligned and within the slot, which is ours.
         unsafe { self.at(offset).write_volatile(Be32::new(word)) };
     }
 
     #[inline(always)]
     fn copy(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: promised to `new`; no reference points into a ring.
+        // SAFETY: the bytes are part of a segment, so they fit the slot, and no reference points
+        // into a ring.
         unsafe {
             self.at(offset).copy_from_nonoverlapping(NonNull::from(bytes).cast::<u8>(), bytes.len())
         };
@@ -121,7 +123,7 @@ impl Writer {
         for (index, sge) in sges.iter().enumerate().rev() {
             let offset = self.end + index * UNIT;
             let segment = self.at::<mlx4_wqe_data_seg>(offset).as_ptr();
-            // SAFETY: promised to `new`.
+            // SAFETY: the segment is aligned, and the slot is ours and holds one for each SGE.
             unsafe {
                 ((*segment).lkey, (*segment).addr) = (Be32::new(sge.lkey), Be64::new(sge.addr))
             };

@@ -18,7 +18,10 @@ use crate::hardware::{ARM_SEQUENCE_MASK, ARM_SEQUENCE_SHIFT, ARM_WORD};
 use crate::link::Link;
 
 /// The options that only mlx5 CQs have.
+///
+/// It corresponds to `mlx5dv_cq_init_attr` in C.
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(alias = "mlx5dv_cq_init_attr")]
 pub struct CqOptions {
     wide: bool,
 }

@@ -19,6 +19,7 @@
 //! assert!(qp.caps().max_inline_data >= 64);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+#![warn(clippy::missing_errors_doc)]
 
 mod address;
 mod clock;

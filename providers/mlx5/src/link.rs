@@ -28,13 +28,13 @@ pub(crate) struct Scatters {
 /// The state that a QP's queues share with its CQs.
 #[derive(Debug)]
 pub struct Link {
-    /// By block. A WQE goes by its first.
+    /// Indexed by block. A WQE's id is at its first block.
     pub(crate) sends: Apart<Ledger>,
     pub(crate) receives: Apart<Ledger>,
     pub(crate) srq: Option<Arc<SrqSlots<DataSegments>>>,
     /// The bits that keep a receive off the fast path.
     pub(crate) slow_bits: u8,
-    /// The kind of entry with which a send takes it.
+    /// The last byte of the CQE of a send that takes the fast path.
     pub(crate) fast_send: u8,
     pub(crate) qp_num: u32,
     /// The CQE bits that report good checksums, or none if the QP does not offload them.

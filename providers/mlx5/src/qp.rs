@@ -152,7 +152,7 @@ pub(crate) fn create(
     let link = Arc::new(Link {
         // SAFETY: the ring has the ledger's slots, and the link holds `memory`.
         send_ring: unsafe { WorkRing::new(send_start, BLOCK as u32, &sends) },
-        // SAFETY: as above.
+        // SAFETY: the ring has the ledger's slots, and the link holds `memory`.
         recv_ring: unsafe { WorkRing::new(recv_start, recv_stride, &receives) },
         sends: Apart(sends),
         receives: Apart(receives),

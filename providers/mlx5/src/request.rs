@@ -92,7 +92,8 @@ impl<'r> Checked<'r> {
     ) -> Result<Self, PostError> {
         let encoding = Encoding::new(request.operation)?;
         let frame_start = match raw {
-            // SAFETY: the caller's promise.
+            // SAFETY: this is a raw packet QP, for which the caller keeps the frame's first bytes
+            // readable.
             true => unsafe { inline_header(request, headers_inline) }?,
             false => None,
         };
@@ -157,7 +158,7 @@ unsafe fn inline_header(
     let len = match request.operation {
         Operation::Tso { header, .. } => header.len() as u64,
         _ if headers_inline => {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps the frame's first bytes readable, and no more are read.
             return unsafe { request.payload.head() }.map(Some).ok_or(PostError::FrameTooShort);
         }
         _ => request.payload.size(),

@@ -12,7 +12,25 @@ use crate::link::{Link, Scatters};
 use crate::wqe;
 
 /// The options that only mlx5 QPs have.
+///
+/// It corresponds to `mlx5dv_qp_init_attr` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_mlx5::{CqOptions, QpOptions};
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let (pd, cq) = (device.alloc_pd()?, device.cq(256).create()?);
+/// let cq = device.cq(256).options(CqOptions::default().wide_entries()).create()?;
+/// // SAFETY: only this process's own memory will be posted to the QP's receive queue.
+/// let options = unsafe { QpOptions::default().scatter_to_cqe() };
+/// let qp = pd.rc_qp(cq.handle()).options(options).create()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(alias = "mlx5dv_qp_init_attr")]
 pub struct QpOptions {
     receives: bool,
     responses: bool,
@@ -105,7 +123,7 @@ pub(crate) fn to_request(qp: &Link, index: u16, response: &[u8]) -> bool {
 ///
 /// The entries must be readable, and their buffers valid for writes.
 unsafe fn copy(mut bytes: &[u8], list: impl Iterator<Item = NonNull<mlx5_wqe_data_seg>>) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps each entry readable, and any bits are a value of it.
     let entries = list.map(|entry| unsafe { entry.read_volatile() });
     let buffers = entries
         .map(|entry| (entry.addr.get(), entry.byte_count.get()))
@@ -113,7 +131,7 @@ unsafe fn copy(mut bytes: &[u8], list: impl Iterator<Item = NonNull<mlx5_wqe_dat
 
     for (addr, len) in buffers {
         let (part, rest) = bytes.split_at(bytes.len().min(len as usize));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the buffer valid for writes, and the part is no longer than it.
         unsafe { (addr as *mut u8).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
         bytes = rest;
     }

@@ -76,7 +76,7 @@ impl<'r> Writer<'r> {
     pub(crate) fn finish(self, opcode: u32, qp_word: Be32, flags: u8, immediate: u32) -> u32 {
         let size = self.end as u32;
         let control = self.first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
-        // SAFETY: promised to `new`.
+        // SAFETY: the first block is ours to write, and starts with the control segment.
         unsafe {
             (*control).opmod_idx_opcode =
                 Be32::new((self.index & WQE_INDEX_MASK) << WQE_INDEX_SHIFT | opcode);
@@ -97,7 +97,8 @@ impl<'r> Writer<'r> {
             _ => place(self.ring, self.index, self.end),
         };
         debug_assert!(self.end % BLOCK + size_of::<T>() <= BLOCK);
-        // SAFETY: promised to `new`; the end is a multiple of 16, and so aligned for any segment.
+        // SAFETY: the WQE's blocks are ours, and the value stays within one. The end is a multiple
+        // of 16, and so aligned for any segment.
         unsafe { at.cast().write(value) };
     }
 
@@ -112,7 +113,8 @@ impl<'r> Writer<'r> {
     fn append_bytes(&mut self, prefix: usize, bytes: &[u8]) {
         let start = self.end + prefix;
         self.end = (start + bytes.len()).next_multiple_of(UNIT);
-        // SAFETY: promised to `new`; no reference points into a ring.
+        // SAFETY: the WQE's blocks are ours and hold the bytes, and no reference points into a
+        // ring.
         let copy = |to: NonNull<u8>, bytes: &[u8]| unsafe {
             to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         };

@@ -17,6 +17,7 @@
 //! }
 //! # Ok::<(), verbs_core::Error>(())
 //! ```
+#![warn(clippy::missing_errors_doc)]
 
 mod address;
 mod cq;

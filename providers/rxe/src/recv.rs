@@ -42,7 +42,7 @@ pub(crate) fn cursor(payload: Payload<'_>) -> Result<rxe_dma_info, PostError> {
 /// The slot must be ours to write, and hold both.
 #[inline(always)]
 pub(crate) unsafe fn write_wqe<T>(slot: NonNull<T>, wqe: T, payload: Payload<'_>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the slot, which holds the WQE and the payload after it.
     unsafe {
         slot.write(wqe);
         let tail = slot.add(1);

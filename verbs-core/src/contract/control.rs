@@ -13,16 +13,25 @@ use crate::values::{
     PdId, PortAttr, QpChange, QpState, QpType, Result, Route,
 };
 
-/// Everything that a provider does apart from its queues.
+/// The control path of a provider: everything but the creation and the use of its queues.
 ///
 /// Each method defaults to the kernel's plain command on [`uverbs`](Self::uverbs). A provider
-/// overrides those to which its driver adds something, or all of them if it has no such channel.
-/// A handle is any number by which the provider can find the object again.
+/// overrides those to which its driver adds something. One that has no command channel overrides
+/// all that it supports, and the others then fail as
+/// [`Unsupported`](crate::ErrorKind::Unsupported). A handle is any number by which the provider can
+/// find the object again.
+///
+/// It corresponds to `verbs_context_ops` in C.
+#[doc(alias = "verbs_context_ops")]
 pub trait Control: Debug + Send + Sync + 'static {
-    /// The provider's name, such as `mlx4`.
+    /// Returns the provider's name, such as `mlx4`.
     fn name(&self) -> &'static str;
 
-    /// The command channel.
+    /// Returns the kernel's command channel.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a provider that has none.
     ///
     /// # Safety
     ///
@@ -32,60 +41,100 @@ pub trait Control: Debug + Send + Sync + 'static {
         Err(Error::unsupported("use the device", format!("{} lacks this verb", self.name())))
     }
 
-    /// The device's limits. Asked once, when it is opened.
+    /// Queries the device's limits. verbs-core calls this once, when the device is opened.
+    ///
+    /// # Errors
+    ///
+    /// Whatever keeps the device from answering, which then fails its opening.
     fn query_device(&self) -> Result<DeviceAttr> {
         kernel(self)?.query_device(&mut ())
     }
 
-    /// How many interrupt vectors CQs can be spread over.
+    /// Returns the number of interrupt vectors that CQs can be spread over.
     fn completion_vectors(&self) -> u32 {
         kernel(self).map_or(1, Uverbs::completion_vectors)
     }
 
-    /// A port's state and limits.
+    /// Queries a port's state and limits.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone. verbs-core relies
+    /// on that to tell when memory may be freed.
     fn query_port(&self, port: u8) -> Result<PortAttr> {
         kernel(self)?.query_port(port)
     }
 
-    /// The used entries of a port's GID table.
+    /// Returns the entries of a port's GID table that are in use.
+    ///
+    /// # Errors
+    ///
+    /// Whatever keeps the table from being read.
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         kernel(self)?.gids(port)
     }
 
-    /// An entry of a port's P_Key table.
+    /// Returns an entry of a port's P_Key table.
+    ///
+    /// # Errors
+    ///
+    /// Whatever keeps the entry from being read.
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         kernel(self)?.pkey(port, index)
     }
 
-    /// Zeroed pages that are fit to be registered.
+    /// Allocates zeroed pages that can be registered.
+    ///
+    /// # Errors
+    ///
+    /// [`Os`](crate::ErrorKind::Os) if the process is out of memory.
     fn dma_memory(&self, size: usize) -> Result<Mapping> {
         kernel(self)?.dma_memory(size)
     }
 
     /// Allocates a protection domain.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal, for instance when it has none left.
     fn alloc_pd(&self) -> Result<PdId> {
         Ok(PdId::new(kernel(self)?.alloc_pd(&mut ())?, 0))
     }
 
     /// Registers memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for an access right or a source that the
+    /// device lacks, or its refusal. [`Error::while_pinning`](crate::Error::while_pinning) explains
+    /// a lack of lockable memory.
     fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
         // SAFETY: there is no vendor part.
         unsafe { kernel(self)?.register(spec, Vendor::default()) }
     }
 
     /// Allocates a memory window of type 2.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal, for instance when it has none left.
     fn alloc_mw(&self, pd: PdId) -> Result<Keys> {
         // SAFETY: there is no vendor part.
         unsafe { kernel(self)?.alloc_mw(pd.handle, Vendor::default()) }
     }
 
-    /// Turns a route into what a datagram's WQE needs.
+    /// Encodes a route in the form that a datagram's WQE needs.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a provider without
+    /// datagrams.
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         let _ = (pd, route);
         Err(Error::unsupported("create an address handle", format!("{} has none", self.name())))
     }
 
-    /// Whether it may be asked to create QPs of this type.
+    /// Returns whether the provider has QPs of this type. By default it has all but drivers' own.
     fn has_qp_type(&self, qp_type: QpType) -> bool {
         !matches!(qp_type, QpType::Driver(_))
     }
@@ -100,12 +149,21 @@ pub trait Control: Debug + Send + Sync + 'static {
     }
 
     /// Changes a QP's state and attributes.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal, to which verbs-core adds the states and the attributes.
     fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
         kernel(self)?.modify_qp(qp, change)
     }
 
     /// Stops a QP for good. Afterwards it touches no buffer and adds no completion, not even when
     /// it is destroyed.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal. Unless the QP is then found to be in the error state, verbs-core leaks
+    /// it with its buffers.
     ///
     /// # Safety
     ///
@@ -115,33 +173,61 @@ pub trait Control: Debug + Send + Sync + 'static {
         self.modify_qp(qp, &QpChange::to(QpState::Reset))
     }
 
-    /// A QP's state, as the device has it.
+    /// Queries a QP's current state.
+    ///
+    /// # Errors
+    ///
+    /// Whatever keeps the device from answering.
     fn qp_state(&self, qp: u32) -> Result<QpState> {
         kernel(self)?.qp_state(qp)
     }
 
     /// Asks for an event when an SRQ holds fewer than `limit` requests.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device's SRQs have no limit, or its
+    /// refusal.
     fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {
         // SAFETY: there is no vendor part.
         unsafe { kernel(self)?.arm_srq(srq, limit, Vendor::default()) }
     }
 
     /// Adds a QP to a multicast group.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no multicast, or its
+    /// refusal.
     fn join_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
         kernel(self)?.join_multicast(qp, gid, lid)
     }
 
     /// Takes a QP out of a multicast group.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal, which verbs-core ignores since it calls this on drop.
     fn leave_multicast(&self, qp: u32, gid: Gid, lid: u16) -> Result<()> {
         kernel(self)?.leave_multicast(qp, gid, lid)
     }
 
     /// Steers the frames of `port` that match `rule` to a QP, and gives the rule's handle.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not steer flows, or its
+    /// refusal.
     fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {
         kernel(self)?.create_flow(qp, port, rule)
     }
 
     /// Destroys an object that has no children left.
+    ///
+    /// # Errors
+    ///
+    /// The device's refusal. Unless the device has gone, verbs-core then leaks the object's memory
+    /// and its parents.
     ///
     /// # Safety
     ///
@@ -150,12 +236,20 @@ pub trait Control: Debug + Send + Sync + 'static {
         kernel(self)?.destroy(kind, handle)
     }
 
-    /// Makes a completion channel: a non-blocking descriptor.
+    /// Creates a completion channel, as a non-blocking descriptor.
+    ///
+    /// # Errors
+    ///
+    /// [`Os`](crate::ErrorKind::Os) if the process has no descriptors left.
     fn create_channel(&self) -> Result<OwnedFd> {
         kernel(self)?.create_channel()
     }
 
-    /// The CQ of a channel's next event, if one is waiting.
+    /// Returns the CQ of a channel's next event, or `None` if none is waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     ///
     /// # Safety
     ///
@@ -164,22 +258,39 @@ pub trait Control: Debug + Send + Sync + 'static {
         Uverbs::next_cq_event(channel)
     }
 
-    /// A descriptor that is readable while an asynchronous event is waiting.
+    /// Returns a descriptor that is readable while an asynchronous event is waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no such events.
     fn async_fd(&self) -> Result<BorrowedFd<'_>> {
         kernel(self)?.async_fd()
     }
 
-    /// The next asynchronous event, if one is waiting.
+    /// Returns the next asynchronous event, or `None` if none is waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     fn next_async_event(&self) -> Result<Option<AsyncEvent>> {
         kernel(self)?.next_async_event()
     }
 
-    /// The clock behind completion timestamps, read without a system call.
+    /// Reads the clock that completion timestamps are taken from.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a device without one.
     fn read_clock(&self) -> Result<u64> {
         Err(Error::unsupported("read the device's clock", format!("{} has none", self.name())))
     }
 
-    /// The time of day at which the clock showed `ticks`.
+    /// Returns the time of day at which the clock showed `ticks`.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a driver that does not
+    /// relate the two.
     fn wall_time(&self, ticks: u64) -> Result<SystemTime> {
         let _ = ticks;
         let cause = format!("the clock of {} is not tied to the time of day", self.name());

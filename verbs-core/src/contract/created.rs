@@ -13,7 +13,7 @@ pub struct NewAh {
 }
 
 impl NewAh {
-    /// Puts the two together.
+    /// Describes an address handle by its kernel handle, if it has one, and its encoded route.
     pub fn new(handle: Option<u32>, vector: AddressVector) -> Self {
         Self { handle, vector }
     }
@@ -36,7 +36,8 @@ pub struct NewCq<Engine, Link> {
 }
 
 impl<Engine, Link> NewCq<Engine, Link> {
-    /// A CQ for which the device touches no memory of ours.
+    /// Describes a CQ for which the device uses none of this process's memory. Add any with
+    /// [`holding`](Self::holding).
     pub fn new(handle: u32, entries: u32, engine: Engine, link: Link) -> Self {
         Self { handle, entries, engine, link, memory: None }
     }
@@ -77,7 +78,8 @@ pub struct NewQp<Send, Recv> {
 }
 
 impl<Send, Recv> NewQp<Send, Recv> {
-    /// A QP for which the device touches no memory of ours.
+    /// Describes a QP for which the device uses none of this process's memory. Add any with
+    /// [`holding`](Self::holding).
     pub fn new(handle: u32, number: u32, caps: QpCaps, send: Send, recv: Option<Recv>) -> Self {
         Self { handle, number, caps, send, recv, memory: None }
     }
@@ -118,7 +120,8 @@ pub struct NewSrq<Engine, Link> {
 }
 
 impl<Engine, Link> NewSrq<Engine, Link> {
-    /// An SRQ for which the device touches no memory of ours.
+    /// Describes an SRQ for which the device uses none of this process's memory. Add any with
+    /// [`holding`](Self::holding).
     pub fn new(handle: u32, max_wr: u32, max_sge: u32, engine: Engine, link: Link) -> Self {
         Self { handle, max_wr, max_sge, engine, link, memory: None }
     }

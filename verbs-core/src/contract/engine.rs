@@ -1,5 +1,5 @@
-//! The data path of a provider. Mark these methods `#[inline(always)]`: their arguments are
-//! mostly constants at the caller, and the branches on them then cost nothing.
+//! The data path of a provider. Mark these methods `#[inline(always)]`: where an argument is a
+//! constant at the caller, the branches on it then cost nothing.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -13,7 +13,8 @@ use crate::values::{
 /// A decoded completion: the outcome of a request, or the reason why the entry makes no sense.
 pub type Decoded = Result<Result<Entry, Failure>, PollError>;
 
-/// A provider's note on a request that it has posted, handed back when the batch is rung.
+/// A token of the provider's own for a request that it has posted, such as the WQE's size.
+/// verbs-core hands the latest one back when it rings the doorbell.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Posted(pub u32);
 
@@ -26,8 +27,12 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         SendProfile::undeclared(qp_type)
     }
 
-    /// Writes one request. It is committed when this returns `Ok`; on `Err` the device must see
-    /// nothing of it.
+    /// Writes one request to the queue. It is committed when this returns `Ok`.
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::QueueFull`](crate::PostError::QueueFull), or whatever else keeps the device
+    /// from taking the request. The device must then see nothing of it.
     ///
     /// # Safety
     ///
@@ -35,16 +40,25 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     /// suit its type and [`profile`](Self::profile), and the contract of [`SendBatch::post`](crate::SendBatch::post) must hold.
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError>;
 
-    /// Tells the device of every request posted so far. `last` is `None` for an empty batch,
-    /// which may yet follow one that was forgotten.
+    /// Rings the doorbell for every request that has been posted. `last` is `None` for an empty
+    /// batch, which may still follow a batch that was forgotten.
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::Doorbell`](crate::PostError::Doorbell) if the doorbell is a system call, and
+    /// that fails.
     ///
     /// # Safety
     ///
     /// `last` must be what the latest successful `post` returned.
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError>;
 
-    /// Posts one request and rings. An engine that forwards to another overrides this, to choose
-    /// that one once.
+    /// Posts one request, and rings the doorbell. An engine that forwards to another overrides
+    /// this, so that it chooses the other only once.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`post`](Self::post) and [`ring`](Self::ring).
     ///
     /// # Safety
     ///
@@ -55,15 +69,20 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise, and the token is that of the latest post.
+        // SAFETY: the caller keeps the contract of `post` for this request, and the token is the
+        // one that it has just returned.
         unsafe {
             let posted = self.post(qp_type, request)?;
             self.ring(Some(posted))
         }
     }
 
-    /// Posts what `next` gives, up to the first error, and rings. An engine that forwards to
-    /// another overrides this too.
+    /// Posts what `next` returns until the first error, and then rings the doorbell. An engine that
+    /// forwards to another overrides this too.
+    ///
+    /// # Errors
+    ///
+    /// [`Stopped`], with the doorbell's error or else the first other one.
     ///
     /// # Safety
     ///
@@ -82,7 +101,8 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         let error = loop {
             let note = match next() {
                 None => break None,
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps the contract of `post` for each request that `next`
+                // returns.
                 Some(Ok(request)) => unsafe { self.post(qp_type, &request) },
                 Some(Err(error)) => Err(error),
             };
@@ -98,13 +118,18 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
         }
     }
 
-    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    /// Returns the queue to its first slot. The QP has been reset, and its completions purged.
     fn restart(&mut self) {}
 }
 
 /// The posting end of a receive queue or an SRQ.
 pub trait RecvEngine: Debug + Send + Sync + 'static {
-    /// Writes one request.
+    /// Writes one receive to the queue.
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::QueueFull`](crate::PostError::QueueFull), or whatever else keeps the device
+    /// from taking the request. The device must then see nothing of it.
     ///
     /// # Safety
     ///
@@ -115,23 +140,27 @@ pub trait RecvEngine: Debug + Send + Sync + 'static {
     /// Tells the device of every request posted so far.
     fn ring(&mut self) {}
 
-    /// Posts one request and rings, like [`SendEngine::post_and_ring`].
+    /// Posts one receive and tells the device of it, like [`SendEngine::post_and_ring`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`post`](Self::post).
     ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
     unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs within the queue's limit, and their memory valid.
         unsafe { self.post(wr_id, sges) }?;
         self.ring();
         Ok(())
     }
 
-    /// The QP has become ready to receive.
+    /// Tells the queue that its QP has become ready to receive.
     fn start(&mut self) {}
 
-    /// Starts afresh. The QP is in the reset state and its completions are purged.
+    /// Returns the queue to its first slot. The QP has been reset, and its completions purged.
     fn restart(&mut self) {}
 }
 
@@ -147,11 +176,18 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
         UNDECLARED_FIELDS
     }
 
-    /// Delivers up to `max` completions, with at least `fields` filled in, and says how many.
+    /// Delivers up to `max` completions, with at least `fields` filled in, and returns how many.
     ///
-    /// This is the one poll body: `fields` is a constant in every variant but the general one.
-    /// An entry counts as consumed before `deliver` sees it, in case that panics. A corrupt entry
-    /// ends the poll; if it is the first, it is consumed and reported.
+    /// Every poll variant is made from this one body. Where the provider is named as a type,
+    /// `fields` is a constant in all but the general variant. A provider that `rdma-verbs` calls
+    /// through a pointer always gets it at run time.
+    ///
+    /// An entry must count as consumed before `deliver` sees it, since that may panic.
+    ///
+    /// # Errors
+    ///
+    /// An entry that makes no sense ends the poll. If it is the first, it is consumed and reported.
+    /// Otherwise it stays for the next poll.
     fn poll(
         &mut self,
         fields: impl Selection,
@@ -178,7 +214,8 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
         )
     }
 
-    /// Removes the completions of a stopped QP. If it is `gone`, there will be no more.
+    /// Removes the waiting completions of a stopped QP. If it is `gone`, it will be destroyed and
+    /// not restarted.
     fn purge(&mut self, qp_num: u32, gone: bool);
 
     /// Purges several QPs that are gone. Override it to pass over the entries once, and not once
@@ -187,13 +224,25 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
         qp_nums.iter().for_each(|&qp_num| self.purge(qp_num, true));
     }
 
-    /// Asks for one event. `events_read` counts those of this CQ that were read so far.
+    /// Asks for one completion event. `events_read` is the number of this CQ's events that have
+    /// been read so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a device whose CQs raise
+    /// none.
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         let _ = (solicited_only, events_read);
         Err(Error::unsupported("arm a CQ", "the device's CQs raise no events"))
     }
 
-    /// Makes room for at least `entries`, keeping what is queued, and says how many now fit.
+    /// Makes room for at least `entries`, keeping those that are waiting, and returns how many now
+    /// fit.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a device whose CQs have a
+    /// fixed size.
     fn resize(&mut self, entries: u32) -> Result<u32> {
         let _ = entries;
         Err(Error::unsupported("resize a CQ", "the device's CQs have a fixed size"))

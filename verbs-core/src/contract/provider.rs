@@ -24,7 +24,7 @@ use crate::values::{CqSpec, Error, QpSpec, Result, SrqSpec};
 pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     /// The polling end of a CQ.
     type Cq: CqEngine;
-    /// What a new QP needs of a CQ.
+    /// What a new QP needs of its CQs, such as a way to add itself to their tables.
     type CqLink: Debug + Send + Sync + 'static;
     /// A QP's send queue.
     type SendQueue: SendEngine;
@@ -32,18 +32,22 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     type RecvQueue: RecvEngine;
     /// The posting end of an SRQ.
     type Srq: RecvEngine;
-    /// What a new QP needs of an SRQ.
+    /// What a new QP needs of its SRQ.
     type SrqLink: Debug + Send + Sync + 'static;
     /// The vendor's own options for a CQ.
     type CqOptions: Debug + Default;
     /// The vendor's own options for a QP.
     type QpOptions: Debug + Default;
 
-    /// Whether this provider drives the device. It must not open it.
+    /// Returns whether this provider drives the device, without opening it.
     fn claims(info: &DeviceInfo) -> bool;
 
-    /// As [`claims`](Self::claims), with the reason why not. Override it if there is more to say
-    /// than that the device is another vendor's.
+    /// Does the same as [`claims`](Self::claims), with a reason. Override it if there is more to
+    /// say than that the device is another vendor's.
+    ///
+    /// # Errors
+    ///
+    /// [`NoProvider`](crate::ErrorKind::NoProvider) if this provider does not drive the device.
     fn check(info: &DeviceInfo) -> Result<()> {
         if Self::claims(info) {
             Ok(())
@@ -52,13 +56,23 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
         }
     }
 
-    /// Opens a device that it claims.
+    /// Opens a device that this provider claims.
+    ///
+    /// # Errors
+    ///
+    /// Whatever keeps it from being opened, such as the errors of
+    /// [`provider::Uverbs::open`](crate::provider::Uverbs::open).
     fn open(info: &DeviceInfo) -> Result<Self>;
 
-    /// Its control path: usually itself.
+    /// Returns its control path, which is usually the provider itself.
     fn control(self: &Arc<Self>) -> Arc<dyn Control>;
 
     /// Creates a CQ.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a field, a channel or an option that the
+    /// device lacks, or its refusal. Nothing of the CQ may be left behind.
     fn create_cq(
         &self,
         spec: &CqSpec<'_>,
@@ -66,6 +80,11 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     ) -> Result<NewCq<Self::Cq, Self::CqLink>>;
 
     /// Creates a QP, in the reset state, with its queues ready for their first request.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for sizes that the device cannot offer, or
+    /// its refusal. Nothing of the QP may be left behind.
     fn create_qp(
         &self,
         spec: &QpSpec,
@@ -74,6 +93,10 @@ pub unsafe trait Provider: Debug + Send + Sync + Sized + 'static {
     ) -> Result<NewQp<Self::SendQueue, Self::RecvQueue>>;
 
     /// Creates an SRQ.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a provider without SRQs.
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Self::SrqLink>> {
         let _ = spec;
         Err(Error::unsupported("create an SRQ", "the provider has none"))
@@ -93,7 +116,8 @@ pub struct QpLinks<'a, Cq, Srq> {
 }
 
 impl<'a, Cq, Srq> QpLinks<'a, Cq, Srq> {
-    /// The links inside these, for a provider that forwards to another, if each has one.
+    /// Unwraps each link, for a provider that forwards to another. Returns `None` if one does not
+    /// hold what is expected.
     pub fn unwrapped<C, S>(
         self,
         cq: impl Fn(&'a Cq) -> Option<&'a C>,

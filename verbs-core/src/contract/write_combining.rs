@@ -51,11 +51,12 @@ pub unsafe fn write_block(to: NonNull<[u64; 8]>, words: [u64; 8]) {
     if cfg!(target_arch = "aarch64") {
         #[repr(align(64))]
         struct Block([u64; 8]);
-        // SAFETY: the caller's promise, and the copy is aligned too.
+        // SAFETY: the caller keeps `to` valid and aligned, and the copy on the stack is aligned
+        // too.
         return unsafe { copy_block(NonNull::from(&Block(words).0).cast(), to.cast()) };
     }
     for (at, word) in words.into_iter().enumerate() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the word is within the block, which the caller keeps valid and aligned.
         unsafe { to.cast::<u64>().add(at).write_volatile(word) };
     }
 }

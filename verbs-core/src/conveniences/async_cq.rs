@@ -10,15 +10,42 @@ use tokio::task::coop::consume_budget;
 
 use super::watch::Watch;
 use crate::contract::Provider;
+use crate::objects::cq::sealed::{Purge, ResetQp};
 use crate::objects::{CompletionChannel, Cq, CqBuilder, Level, Raw};
 use crate::safe::Buffer;
 use crate::safe::level::Safe;
 use crate::values::fields::{Fields, Selection, Standard};
-use crate::values::{Completion, Failure, PollError, Result};
+use crate::values::{Completion, Failure, ObjectId, PollError, Result};
 
-/// A CQ whose completions are awaited. It derefs to the [`Cq`], and has a channel of its own.
+/// A CQ whose completions can be awaited on tokio. It dereferences to the [`Cq`], and has a
+/// completion channel of its own.
 ///
 /// Its futures hold no completion and no buffer across an await, so dropping one loses nothing.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::safe::Request;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// # let (_running, remote) = (simulator.spawn(), target.remote());
+/// # let mut pool = pd.pool(1, 64)?;
+/// # tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+/// let mut cq = device.cq(256).safe().create_async()?;
+/// let new = || pd.rc_qp(cq.handle()).create();
+/// let (mut qp, _peer) = new()?.connect_pair(new()?)?;
+///
+/// qp.send_queue().post(Request::write(pool.copy(b"hello")?, remote))?;
+/// let (_completion, buffer) = cq.next().await?;
+/// assert_eq!(&buffer[..], b"hello");
+/// let _idle = qp.reset(&mut cq)?;
+/// # Ok::<(), verbs_core::Error>(())
+/// # })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct AsyncCq<P: Provider, F = Standard, L: Level = Raw> {
     cq: Cq<P, F, L>,
@@ -29,7 +56,13 @@ pub struct AsyncCq<P: Provider, F = Standard, L: Level = Raw> {
 }
 
 impl<P: Provider, F: Selection, L: Level> CqBuilder<'_, P, F, L> {
-    /// Creates a CQ that is awaited, on a channel of its own in place of any other.
+    /// Creates a CQ whose completions can be awaited. It gets a channel of its own, which replaces
+    /// any that was set.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`create`](Self::create), and [`Os`](crate::ErrorKind::Os) if the process has no
+    /// descriptors left.
     ///
     /// # Panics
     ///
@@ -78,7 +111,13 @@ impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
 }
 
 impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
-    /// Waits for a completion, and then does what [`Cq::poll`] does. A `max` of 0 does not wait.
+    /// Waits for a completion, and then does what [`Cq::poll`] does. With a `max` of 0 it does not
+    /// wait.
+    ///
+    /// # Errors
+    ///
+    /// [`BadReply`](crate::ErrorKind::BadReply) if the device wrote an entry that makes no sense,
+    /// and [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if it has gone.
     pub async fn wait(
         &mut self,
         max: usize,
@@ -88,7 +127,12 @@ impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
             .await
     }
 
-    /// The next completion. A request that failed is an error, with its [`failure`](crate::Error::failure).
+    /// Waits for the next completion, and returns it.
+    ///
+    /// # Errors
+    ///
+    /// [`RequestFailed`](crate::ErrorKind::RequestFailed), with its
+    /// [`failure`](crate::Error::failure), if the request failed, and the errors of `wait`.
     pub async fn next(&mut self) -> Result<Completion<F>> {
         let next = self.until(|cq| {
             let mut found = None;
@@ -99,7 +143,13 @@ impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
 }
 
 impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
-    /// Waits for a completion, and then does what [`Cq::poll`] does. A `max` of 0 does not wait.
+    /// Waits for a completion, and then does what the safe CQ's `poll` does. With a `max` of 0 it
+    /// does not wait.
+    ///
+    /// # Errors
+    ///
+    /// [`BadReply`](crate::ErrorKind::BadReply) if the device wrote an entry that makes no sense,
+    /// and [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if it has gone.
     pub async fn wait(
         &mut self,
         max: usize,
@@ -109,8 +159,13 @@ impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
             .await
     }
 
-    /// The next completion and its buffer. A request that failed is an error, with its
-    /// [`failure`](crate::Error::failure), and its buffer returns to the pool.
+    /// Waits for the next completion, and returns it with its buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`RequestFailed`](crate::ErrorKind::RequestFailed), with its
+    /// [`failure`](crate::Error::failure), if the request failed. Its buffer then returns to the
+    /// pool. Otherwise, the errors of `wait`.
     pub async fn next(&mut self) -> Result<(Completion<F>, Buffer)> {
         let next = self.until(|cq| {
             let mut found = None;
@@ -138,5 +193,15 @@ impl<P: Provider, F, L: Level> DerefMut for AsyncCq<P, F, L> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         self.armed = false;
         &mut self.cq
+    }
+}
+
+impl<P: Provider, F, L: Level> Purge for &mut AsyncCq<P, F, L> {
+    fn includes(&self, cq: ObjectId) -> bool {
+        self.cq.handle.id() == cq
+    }
+
+    fn purge(&mut self, qp: &ResetQp) {
+        (&mut self.cq).purge(qp);
     }
 }

@@ -7,7 +7,12 @@ use crate::objects::AsyncEvents;
 use crate::values::{AsyncEvent, Result};
 
 impl AsyncEvents {
-    /// The next event, on tokio. Dropping the future loses none.
+    /// Waits on tokio for the next event. Dropping the future loses no event.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) once the device has gone and all its
+    /// events have been read.
     pub async fn next_async(&self) -> Result<AsyncEvent> {
         await_for(self.as_fd(), || self.try_next()).await
     }

@@ -28,7 +28,16 @@ pub struct Neighbour {
 }
 
 impl Neighbour {
-    /// The next hop from our GID `source` to `destination`. This may wait 3 s for ARP.
+    /// Finds the next hop from the local GID `source` to `destination`. This may wait up to 3 s for
+    /// ARP.
+    ///
+    /// It corresponds to `ibv_resolve_eth_l2_from_gid` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if there is no route or the next hop does not
+    /// answer, or the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_resolve_eth_l2_from_gid")]
     pub fn resolve(source: &GidEntry, destination: Gid) -> Result<Self> {
         const VERB: &str = "find the peer's MAC address";
         let found = match &source.interface {

@@ -5,7 +5,18 @@ use crate::contract::Provider;
 use crate::values::{Ah, Error, LinkLayer, ObjectKind, Result, Route};
 
 impl<P: Provider> Pd<P> {
-    /// Makes an address handle. [`Qp::route_to`](crate::Qp::route_to) gives the usual route.
+    /// Creates an address handle for sending datagrams. [`Qp::route_to`](crate::Qp::route_to) gives
+    /// the usual route.
+    ///
+    /// It corresponds to `ibv_create_ah` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the port needs a GID and the route has
+    /// none, [`NoGid`](crate::ErrorKind::NoGid) if the source GID is gone,
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if the peer's MAC address cannot be found,
+    /// and [`Unsupported`](crate::ErrorKind::Unsupported) if the provider has no datagrams.
+    #[doc(alias = "ibv_create_ah")]
     pub fn create_ah(&self, route: &Route) -> Result<Ah> {
         let port = self.device().addressing(route.port)?;
         if route.global.is_none() && (port.grh_required || port.link_layer == LinkLayer::Ethernet) {

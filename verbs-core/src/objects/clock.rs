@@ -7,7 +7,19 @@ use std::time::{Duration, SystemTime};
 use crate::contract::Control;
 use crate::values::{DeviceAttr, Error, Result};
 
-/// A device's free-running clock. It counts ticks, and wraps round.
+/// A device's free-running clock, from which completion timestamps are taken. It counts ticks, and
+/// wraps round.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// let clock = device.clock()?;
+/// let (earlier, later) = (clock.now()?, clock.now()?);
+/// println!("reading the clock took {:?}", clock.between(earlier, later));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Clock {
     control: Arc<dyn Control>,
@@ -23,22 +35,40 @@ impl Clock {
         }
     }
 
-    /// Its rate, in kHz.
+    /// Returns the clock's rate in kHz.
     pub fn khz(&self) -> u64 {
         self.khz
     }
 
-    /// The ticks now, read from the device's mapped page with no system call.
+    /// Reads the clock. The native providers read a mapped page, and make no system call.
+    ///
+    /// It corresponds to `ibv_query_rt_values_ex` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel does not let this process read
+    /// the clock.
+    #[doc(alias = "ibv_query_rt_values_ex")]
     pub fn now(&self) -> Result<u64> {
         Ok(self.control.read_clock()? & self.mask)
     }
 
-    /// The time from one reading or timestamp to a later one, less than one wrap apart.
+    /// Returns the time between two readings or timestamps, which must be less than one wrap of the
+    /// clock apart.
     pub fn between(&self, earlier: u64, later: u64) -> Duration {
         duration(later.wrapping_sub(earlier) & self.mask, self.khz)
     }
 
-    /// The time of day of a recent timestamp, on devices whose driver keeps that relation.
+    /// Converts a recent timestamp to the time of day.
+    ///
+    /// It corresponds to `ibv_wc_read_completion_wallclock_ns` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the driver relates the clock to the
+    /// time of day, as mlx5 does, and [`BadReply`](crate::ErrorKind::BadReply) if what it says
+    /// makes no sense.
+    #[doc(alias = "ibv_wc_read_completion_wallclock_ns")]
     pub fn wall_time(&self, ticks: u64) -> Result<SystemTime> {
         self.control.wall_time(ticks)
     }

@@ -11,7 +11,29 @@ use crate::values::{
     GidEntry, PortAttr, PortState, QpType, Result,
 };
 
-/// An open device. Clones share it, and it closes when all that was made from it is gone.
+/// An open RDMA device, from which PDs and CQs are made.
+///
+/// Clones share the device. It is closed when the last clone, and everything that was made from it,
+/// has been dropped.
+///
+/// It corresponds to `ibv_context` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::{Device, PortState};
+/// use verbs_mlx5::Mlx5;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let info = simulator.device_info();
+/// let device = Device::<Mlx5>::open(&info)?;
+/// for port in 1..=device.attr().ports {
+///     assert_eq!(device.port(port)?.state, PortState::Active);
+///     println!("port {port} has the GIDs {:?}", device.gids(port)?);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "ibv_context")]
 pub struct Device<P> {
     provider: Arc<P>,
     facts: Arc<Facts>,
@@ -33,12 +55,27 @@ impl<P> Clone for Device<P> {
 }
 
 impl<P: Provider> Device<P> {
-    /// Opens the machine's device called `name`.
+    /// Finds this machine's device called `name`, such as `mlx5_0`, and opens it.
+    ///
+    /// # Errors
+    ///
+    /// [`NoDevice`](crate::ErrorKind::NoDevice) if there is none of that name, and otherwise the
+    /// errors of [`open`](Self::open).
     pub fn open_named(name: &str) -> Result<Self> {
         Self::open(&find_device(name)?)
     }
 
-    /// Opens a device.
+    /// Opens a device that [`devices`](crate::devices) has listed, or that a simulator offers.
+    ///
+    /// It corresponds to `ibv_open_device` in C.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`check`](Self::check), [`AbiVersion`](crate::ErrorKind::AbiVersion) if the
+    /// provider does not know the driver's ABI, and
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone since it was
+    /// listed.
+    #[doc(alias = "ibv_open_device")]
     pub fn open(info: &DeviceInfo) -> Result<Self> {
         Self::check(info)?;
         let provider = Arc::new(P::open(info)?);
@@ -50,60 +87,97 @@ impl<P: Provider> Device<P> {
         Ok(Self { provider, facts: Arc::new(facts) })
     }
 
-    /// Says why [`open`](Self::open) would not get as far as the device, without trying.
+    /// Checks whether this process could open the device, without opening it.
+    ///
+    /// # Errors
+    ///
+    /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded),
+    /// [`NodeMissing`](crate::ErrorKind::NodeMissing) or
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) if the device's node cannot be
+    /// used, and [`NoProvider`](crate::ErrorKind::NoProvider) if `P` does not drive the device.
     pub fn check(info: &DeviceInfo) -> Result<()> {
         info.check()?;
         P::check(info)
     }
 
-    /// What discovery knows of it.
+    /// Returns what discovery found out about the device.
     pub fn info(&self) -> &DeviceInfo {
         &self.facts.info
     }
 
-    /// Its name, such as `mlx4_0`.
+    /// Returns the device's name, such as `mlx4_0`.
+    ///
+    /// It corresponds to `ibv_get_device_name` in C.
+    #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         self.info().name()
     }
 
-    /// Its limits and capabilities.
+    /// Returns the device's limits and capabilities, which were queried when it was opened.
+    ///
+    /// It corresponds to `ibv_query_device` and `ibv_query_device_ex` in C.
+    #[doc(alias = "ibv_query_device")]
+    #[doc(alias = "ibv_query_device_ex")]
     pub fn attr(&self) -> &DeviceAttr {
         &self.facts.attr
     }
 
-    /// Whether it speaks iWARP, whose QPs connect only through the connection manager.
+    /// Returns whether this is an iWARP device, whose QPs connect only through the [connection
+    /// manager](crate::cm).
     pub fn is_iwarp(&self) -> bool {
         self.facts.iwarp
     }
 
-    /// Whether its provider has QPs of this type. Its kernel may still refuse one.
+    /// Returns whether the provider has QPs of this type. The kernel may still refuse one.
     pub fn has_qp_type(&self, qp_type: QpType) -> bool {
         self.facts.control.has_qp_type(qp_type)
     }
 
-    /// The provider, for what only its vendor has.
+    /// Returns the provider, for the calls that only its vendor has.
     pub fn provider(&self) -> &P {
         &self.provider
     }
 
-    /// The name of the provider, such as `mlx4`.
+    /// Returns the name of the provider, such as `mlx4`.
     pub fn provider_name(&self) -> &'static str {
         self.facts.control.name()
     }
 
-    /// The state of a port, now. Ports count from 1.
+    /// Queries the current state of a port. Ports are numbered from 1.
+    ///
+    /// It corresponds to `ibv_query_port` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such port, or the kernel's
+    /// error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_query_port")]
     pub fn port(&self, port: u8) -> Result<PortAttr> {
         self.check_port("query the port", port)?;
         self.facts.control.query_port(port)
     }
 
-    /// The used entries of a port's GID table.
+    /// Returns the entries of a port's GID table that are in use.
+    ///
+    /// It corresponds to `ibv_query_gid`, `ibv_query_gid_ex` and `ibv_query_gid_table` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such port, or the kernel's
+    /// error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_query_gid")]
+    #[doc(alias = "ibv_query_gid_ex")]
+    #[doc(alias = "ibv_query_gid_table")]
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         self.check_port("read the GID table", port)?;
         self.facts.control.gids(port)
     }
 
-    /// The GID of a port that suits `choice` best.
+    /// Returns the GID of a port that suits `choice` best.
+    ///
+    /// # Errors
+    ///
+    /// [`NoGid`](crate::ErrorKind::NoGid) if none suits it, and the errors of [`gids`](Self::gids).
     pub fn select_gid(&self, port: u8, choice: &GidChoice) -> Result<GidEntry> {
         let table = self.gids(port)?;
         choice.pick(&table).cloned().ok_or_else(|| {
@@ -120,7 +194,15 @@ impl<P: Provider> Device<P> {
         })
     }
 
-    /// An entry of a port's P_Key table.
+    /// Returns an entry of a port's P_Key table.
+    ///
+    /// It corresponds to `ibv_query_pkey` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such port or entry, or the
+    /// kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_query_pkey")]
     pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         let len = self.port(port)?.pkey_table_len;
         if index >= len {
@@ -131,31 +213,61 @@ impl<P: Provider> Device<P> {
     }
 
     /// Allocates a protection domain.
+    ///
+    /// It corresponds to `ibv_alloc_pd` in C.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it, for
+    /// instance when the device has no PDs left.
+    #[doc(alias = "ibv_alloc_pd")]
     pub fn alloc_pd(&self) -> Result<Pd<P>> {
         Pd::new(self)
     }
 
-    /// Starts on a CQ that holds at least `entries` completions.
+    /// Returns a builder for a CQ that holds at least `entries` completions.
+    ///
+    /// It corresponds to `ibv_create_cq` and `ibv_create_cq_ex` in C.
+    #[doc(alias = "ibv_create_cq")]
+    #[doc(alias = "ibv_create_cq_ex")]
     pub fn cq(&self, entries: u32) -> CqBuilder<'_, P> {
         CqBuilder::new(self, entries)
     }
 
-    /// Makes a channel on which armed CQs announce completions.
+    /// Creates a channel on which armed CQs announce completions.
+    ///
+    /// It corresponds to `ibv_create_comp_channel` in C.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it, for
+    /// instance when the process has no descriptors left.
+    #[doc(alias = "ibv_create_comp_channel")]
     pub fn completion_channel(&self) -> Result<CompletionChannel> {
         CompletionChannel::new(self.control())
     }
 
-    /// How many interrupt vectors CQs can be spread over.
+    /// Returns the number of interrupt vectors that CQs can be spread over.
     pub fn completion_vectors(&self) -> u32 {
         self.facts.control.completion_vectors()
     }
 
-    /// The device's asynchronous events. All readers share one queue.
+    /// Returns a reader of the device's asynchronous events. All readers share one queue, so each
+    /// event goes to only one of them.
+    ///
+    /// # Errors
+    ///
+    /// [`Os`](crate::ErrorKind::Os) if the process has no descriptors left, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the provider has no events.
     pub fn events(&self) -> Result<AsyncEvents> {
         AsyncEvents::new(self.control())
     }
 
-    /// The clock behind completion timestamps.
+    /// Returns the clock that completion timestamps are taken from.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device reports no clock.
     pub fn clock(&self) -> Result<Clock> {
         Clock::new(self.control(), self.attr())
     }

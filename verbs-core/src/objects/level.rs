@@ -5,10 +5,12 @@ use std::fmt::Debug;
 use crate::contract::QpProfile;
 use crate::values::{Hold, Result, WcFlags};
 
-/// Who answers for memory while the device uses it.
+/// A level of posting and polling, which decides who keeps memory valid while the device uses it.
+/// It is either [`Raw`] or [`Safe`](crate::level::Safe).
 pub trait Level: sealed::Parts + Debug + Send + Sync + 'static {}
 
-/// The caller does. Posting is `unsafe`, takes any registered memory, and costs nothing extra.
+/// The level at which the caller keeps memory valid. Posting is `unsafe`, takes any registered
+/// memory, and has no extra cost.
 #[derive(Debug)]
 pub enum Raw {}
 

@@ -10,9 +10,36 @@ use super::{Object, Pd};
 use crate::contract::{Provider, barrier};
 use crate::values::{Access, Error, Hold, MrSource, MrSpec, ObjectKind, Remote, Result, Sge};
 
-/// Registered memory. The device may write it at any time, so it is copied to and from, never lent.
+/// A registered memory region.
+///
+/// The device or a peer may write to it at any time, so it is never lent as a slice. Copy to and
+/// from it with [`write`](Self::write) and [`read`](Self::read), and name a part of it in a request
+/// with [`sge`](Self::sge).
+///
+/// It corresponds to `ibv_mr` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::Access;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// let mut region = pd.alloc_mr_with(4096, Access::REMOTE_READ)?;
+/// region.write(100, b"hello");
+/// let mut copy = [0; 5];
+/// region.read(100, &mut copy);
+/// assert_eq!(&copy, b"hello");
+///
+/// let for_a_request = region.sge(100..105);
+/// let for_the_peer = region.remote().offset(100);
+/// assert_eq!(for_a_request.addr, for_the_peer.addr);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it deregisters the memory"]
+#[doc(alias = "ibv_mr")]
 pub struct Mr {
     pub(crate) object: Arc<Object>,
     /// `None` for a dma-buf, which the CPU cannot reach through this.
@@ -25,16 +52,27 @@ pub struct Mr {
 
 // SAFETY: the bytes are valid for as long as the region, and are written only through `&mut self`.
 unsafe impl Send for Mr {}
-// SAFETY: as above.
+// SAFETY: a shared reference only reads the bytes, and writing needs `&mut self`.
 unsafe impl Sync for Mr {}
 
 impl<P: Provider> Pd<P> {
     /// Allocates `size` bytes of zeroes, and registers them for local use only.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`alloc_mr_with`](Self::alloc_mr_with).
     pub fn alloc_mr(&self, size: usize) -> Result<Mr> {
         self.alloc_mr_with(size, Access::LOCAL_WRITE)
     }
 
     /// Allocates `size` bytes of zeroes, and registers them with `access`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `size` is 0 or more than the device
+    /// allows, [`LockedMemory`](crate::ErrorKind::LockedMemory) if it exceeds the process's limit
+    /// on locked memory, and [`Unsupported`](crate::ErrorKind::Unsupported) if the device lacks
+    /// some of `access`.
     pub fn alloc_mr_with(&self, size: usize, access: Access) -> Result<Mr> {
         self.check_size(size)?;
         let memory = Arc::new(self.object.control().dma_memory(size)?);
@@ -44,14 +82,22 @@ impl<P: Provider> Pd<P> {
 
     /// Registers memory that the caller owns.
     ///
-    /// On kernels before 5.13, a `fork` can part this memory from the device unless the caller
-    /// has given its pages `MADV_DONTFORK`.
+    /// On kernels before 5.13, a `fork` can leave the device with other pages than the process has,
+    /// unless the caller has given them `MADV_DONTFORK`.
+    ///
+    /// It corresponds to `ibv_reg_mr` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`alloc_mr_with`](Self::alloc_mr_with), and [`Os`](crate::ErrorKind::Os) if some
+    /// of the memory is not mapped, or is read-only and `access` allows writes.
     ///
     /// # Safety
     ///
     /// The `size` bytes at `start` must stay valid for reads and writes until the region, and
     /// every window bound to it, is dropped. No reference to them may exist while the device, a
     /// peer or [`Mr::write`] may write them.
+    #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register_mr(
         &self,
         start: NonNull<u8>,
@@ -63,8 +109,17 @@ impl<P: Provider> Pd<P> {
         self.register(MrSource::Memory(start), size, start as u64, access, Vec::new())
     }
 
-    /// Registers `size` bytes of a dma-buf from `offset`. Requests address them by their offset
-    /// in the dma-buf. This needs Linux 5.12 and a driver that has it.
+    /// Registers `size` bytes of a dma-buf, starting at `offset`. Requests address these bytes by
+    /// their offset in the dma-buf.
+    ///
+    /// It corresponds to `ibv_reg_dmabuf_mr` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) before Linux 5.12, if the driver takes no
+    /// dma-bufs, or if `access` allows windows. [`InvalidInput`](crate::ErrorKind::InvalidInput) if
+    /// the range is empty or does not fit.
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
     pub fn register_dmabuf(
         &self,
         dmabuf: impl AsFd,
@@ -109,31 +164,31 @@ impl<P: Provider> Pd<P> {
 }
 
 impl Mr {
-    /// Its length in bytes.
+    /// Returns the region's length in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// The key by which local requests name it.
+    /// Returns the key by which local requests name the region.
     #[inline]
     pub fn lkey(&self) -> u32 {
         self.lkey
     }
 
-    /// Its first byte, unless it is a dma-buf.
+    /// Returns the address of the region's first byte, or `None` for a dma-buf.
     #[inline]
     pub fn as_ptr(&self) -> Option<NonNull<u8>> {
         self.start
     }
 
-    /// What a peer needs to reach its first byte.
+    /// Returns the address and the key that a peer needs to reach the region's first byte.
     #[inline]
     pub fn remote(&self) -> Remote {
         Remote { addr: self.iova, rkey: self.rkey }
     }
 
-    /// The bytes in `range`, for a request.
+    /// Returns an SGE that names the bytes in `range`, for use in a request.
     ///
     /// # Panics
     ///
@@ -146,7 +201,7 @@ impl Mr {
         Sge { addr: self.iova + range.start as u64, len, lkey: self.lkey }
     }
 
-    /// Copies `bytes` in at `offset`.
+    /// Copies `bytes` into the region, starting at `offset`.
     ///
     /// # Panics
     ///
@@ -158,7 +213,8 @@ impl Mr {
         unsafe { ptr::copy(bytes.as_ptr(), self.place(offset, bytes.len()), bytes.len()) };
     }
 
-    /// Copies out the bytes at `offset`. What a device is writing meanwhile may be torn.
+    /// Fills `into` from the region, starting at `offset`. If a device is writing those bytes
+    /// meanwhile, the result may be partly old and partly new.
     ///
     /// # Panics
     ///

@@ -10,9 +10,12 @@ use crate::values::{Error, ObjectId, ObjectKind, PostError, Result, Sge, SrqSpec
 
 const CREATE: &str = "create an SRQ";
 
-/// The settings of a shared receive queue to be.
+/// A builder for a shared receive queue, which [`Pd::srq`](crate::Pd::srq) returns.
+///
+/// It corresponds to `ibv_srq_init_attr` in C.
 #[derive(Debug)]
 #[must_use]
+#[doc(alias = "ibv_srq_init_attr")]
 pub struct SrqBuilder<P> {
     pd: Pd<P>,
     depth: u32,
@@ -24,17 +27,29 @@ impl<P: Provider> SrqBuilder<P> {
         Self { pd: pd.clone(), depth, sges: 1 }
     }
 
-    /// The most SGEs in a request. The default is 1.
+    /// Sets the most SGEs that a request may have. The default is 1.
     pub fn sges(self, sges: u32) -> Self {
         Self { sges, ..self }
     }
 
-    /// Creates a lock-free SRQ, for QPs whose receives all complete on `cq`.
+    /// Creates an SRQ that takes no lock. All the QPs that use it must complete their receives on
+    /// `cq`.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no SRQs,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a size is beyond its limits, and
+    /// [`LockedMemory`](crate::ErrorKind::LockedMemory) if the ring exceeds the limit on locked
+    /// memory.
     pub fn create(self, cq: CqHandle<P>) -> Result<Srq<P>> {
         self.finish(Some(cq.id()))
     }
 
-    /// Creates a locked SRQ, for QPs on any CQs, to which any thread may post.
+    /// Creates an SRQ with a lock. QPs on any CQs may use it, and any thread may post to it.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`create`](Self::create).
     pub fn create_shared(self) -> Result<SharedSrq<P>> {
         let Srq { receiver, handle } = self.finish(None)?;
         Ok(SharedSrq { receiver: Mutex::new(receiver), handle })
@@ -74,7 +89,8 @@ pub(crate) struct Shared<P: Provider> {
     pub(crate) only_cq: Option<ObjectId>,
 }
 
-/// What a QP needs to take its receives from an SRQ.
+/// A reference to an SRQ, which [`QpBuilder::srq`](crate::QpBuilder::srq) takes. It can be cloned
+/// and sent to any thread.
 pub struct SrqHandle<P: Provider>(pub(crate) Arc<Shared<P>>);
 
 impl<P: Provider> Clone for SrqHandle<P> {
@@ -84,56 +100,123 @@ impl<P: Provider> Clone for SrqHandle<P> {
 }
 
 impl<P: Provider> SrqHandle<P> {
-    /// The SRQ's name in events.
+    /// Returns the id by which asynchronous events name the SRQ.
     pub fn id(&self) -> ObjectId {
         self.0.id
     }
 
-    /// How many requests it holds.
+    /// Returns how many requests the SRQ holds.
     pub fn capacity(&self) -> u32 {
         self.0.capacity
     }
 
-    /// Asks for one [`SrqLimitReached`](crate::AsyncEventKind::SrqLimitReached) event, when fewer
-    /// than `limit` requests are left.
+    /// Asks for one [`SrqLimitReached`](crate::AsyncEventKind::SrqLimitReached) event, as soon as
+    /// fewer than `limit` requests are left.
+    ///
+    /// It corresponds to `ibv_modify_srq` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `limit` exceeds the capacity, or the
+    /// kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_modify_srq")]
     pub fn arm(&self, limit: u32) -> Result<()> {
         at_most("arm an SRQ", "requests", limit, self.0.capacity)?;
         self.0.object.control().arm_srq(self.0.object.handle(), limit)
     }
 }
 
-/// A shared receive queue that has one owner, feeds one CQ and takes no lock.
+/// A shared receive queue that has one owner and takes no lock. All its receives complete on one
+/// CQ. For several CQs or threads, use a [`SharedSrq`].
+///
+/// It corresponds to `ibv_srq` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::{Payload, Request};
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// let mut cq = device.cq(256).create()?;
+/// let mut srq = pd.srq(64).create(cq.handle())?;
+/// let server = pd.rc_qp(cq.handle()).srq(srq.handle()).create()?;
+/// let (server, mut client) = server.connect_pair(pd.rc_qp(cq.handle()).max_inline(8).create()?)?;
+///
+/// let inbox = pd.alloc_mr(4096)?;
+/// // SAFETY: `inbox` is left alone until the receive has completed, and the send has no SGE.
+/// unsafe {
+///     srq.post(1, &[inbox.sge(..)])?;
+///     client.send_queue().post(Request::send(2, Payload::Inline(b"hello")))?;
+/// }
+/// # simulator.step();
+/// let mut receivers = Vec::new();
+/// cq.poll(16, |outcome| match outcome {
+///     Ok(wc) if wc.opcode().is_recv() => receivers.push(wc.qp_num()),
+///     other => assert!(other.is_ok()),
+/// })?;
+/// assert_eq!(receivers, [server.number()]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
+#[doc(alias = "ibv_srq")]
 pub struct Srq<P: Provider> {
     receiver: Receiver<P::Srq>,
     handle: SrqHandle<P>,
 }
 
 impl<P: Provider> Srq<P> {
-    /// The handle by which QPs use it.
+    /// Returns the handle by which QPs take their receives from it.
     pub fn handle(&self) -> SrqHandle<P> {
         self.handle.clone()
     }
 
-    /// Starts on several receives that the device is told of at once.
+    /// Starts a batch of receives, which the device is told of all at once.
     #[inline(always)]
     pub fn batch(&mut self) -> RecvBatch<'_, P::Srq> {
         RecvBatch::new(&mut self.receiver)
     }
 
-    /// Posts one receive.
+    /// Posts one receive, which fills its SGEs in order.
+    ///
+    /// It corresponds to `ibv_post_srq_recv` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`RecvBatch::post`].
     ///
     /// # Safety
     ///
     /// As for [`RecvBatch::post`].
     #[inline(always)]
+    #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
         unsafe { self.batch().post(wr_id, sges) }
     }
 }
 
-/// A shared receive queue that feeds any CQs and takes posts from any thread, under a lock.
+/// A shared receive queue under a lock. Any thread may post to it, and its receives may complete on
+/// any CQs.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// let srq = pd.srq(64).create_shared()?;
+/// let inbox = pd.alloc_mr(2 * 4096)?;
+/// std::thread::scope(|scope| {
+///     for half in 0..2 {
+///         let (srq, sge) = (&srq, inbox.sge(half * 4096..(half + 1) * 4096));
+///         // SAFETY: `inbox` is left alone for as long as the SRQ exists.
+///         scope.spawn(move || unsafe { srq.post(half as u64, &[sge]) }.unwrap());
+///     }
+/// });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct SharedSrq<P: Provider> {
     receiver: Mutex<Receiver<P::Srq>>,
@@ -141,23 +224,27 @@ pub struct SharedSrq<P: Provider> {
 }
 
 impl<P: Provider> SharedSrq<P> {
-    /// The handle by which QPs use it.
+    /// Returns the handle by which QPs take their receives from it.
     pub fn handle(&self) -> SrqHandle<P> {
         self.handle.clone()
     }
 
-    /// Has `fill` post several receives, under one taking of the lock.
+    /// Takes the lock, and calls `fill` with a batch to post receives to.
     pub fn batch<T>(&self, fill: impl FnOnce(&mut RecvBatch<'_, P::Srq>) -> T) -> T {
         fill(&mut RecvBatch::new(&mut lock(&self.receiver)))
     }
 
-    /// Posts one receive.
+    /// Takes the lock, and posts one receive.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`RecvBatch::post`].
     ///
     /// # Safety
     ///
     /// As for [`RecvBatch::post`].
     pub unsafe fn post(&self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
         self.batch(|batch| unsafe { batch.post(wr_id, sges) })
     }
 }

@@ -41,7 +41,7 @@ pub struct CompletionRing<F: CqeFormat> {
 
 // SAFETY: the pointers are into `memory`, and are used only through `&mut self`.
 unsafe impl<F: CqeFormat> Send for CompletionRing<F> {}
-// SAFETY: as above.
+// SAFETY: a shared reference reads no ring memory, and only the record's atomics.
 unsafe impl<F: CqeFormat> Sync for CompletionRing<F> {}
 
 impl<F: CqeFormat> CompletionRing<F> {

@@ -98,7 +98,8 @@ impl<F: CqeFormat> Written<'_, F> {
     pub fn slot(&self) -> &[u8] {
         let offset = F::offset(self.ring.stride);
         let stride = self.ring.stride;
-        // SAFETY: as in `cqe`.
+        // SAFETY: the slot is `stride` bytes of the ring, and the device leaves it alone while it
+        // is borrowed.
         unsafe { slice::from_raw_parts(self.place.cast::<u8>().sub(offset).as_ptr(), stride) }
     }
 }
@@ -135,7 +136,7 @@ impl<F: CqeFormat> Ring<F> {
         let first = unsafe { memory.start().add(offset) }.cast::<F::Cqe>();
         // SAFETY: that is within the extra slot.
         let end = unsafe { first.byte_add(bytes) };
-        // SAFETY: as above.
+        // SAFETY: the extra slot is ours alone, and the entry is within it.
         unsafe { end.write_bytes(u8::MAX, 1) };
         let ring = Self { first, end, stride, entries };
         ring.begin_lap(ring.lap(start));
@@ -170,7 +171,7 @@ impl<F: CqeFormat> Ring<F> {
     /// `place` must be an entry of this ring, or its end.
     #[inline(always)]
     pub(super) unsafe fn acquire(&self, place: NonNull<F::Cqe>, lap: u8) -> Option<Written<'_, F>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives an entry of this ring or its end, and both are mapped.
         let kind = unsafe { last_byte(place).read_volatile() } ^ lap;
         if kind & F::OWNER != 0 {
             return None;

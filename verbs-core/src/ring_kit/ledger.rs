@@ -101,7 +101,7 @@ pub struct WorkRing {
 
 // SAFETY: it only computes addresses; whoever uses them answers for the access.
 unsafe impl Send for WorkRing {}
-// SAFETY: as above.
+// SAFETY: it stores only to atomics, and otherwise just computes addresses.
 unsafe impl Sync for WorkRing {}
 
 impl WorkRing {

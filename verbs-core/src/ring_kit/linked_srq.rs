@@ -188,7 +188,8 @@ impl<S: ScatterFormat> LinkedSrq<S> {
         let sorted = self.order.iter().map(|&ahead| (taken + u32::from(ahead)) & mask);
         self.head = sorted.clone().next().unwrap_or(last);
         sorted.chain([last]).fold(taken, |from, to| {
-            // SAFETY: as above, and the device has not been told of `taken` yet.
+            // SAFETY: each of these is free and has a successor, so its link is ours. The device
+            // has not been told of `taken` yet.
             unsafe { slots.next_of(from).write_volatile(Be16::new(to as u16)) };
             to
         });

@@ -16,7 +16,7 @@ pub struct Register64(NonNull<u64>);
 
 // SAFETY: a register is not memory; stores from any thread are messages to the device.
 unsafe impl Send for Register64 {}
-// SAFETY: as above.
+// SAFETY: each write is one store, or two under a lock, so writers do not mix.
 unsafe impl Sync for Register64 {}
 
 impl Register64 {
@@ -33,13 +33,14 @@ impl Register64 {
     #[inline(always)]
     pub fn write(&self, words: [Be32; 2]) {
         if cfg!(target_pointer_width = "64") {
-            // SAFETY: promised to `new`.
+            // SAFETY: the register is aligned to 8 and mapped, as `new` requires.
             unsafe { self.0.write_volatile(bytemuck::cast(words)) };
         } else {
             static PAIRS: std::sync::Mutex<()> = std::sync::Mutex::new(());
             let _pair = lock(&PAIRS);
             for (at, word) in words.into_iter().enumerate() {
-                // SAFETY: promised to `new`.
+                // SAFETY: the word is half of the register, which is aligned and mapped, as `new`
+                // requires.
                 unsafe { self.0.cast::<Be32>().add(at).write_volatile(word) };
             }
         }
@@ -60,7 +61,7 @@ pub struct BlueFlame {
 
 // SAFETY: the register is written only by the thread that holds `turn`.
 unsafe impl Send for BlueFlame {}
-// SAFETY: as above.
+// SAFETY: the try-lock in `turn` admits one writer at a time.
 unsafe impl Sync for BlueFlame {}
 
 impl BlueFlame {

@@ -63,7 +63,7 @@ pub struct Record {
 
 // SAFETY: the words are only ever stored atomically, and the pool keeps them mapped.
 unsafe impl Send for Record {}
-// SAFETY: as above.
+// SAFETY: a shared reference accesses the words only atomically.
 unsafe impl Sync for Record {}
 
 impl Record {

@@ -58,7 +58,7 @@ pub(super) unsafe fn write_list<S: ScatterFormat>(
 ) {
     let mut count = 0;
     for sge in sges {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller owns the list, which has room for every SGE.
         unsafe { list.add(count).write(S::entry(sge)) };
         // An empty one is overwritten by the next, or by the end.
         count += usize::from(sge.len != 0);
@@ -85,7 +85,7 @@ pub struct RecvRing<S> {
 
 // SAFETY: the counter is valid from any thread, and all writes need `&mut self`.
 unsafe impl<S: Send> Send for RecvRing<S> {}
-// SAFETY: as above.
+// SAFETY: it has no method that takes `&self`.
 unsafe impl<S: Sync> Sync for RecvRing<S> {}
 
 impl<S: ScatterFormat> RecvRing<S> {
@@ -124,7 +124,8 @@ impl<S: ScatterFormat> RecvRing<S> {
         sges: &[Sge],
         room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs within a slot, and each path writes only after `room`
+        // has granted one.
         unsafe {
             if usual_lengths(sges) && self.has_room(&room, None) {
                 self.write(wr_id, sges);
@@ -153,7 +154,8 @@ impl<S: ScatterFormat> RecvRing<S> {
         if !self.has_room(&room, Some(sges)) {
             return Err(PostError::QueueFull);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs within a slot, and `room` has just granted the one at
+        // `head`.
         unsafe { self.write(wr_id, sges) };
         Ok(())
     }
@@ -181,7 +183,7 @@ impl<S: ScatterFormat> RecvRing<S> {
     unsafe fn write(&mut self, wr_id: u64, sges: &[Sge]) {
         let index = self.head;
         self.head = index.wrapping_add(1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs within a slot, and has found this one free.
         unsafe { write_list::<S>(self.ring.claim(index, wr_id).cast(), self.entries, sges) };
     }
 
@@ -191,7 +193,7 @@ impl<S: ScatterFormat> RecvRing<S> {
         let counter = self.counter;
         let posted = Be32::new(self.head & 0xffff);
         barrier::before_handover();
-        // SAFETY: promised to `new`.
+        // SAFETY: the counter is aligned and stays valid, as `new` requires.
         unsafe { counter.cast::<AtomicU32>().as_ref() }.store(posted.raw(), Ordering::Relaxed);
     }
 

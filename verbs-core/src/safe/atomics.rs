@@ -8,22 +8,49 @@ use crate::contract::Provider;
 use crate::objects::{Mr, Pd};
 use crate::values::{Access, Remote, Result};
 
-/// Registered words that are open to peers, and that deref to atomics: for flags and counters.
+/// Registered 64-bit words that both peers and the CPU can reach, for flags and counters. It
+/// dereferences to a slice of atomics.
 ///
-/// A peer's atomic operations exclude the CPU's only where the device's are
+/// A peer's atomic operations are atomic against the CPU's only if the device has
 /// [`AtomicCap::Global`](crate::AtomicCap::Global).
+///
+/// # Examples
+///
+/// ```
+/// use std::sync::atomic::Ordering;
+/// use verbs_core::Access;
+/// use verbs_core::safe::Request;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).safe().create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// # let mut pool = pd.pool(1, 8)?;
+/// let counters = pd.alloc_atomics(4, Access::REMOTE_ATOMIC)?;
+/// peer.send_queue().post(Request::fetch_add(pool.take()?, counters.remote(2), 5))?;
+/// # simulator.step();
+/// // Once that has completed:
+/// assert_eq!(counters[2].load(Ordering::Acquire), 5);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Atomics(Mr);
 
 impl<P: Provider> Pd<P> {
-    /// Allocates `words` zeroes, and registers them with `access`.
+    /// Allocates `words` words of zero, and registers them with `access`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`alloc_mr_with`](Self::alloc_mr_with).
     pub fn alloc_atomics(&self, words: usize, access: Access) -> Result<Atomics> {
         self.alloc_mr_with(words.saturating_mul(size_of::<u64>()), access).map(Atomics)
     }
 }
 
 impl Atomics {
-    /// What a peer needs to reach the word at `index`.
+    /// Returns the address and the key that a peer needs to reach the word at `index`.
     ///
     /// # Panics
     ///

@@ -40,13 +40,15 @@ pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Header
         .into()
 }
 
-/// Registered bytes that are yours alone until you post them. It derefs to its first
-/// [`len`](slice::len) bytes, and returns to its [`Pool`](super::Pool) when it is dropped.
+/// A registered buffer from a [`Pool`](super::Pool), which is yours alone until you post it.
+///
+/// Like a `Vec`, it has a length and a capacity, and dereferences to its first [`len`](slice::len)
+/// bytes. It returns to its pool when it is dropped.
 pub struct Buffer(NonNull<Header>);
 
 // SAFETY: it owns its header and its bytes, as a `Box` would.
 unsafe impl Send for Buffer {}
-// SAFETY: as above.
+// SAFETY: a shared reference only reads the header and the bytes.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
@@ -78,13 +80,14 @@ impl Buffer {
         ManuallyDrop::new(self).0
     }
 
-    /// How many bytes it can hold.
+    /// Returns how many bytes it can hold.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.header().capacity as usize
     }
 
-    /// Changes its length. Bytes that this uncovers are zeroes, or what an earlier use left there.
+    /// Changes its length. The bytes that this uncovers are zeroes, or whatever an earlier use of
+    /// the buffer left there.
     ///
     /// # Panics
     ///
@@ -110,13 +113,14 @@ impl Buffer {
         self[start..].copy_from_slice(bytes);
     }
 
-    /// The id that its completions have.
+    /// Returns the id that the completions of its requests have.
     #[inline]
     pub fn wr_id(&self) -> u64 {
         self.header().wr_id
     }
 
-    /// Gives it an id of your choice, which it keeps until it returns to its pool.
+    /// Sets the id that the completions of its requests have. The buffer keeps that id until it
+    /// returns to its pool.
     #[inline]
     #[must_use]
     pub fn with_wr_id(mut self, wr_id: u64) -> Self {
@@ -174,7 +178,7 @@ impl Buffer {
 
     #[inline(always)]
     pub(super) fn header_mut(&mut self) -> &mut State {
-        // SAFETY: as above.
+        // SAFETY: the header is ours alone, and keeps its store alive.
         unsafe { self.0.as_mut() }
     }
 }
@@ -195,7 +199,8 @@ impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         let State { bytes, len, .. } = *self.header();
-        // SAFETY: as in `deref`.
+        // SAFETY: the bytes are initialised and ours alone: no request names them while we hold the
+        // buffer, and their region is closed to peers.
         unsafe { slice::from_raw_parts_mut(bytes.as_ptr(), len as usize) }
     }
 }

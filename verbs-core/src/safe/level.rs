@@ -7,7 +7,8 @@ use crate::objects::{CqBuilder, Level, PollVariant, Raw};
 use crate::values::fields::Fields;
 use crate::values::{Hold, Result, WcFlags};
 
-/// The queue does: it owns each buffer from post to completion. See [`safe`](crate::safe).
+/// The level at which the queue keeps memory valid, by owning each buffer from its post until its
+/// completion. See [`safe`](crate::safe).
 #[derive(Debug)]
 pub enum Safe {}
 
@@ -37,8 +38,8 @@ impl Parts for Safe {
 }
 
 impl<'d, P: Provider, F: Fields> CqBuilder<'d, P, F, Raw> {
-    /// Makes it, and every QP on it, [`safe`](crate::safe). It must be as large as all their
-    /// queues together, and so cannot overrun.
+    /// Makes the CQ, and every QP on it, use the [`safe`](crate::safe) level. The CQ must be as
+    /// large as all their queues together, and so can never overrun.
     pub fn safe(self) -> CqBuilder<'d, P, F, Safe> {
         self.select(F::default(), PollVariant::Typed(F::FLAGS))
     }

@@ -8,14 +8,18 @@ use crate::values::fields::{ByteLen, Fields};
 use crate::values::{Completion, Entry, Failure, Opcode, PollError};
 
 impl<P: Provider, F: Fields> Cq<P, F, Safe> {
-    /// Calls `each` on up to `max` completions and their buffers, oldest first, and says how many
-    /// there were.
+    /// Calls `each` on up to `max` completions and their buffers, oldest first, and returns how
+    /// many there were. It does not wait.
     ///
-    /// A receive's buffer has the length of its message, a datagram's 40 bytes for a routing header
-    /// included. An RDMA write with an immediate value leaves it empty. After a failure, the bytes
-    /// of a receive, a read or an atomic mean nothing.
+    /// A receive's buffer has the length of its message. On a UD QP that includes the 40 bytes for
+    /// a routing header at its start. An RDMA write with an immediate value leaves the buffer
+    /// empty. After a failure, the bytes of a receive, a read or an atomic mean nothing.
     ///
-    /// `each` may post. If it panics, its buffer returns to the pool. A completion that fits no
+    /// `each` may post. If it panics, its buffer returns to the pool.
+    ///
+    /// # Errors
+    ///
+    /// A [`PollError`] if the device wrote an entry that makes no sense. A completion that fits no
     /// request is counted but not delivered, and the next poll reports it.
     #[inline(always)]
     pub fn poll(
@@ -48,7 +52,7 @@ unsafe fn hand_over<P: Provider, F: Fields>(
         Ok(entry) => entry.wr_id,
         Err(failure) => failure.wr_id(),
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the CQ, and the id is from one of its completions.
     let mut buffer = match (unsafe { cq.level.complete(id) }, entry) {
         (found, Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
             let Some(mut buffer) = found else { return nonsense(cq, id, None) };
@@ -60,7 +64,7 @@ unsafe fn hand_over<P: Provider, F: Fields>(
             buffer
         }
         (Some(buffer), _) => buffer,
-        // SAFETY: as above.
+        // SAFETY: the caller owns the CQ, and the id is from one of its completions.
         (None, _) => match unsafe { after_unsignaled(cq, id) } {
             Some(buffer) => buffer,
             None => return,
@@ -83,7 +87,7 @@ unsafe fn hand_over<P: Provider, F: Fields>(
 #[cold]
 #[inline(never)]
 unsafe fn after_unsignaled<P: Provider>(cq: &CqHandle<P, Safe>, id: u64) -> Option<Buffer> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the CQ, and the id is from one of its completions.
     let buffer = unsafe { cq.level.complete_with_earlier(id) };
     if buffer.is_none() {
         nonsense(cq, id, None);

@@ -19,10 +19,25 @@ const ALIGNMENT: usize = 64;
 /// In place of the list of returned buffers, once nobody can take them.
 const CLOSED: *mut Header = ptr::dangling_mut();
 
-/// Buffers of one size, registered for local use only.
+/// A set of buffers of one size, which are registered for local use only.
 ///
-/// It has one owner, who takes buffers with no lock. They come back by being dropped, on any
-/// thread. The memory lives until the pool and all its buffers are gone.
+/// The pool has one owner, who takes buffers without a lock. A buffer comes back when it is
+/// dropped, on any thread. The memory is freed when the pool and all its buffers have been dropped.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// let mut pool = pd.pool(2, 4096)?;
+/// let mut buffer = pool.copy(b"hello")?;
+/// buffer.extend_from_slice(b", world");
+/// assert_eq!((&buffer[..], pool.available()), (&b"hello, world"[..], 1));
+/// drop(buffer);
+/// assert_eq!(pool.available(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Pool {
     /// The buffers that only we can reach.
     free: *mut Header,
@@ -39,14 +54,14 @@ pub(super) struct Store {
 
 // SAFETY: a header is used only by whoever holds its buffer, or the list that it is on.
 unsafe impl Send for Store {}
-// SAFETY: as above.
+// SAFETY: the list of returned headers is atomic, and a header has one user at a time.
 unsafe impl Sync for Store {}
 // SAFETY: `free` is followed only through `&mut self`.
 unsafe impl Send for Pool {}
-// SAFETY: as above.
+// SAFETY: a shared reference only reads lists that change through `&mut self` or by a push.
 unsafe impl Sync for Pool {}
 
-/// All of a pool's buffers are in use.
+/// The error that all of a pool's buffers are in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exhausted;
@@ -66,7 +81,13 @@ impl From<Exhausted> for Error {
 }
 
 impl<P: Provider> Pd<P> {
-    /// Allocates and registers `buffers` buffers of `capacity` bytes each.
+    /// Allocates and registers a pool of `buffers` buffers of `capacity` bytes each.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if either number is 0, a buffer would have
+    /// 2 GiB or more, or the whole is more than the device allows.
+    /// [`LockedMemory`](crate::ErrorKind::LockedMemory) if it exceeds the limit on locked memory.
     pub fn pool(&self, buffers: usize, capacity: usize) -> Result<Pool> {
         if buffers == 0 || !(1..1 << 31).contains(&capacity) {
             let cause = format!(
@@ -96,7 +117,11 @@ impl<P: Provider> Pd<P> {
 }
 
 impl Pool {
-    /// An empty buffer, whose id is 0.
+    /// Takes a buffer, whose length and id are 0.
+    ///
+    /// # Errors
+    ///
+    /// [`Exhausted`] if all the buffers are in use.
     #[inline]
     pub fn take(&mut self) -> Result<Buffer, Exhausted> {
         if self.free.is_null() {
@@ -110,7 +135,11 @@ impl Pool {
         }
     }
 
-    /// A buffer that holds a copy of `bytes`.
+    /// Takes a buffer, and copies `bytes` into it.
+    ///
+    /// # Errors
+    ///
+    /// [`Exhausted`] if all the buffers are in use.
     ///
     /// # Panics
     ///
@@ -123,7 +152,7 @@ impl Pool {
         Ok(buffer)
     }
 
-    /// How many buffers could be taken now. It counts them one by one.
+    /// Returns how many buffers could be taken now. This counts them one by one.
     pub fn available(&self) -> usize {
         let returned = self.store.returned.0.load(Ordering::Acquire);
         // SAFETY: headers leave these lists only through `&mut self`.
@@ -139,7 +168,8 @@ impl Pool {
 unsafe fn list(mut first: *mut Header) -> impl Iterator<Item = NonNull<Header>> {
     iter::from_fn(move || {
         let header = NonNull::new(first)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller lets nobody change a header before it is yielded, and this one has not
+        // been.
         first = unsafe { header.as_ref() }.next;
         Some(header)
     })

@@ -10,7 +10,7 @@ use crate::objects::{RecvBatch, RecvQueue, SendBatch, SendQueue};
 use crate::values::kind::Kind;
 use crate::values::{Error, Payload, PostError, Request as RawRequest, SendFlags, cold_path};
 
-/// A post that failed, with its buffer.
+/// The error of a safe post, which gives the request's buffer back.
 #[derive(Debug)]
 pub struct Refused {
     error: PostError,
@@ -18,14 +18,14 @@ pub struct Refused {
 }
 
 impl Refused {
-    /// Why.
+    /// Returns the reason why the post failed.
     #[inline]
     pub fn error(&self) -> PostError {
         self.error
     }
 
-    /// The buffer, as it was. Only after [`PostError::Doorbell`] is there none: that request was
-    /// posted.
+    /// Returns the buffer, unchanged. It is `None` only after [`PostError::Doorbell`], since that
+    /// request was posted.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
         self.buffer
@@ -72,7 +72,8 @@ unsafe fn lend<Q>(
     match post(queue, ticket.id) {
         Ok(()) => Ok(()),
         Err(error @ PostError::Doorbell { .. }) => refuse(error, None),
-        // SAFETY: the caller's promise.
+        // SAFETY: the ticket is the latest, and after such an error the device has seen nothing of
+        // the request.
         Err(error) => refuse(error, unsafe { slots(queue).withdraw(ticket) }),
     }
 }
@@ -103,7 +104,8 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     }
     let sge = buffer.contents();
     let bytes = &raw const *buffer;
-    // SAFETY: the caller's promise. The bytes are read before the request can complete.
+    // SAFETY: the caller's `post` leaves no trace when it is refused, as `lend` needs. The bytes
+    // are read before the request can complete.
     unsafe {
         lend(
             poster,
@@ -119,8 +121,16 @@ unsafe fn send<Q, P: Provider, K: Kind>(
 }
 
 impl<P: Provider, K: Kind> SendQueue<P, K, Safe> {
-    /// Posts one request, and rings the doorbell.
+    /// Posts one request, and rings the doorbell. The request's completion gives its buffer back.
+    ///
+    /// It corresponds to `ibv_post_send` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`], with the buffer, if the queue is full, if the request exceeds the QP's limits,
+    /// or if the QP's type or its provider lacks the operation or a flag.
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
         // SAFETY: a refused post leaves no trace, and `send` keeps the raw level's contract.
         unsafe {
@@ -136,10 +146,16 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Safe> {
 }
 
 impl<P: Provider, K: Kind> SendBatch<'_, P, K, Safe> {
-    /// Adds a request. If it is refused, the ones before it stay valid.
+    /// Adds a request. Its completion gives its buffer back.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`], with the buffer, for the same reasons as a post to the queue itself. The
+    /// requests before it stay valid.
     #[inline(always)]
     pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
-        // SAFETY: as above.
+        // SAFETY: a refused post leaves no trace, and `send` keeps the buffer and the address
+        // handle until the request completes.
         unsafe {
             send(
                 self,
@@ -153,8 +169,16 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K, Safe> {
 }
 
 impl<P: Provider> RecvQueue<P, Safe> {
-    /// Posts one receive, which may fill the buffer's whole capacity.
+    /// Posts one receive, which may fill the buffer's whole capacity. Its completion gives the
+    /// buffer back.
+    ///
+    /// It corresponds to `ibv_post_recv` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`], with the buffer, if the queue is full.
     #[inline(always)]
+    #[doc(alias = "ibv_post_recv")]
     pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
         let sge = buffer.room();
         // SAFETY: a refused post leaves no trace, and the slots keep the buffer until it completes.
@@ -172,10 +196,14 @@ impl<P: Provider> RecvQueue<P, Safe> {
 
 impl<E: RecvEngine> RecvBatch<'_, E, Safe> {
     /// Adds a receive, which may fill the buffer's whole capacity.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`], with the buffer, if the queue is full.
     #[inline(always)]
     pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
         let sge = buffer.room();
-        // SAFETY: as above.
+        // SAFETY: a refused post leaves no trace, and the slots keep the buffer until it completes.
         unsafe {
             lend(
                 self,

@@ -3,10 +3,39 @@
 use super::Buffer;
 use crate::values::{Destination, Operation, Remote, SendFlags};
 
-/// One request for a safe send queue, with the buffer that its completion gives back.
-/// It is signaled unless told otherwise.
+/// A request for a safe send queue. It owns its buffer, which its completion gives back, and it is
+/// signaled by default.
+///
+/// The request at the crate's root is the raw level's, and takes an id and SGEs.
+///
+/// It corresponds to `ibv_send_wr` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::safe::Request;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).safe().create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// # let mut pool = pd.pool(1, 4096)?;
+/// # let mut target = pd.alloc_mr_with(64, verbs_core::Access::REMOTE_READ)?;
+/// # target.write(0, b"hello");
+/// # let remote = target.remote();
+/// qp.send_queue().post(Request::read(pool.take()?.with_wr_id(7), 5, remote))?;
+/// # simulator.step();
+/// let count = cq.poll(1, |outcome, buffer| {
+///     assert_eq!((outcome.unwrap().wr_id(), &buffer[..]), (7, &b"hello"[..]));
+/// })?;
+/// # assert_eq!(count, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
+#[doc(alias = "ibv_send_wr")]
 pub struct Request<'a> {
     pub(super) buffer: Buffer,
     pub(super) operation: Operation<'a>,
@@ -39,7 +68,7 @@ impl<'a> Request<'a> {
         Self::new(Operation::SendWithInvalidate(rkey), message)
     }
 
-    /// Writes to the peer's memory, unnoticed.
+    /// Writes the buffer's bytes to the peer's memory. The peer gets no completion.
     #[inline(always)]
     pub fn write(from: Buffer, to: Remote) -> Self {
         Self::new(Operation::Write(to), from)
@@ -83,11 +112,13 @@ impl<'a> Request<'a> {
         Self::new(Operation::Tso { header, mss }, payload).with_checksum()
     }
 
-    /// Gives no completion if it succeeds. Its buffer returns to the pool when a later request's
-    /// completion is polled, so signal one at least once for each queue's or pool's worth.
+    /// Makes the request give no completion if it succeeds. Its buffer then returns to the pool
+    /// when a later request's completion is polled, so signal a request before the queue or the
+    /// pool runs out.
     ///
-    /// It is refused where requests complete [out of order](crate::QpCaps::in_order), as a read
-    /// may on iWARP. There it is also refused from 4,096 bytes on, which siw sends without a copy.
+    /// The post is refused where a later completion would not show that the device has finished
+    /// with the buffer: where requests complete [out of order](crate::QpCaps::in_order), for a read
+    /// on iWARP, and from 4,096 bytes on where the driver sends without a copy, as siw does.
     #[inline(always)]
     pub fn unsignaled(self) -> Self {
         Self { flags: self.flags - SendFlags::SIGNALED, ..self }

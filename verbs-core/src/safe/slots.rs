@@ -53,7 +53,7 @@ impl Slot {
     /// The slot must be, or once have been, in a ring.
     #[inline(always)]
     unsafe fn before(&self) -> &Self {
-        // SAFETY: as above.
+        // SAFETY: a ring's links point into the same arena, and are never cleared.
         unsafe { &*self.before.load(Ordering::Relaxed) }
     }
 
@@ -69,7 +69,7 @@ impl Slot {
             return None;
         };
         self.buffer.store(ptr::null_mut(), Ordering::Release);
-        // SAFETY: it has left its slot, and the rest is the caller's promise.
+        // SAFETY: it has left its slot, and the caller knows that the device has finished with it.
         Some(unsafe { Buffer::from_raw(header) })
     }
 
@@ -80,7 +80,8 @@ impl Slot {
     /// As for [`take`](Self::take).
     unsafe fn release(&self) {
         self.unmark();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller knows that the device has finished with it, and that nobody else is
+        // taking it.
         drop(unsafe { self.take() });
     }
 
@@ -132,7 +133,7 @@ pub struct Arena {
 
 // SAFETY: `first` points into `storage`, at atomics.
 unsafe impl Send for Arena {}
-// SAFETY: as above.
+// SAFETY: all that it reaches is atomics, or behind a lock.
 unsafe impl Sync for Arena {}
 
 impl Arena {
@@ -276,7 +277,7 @@ pub struct Slots {
 
 // SAFETY: `vacant` points at atomics that `reservation` keeps.
 unsafe impl Send for Slots {}
-// SAFETY: as above.
+// SAFETY: a shared reference only loads atomics.
 unsafe impl Sync for Slots {}
 
 /// A buffer's place in its ring.
@@ -317,7 +318,7 @@ impl Slots {
     pub(crate) fn insert(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
         // SAFETY: the reservation keeps our slots, all of which are in the ring.
         let slot = unsafe { self.vacant.as_ref() };
-        // SAFETY: as above.
+        // SAFETY: the slot is one of ours, all of which are in the ring.
         let mut next = unsafe { slot.next() };
         if !next.is_empty() {
             cold_path();

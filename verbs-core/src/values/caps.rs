@@ -1,12 +1,15 @@
-//! What a QP offers, and holding a request to that before the device can see any of it.
+//! The limits of a QP, and checking a request against them before the device sees any of it.
 
 use super::{
     Error, Operation, Payload, PostError, QpType, Request, Result, SendFlags, at_most, cold_path,
 };
 
-/// What one QP offers.
+/// The sizes and the offloads of one QP.
+///
+/// It corresponds to `ibv_qp_cap` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_cap")]
 pub struct QpCaps {
     /// How many sends may be outstanding.
     pub max_send_wr: u32,
@@ -22,8 +25,9 @@ pub struct QpCaps {
     pub checksum: bool,
     /// Its TCP segmentation offload, if it was created with that.
     pub tso: Option<TsoLimits>,
-    /// Whether sends complete in the order of their posting, so that a completion also vouches for
-    /// the unsignaled requests before it. On iWARP, only a later read vouches for a read.
+    /// Whether sends complete in the order of their posting. A completion then shows that the
+    /// device has also finished with the unsignaled requests before it. On iWARP, that holds for an
+    /// unsignaled read only if the completion is a later read's.
     pub in_order: bool,
     /// The most SGEs in a read, which may be fewer than in a send.
     pub(crate) max_read_sge: u32,
@@ -58,7 +62,7 @@ pub(crate) fn ensure_sges(count: usize, limit: &u32) -> Result<(), PostError> {
 }
 
 impl QpCaps {
-    /// For providers: the error for wanting these caps of a send queue that offers `most`.
+    /// Builds the error with which a provider refuses these caps, when a send can hold only `most`.
     pub fn beyond(&self, most: &Self) -> Error {
         let cause = format!(
             "{} inline bytes and {} SGEs asked for, but a send of this QP holds {} or {}",
@@ -67,7 +71,11 @@ impl QpCaps {
         Error::invalid("create a QP", cause)
     }
 
-    /// For providers: refuses these caps if they want more than `limit` inline bytes.
+    /// Checks these caps against a provider's `limit` on inline bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if they ask for more.
     pub fn check_inline(&self, limit: u32) -> Result<()> {
         at_most("create a QP", "inline bytes", self.max_inline_data, limit)
     }

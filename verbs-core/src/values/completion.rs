@@ -6,13 +6,16 @@ use bitflags::bitflags;
 use verbs_abi::rdma_core::v65::ibv_wc_opcode as Code;
 
 use super::fields::{
-    ByteLen, Fields, Has, Imm, PathBits, QpNum, Selection, Sl, Slid, SrcQp, Timestamp,
+    ByteLen, Fields, Has, Imm, PathBits, QpNum, Selection, Sl, Slid, SrcQp, Standard, Timestamp,
 };
 use super::{Failure, Status, WcFlags};
 
-/// What kind of request completed.
+/// The kind of request that completed.
+///
+/// It corresponds to `ibv_wc_opcode` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "ibv_wc_opcode")]
 pub enum Opcode {
     /// A receive, filled by a send.
     #[default]
@@ -38,7 +41,8 @@ pub enum Opcode {
 }
 
 impl Opcode {
-    /// From an `ibv_wc_opcode`, unless no request of ours leads to it.
+    /// Converts an `ibv_wc_opcode`. Returns `None` for one that no request of this library leads
+    /// to.
     #[inline(always)]
     pub fn from_code(code: u32) -> Option<Self> {
         Some(match Code(code) {
@@ -168,9 +172,17 @@ impl Entry {
     }
 }
 
-/// A request that succeeded, with the fields `F`.
+/// The completion of a request that succeeded. A request that failed gives a [`Failure`] in its
+/// place.
+///
+/// `F` is the set of [`fields`](crate::fields) that its CQ decodes. With fields that are types, a
+/// call to the getter of any other field does not compile. With [`WcFlags`], it returns `None`. A
+/// getter also returns `None` if the opcode or the device lacks its field.
+///
+/// It corresponds to `ibv_wc` in C.
 #[derive(Clone, Copy)]
-pub struct Completion<F> {
+#[doc(alias = "ibv_wc")]
+pub struct Completion<F = Standard> {
     entry: Entry,
     fields: F,
 }
@@ -181,32 +193,43 @@ impl<F: Selection> Completion<F> {
         Self { entry, fields }
     }
 
-    /// The id that the request was posted with.
+    /// Returns the id that the request was posted with.
     #[inline(always)]
     pub fn wr_id(&self) -> u64 {
         self.entry.wr_id
     }
 
-    /// What kind of request it was.
+    /// Returns the kind of request.
+    ///
+    /// It corresponds to `ibv_wc_read_opcode` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wc_read_opcode")]
     pub fn opcode(&self) -> Opcode {
         self.entry.opcode
     }
 
-    /// Whether the 40 bytes at the start of a datagram's buffer hold a global routing header.
-    /// The payload starts after them either way.
+    /// Returns whether the first 40 bytes of a datagram's buffer hold a global routing header. The
+    /// payload starts after them either way.
+    ///
+    /// It corresponds to `IBV_WC_GRH` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_WC_GRH")]
     pub fn has_grh(&self) -> bool {
         self.entry.flags.contains(EntryFlags::GRH)
     }
 
-    /// Whether the device verified the IPv4 and the TCP or UDP checksum of what it received.
+    /// Returns whether the device verified both the IPv4 and the TCP or UDP checksum of a received
+    /// packet.
+    ///
+    /// It corresponds to `IBV_WC_IP_CSUM_OK` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_WC_IP_CSUM_OK")]
     pub fn checksum_ok(&self) -> bool {
         self.entry.flags.contains(EntryFlags::CHECKSUM_OK)
     }
 
-    /// The same completion with its fields as a run-time set: one that was not asked for is `None`.
+    /// Returns the same completion with its fields as a run-time set, so that every getter
+    /// compiles.
     #[inline(always)]
     pub fn to_dynamic(&self) -> Completion<WcFlags> {
         Completion { entry: self.entry, fields: self.fields.flags() }
@@ -260,36 +283,88 @@ macro_rules! getters {
 getters! {
     always {
         /// The number of the QP that the request was posted on.
+        ///
+        /// It corresponds to `ibv_wc_read_qp_num` in C.
+        #[doc(alias = "ibv_wc_read_qp_num")]
         qp_num: u32, QpNum, QP_NUM;
         /// The device's clock at the completion, in ticks; see [`Clock`](crate::Clock).
+        ///
+        /// It corresponds to `ibv_wc_read_completion_ts` in C.
+        #[doc(alias = "ibv_wc_read_completion_ts")]
         timestamp: u64, Timestamp, TIMESTAMP;
     }
     sometimes {
         /// The bytes that arrived, for a receive, a read or an atomic.
+        ///
+        /// It corresponds to `ibv_wc_read_byte_len` in C.
+        #[doc(alias = "ibv_wc_read_byte_len")]
         byte_len: u32, ByteLen, BYTE_LEN,
             |e| e.opcode.has_length() => if e.opcode.is_atomic() { 8 } else { e.byte_len };
-        /// The immediate value that came with a receive, as the sender gave it.
+        /// The immediate value that came with a receive, in host byte order.
+        ///
+        /// It corresponds to `ibv_wc_read_imm_data` in C.
+        #[doc(alias = "ibv_wc_read_imm_data")]
         imm: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::IMM) => e.word;
         /// The key that the sender of a receive invalidated.
+        ///
+        /// It corresponds to `ibv_wc_read_invalidated_rkey` in C.
+        #[doc(alias = "ibv_wc_read_invalidated_rkey")]
         invalidated_rkey: u32, Imm, IMM, |e| e.flags.contains(EntryFlags::INVALIDATED) => e.word;
-        /// The sender's QP, for a receive. It means something for datagrams only.
+        /// The sender's QP number, for a receive. It is meaningful only for datagrams.
+        ///
+        /// It corresponds to `ibv_wc_read_src_qp` in C.
+        #[doc(alias = "ibv_wc_read_src_qp")]
         src_qp: u32, SrcQp, SRC_QP,
             |e| e.tells_of_sender(WcFlags::SRC_QP) => e.src_qp & 0xff_ffff;
         /// The sender's LID, for a receive.
+        ///
+        /// It corresponds to `ibv_wc_read_slid` in C.
+        #[doc(alias = "ibv_wc_read_slid")]
         slid: u16, Slid, SLID,
             |e| e.tells_of_sender(WcFlags::SLID) => e.slid;
         /// The service level, for a receive.
+        ///
+        /// It corresponds to `ibv_wc_read_sl` in C.
+        #[doc(alias = "ibv_wc_read_sl")]
         sl: u8, Sl, SL,
             |e| e.tells_of_sender(WcFlags::SL) => e.sl & 0xf;
         /// The path bits of the LID that was addressed, for a receive.
+        ///
+        /// It corresponds to `ibv_wc_read_dlid_path_bits` in C.
+        #[doc(alias = "ibv_wc_read_dlid_path_bits")]
         path_bits: u8, PathBits, PATH_BITS,
             |e| e.tells_of_sender(WcFlags::PATH_BITS) => e.path_bits & 0x7f;
     }
 }
 
-/// Room for one completion, for [`Cq::poll_into`](crate::Cq::poll_into).
+/// An element of the array that [`Cq::poll_into`](crate::Cq::poll_into) fills. Make the array with
+/// `[Slot::default(); 16]`.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::{Opcode, Slot};
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// # unsafe { qp.send_queue().post(verbs_core::Request::write(7, &[], target.remote())) }?;
+/// # simulator.step();
+/// let mut slots = [Slot::default(); 16];
+/// let count = cq.poll_into(&mut slots)?;
+/// for slot in &slots[..count] {
+///     let wc = slot.get()?;
+///     assert_eq!((wc.wr_id(), wc.opcode(), wc.byte_len()), (7, Opcode::Write, None));
+/// }
+/// # assert_eq!(count, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy)]
-pub struct Slot<F> {
+pub struct Slot<F = Standard> {
     completion: Completion<F>,
     /// It counts if the entry is marked as failed, which saves a success a store.
     status: Status,
@@ -305,7 +380,11 @@ impl<F: Default> Default for Slot<F> {
 }
 
 impl<F: Selection> Slot<F> {
-    /// What the latest poll put here.
+    /// Returns the completion that the latest poll put here.
+    ///
+    /// # Errors
+    ///
+    /// The [`Failure`], if the request failed.
     #[inline(always)]
     pub fn get(&self) -> Result<&Completion<F>, Failure> {
         let Entry { wr_id, qp_num, word: vendor_error, .. } = self.completion.entry;

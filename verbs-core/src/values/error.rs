@@ -1,4 +1,5 @@
-//! Errors of set-up. The data path has its own, which are small, and which `?` turns into these.
+//! The error of the control path. Posting and polling have small errors of their own, which `?`
+//! converts into this one.
 
 use std::{fmt, io};
 
@@ -58,9 +59,23 @@ pub enum ErrorKind {
     Os,
 }
 
-/// A failed set-up call: the verb, the cause and, where one is known, the cure.
+/// The error of a set-up call. Its message says what failed, why, and what to do about it where
+/// that is known.
 ///
 /// The errors of posting and polling convert into it, and it converts into an [`io::Error`].
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::ErrorKind;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// let error = device.port(9).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidInput);
+/// assert!(error.to_string().starts_with("cannot query the port: "));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -76,7 +91,8 @@ struct Details {
 }
 
 impl Error {
-    /// An error in `verb`, which reads well after "cannot": `"create a CQ"`.
+    /// Builds an error. `verb` says what failed, and should read well after "cannot", as `"create a
+    /// CQ"` does.
     pub fn new(kind: ErrorKind, verb: &'static str, cause: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
@@ -89,22 +105,26 @@ impl Error {
         }))
     }
 
-    /// The one error for everything that a device, kernel or provider lacks.
+    /// Builds the error for anything that a device, its kernel or its provider lacks.
     pub fn unsupported(verb: &'static str, cause: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, verb, cause)
     }
 
-    /// An argument that is out of range.
+    /// Builds the error for an argument that is out of range.
     pub fn invalid(verb: &'static str, cause: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, verb, cause)
     }
 
-    /// A reply that cannot be trusted.
+    /// Builds the error for a reply that makes no sense.
     pub fn bad_reply(verb: &'static str, cause: impl Into<String>) -> Self {
         Self::new(ErrorKind::BadReply, verb, cause)
     }
 
-    /// A failed system call, classified by what its errno means on an RDMA node.
+    /// Builds the error for a failed system call. Its kind is what the errno means on an RDMA
+    /// device: for instance `EIO` is [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved),
+    /// `EOPNOTSUPP` is [`Unsupported`](crate::ErrorKind::Unsupported) and `EINVAL` is
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput). An errno with no such meaning is
+    /// [`Os`](crate::ErrorKind::Os).
     pub fn os(verb: &'static str, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         let plain = |kind| Self::new(kind, verb, error.to_string());
@@ -146,7 +166,8 @@ impl Error {
         self
     }
 
-    /// Blames the memory or the locked-memory limit, if that can be why pinning `bytes` failed.
+    /// Rewrites the error of a call that pinned `bytes`, if its cause is the memory's protection or
+    /// the limit on locked memory.
     #[must_use]
     pub fn while_pinning(self, bytes: usize) -> Self {
         if self.is(Errno::FAULT) {
@@ -167,22 +188,22 @@ impl Error {
         )
     }
 
-    /// What kind of thing went wrong.
+    /// Returns the kind of error, for a program to act on.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The errno behind it, if a system call failed.
+    /// Returns the errno, if a system call failed.
     pub fn raw_os_error(&self) -> Option<i32> {
         self.0.errno
     }
 
-    /// What the peer sent along, if this is its rejection of a connection.
+    /// Returns the bytes that the peer sent, if this is its rejection of a connection.
     pub fn private_data(&self) -> &[u8] {
         &self.0.private_data
     }
 
-    /// The completion behind it, if a request failed.
+    /// Returns the completion, if a request failed.
     pub fn failure(&self) -> Option<Failure> {
         self.0.failure
     }

@@ -13,9 +13,12 @@ enum Subject {
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $kind:ident = $code:ident of $subject:ident,)*) => {
-        /// What happened.
+        /// The kind of an asynchronous event.
+        ///
+        /// It corresponds to `ibv_event_type` in C.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
+        #[doc(alias = "ibv_event_type")]
         pub enum AsyncEventKind {
             $($(#[$doc])* $kind,)*
             /// Something newer than this library; [`AsyncEvent::code`] tells what.
@@ -72,8 +75,12 @@ kinds! {
     DeviceFatal = IBV_EVENT_DEVICE_FATAL of Device,
 }
 
-/// Something that happened outside any request. It needs no acknowledgement.
+/// Something that happened to a device, a port or a queue outside any request. Unlike in C, it
+/// needs no acknowledgement.
+///
+/// It corresponds to `ibv_async_event` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_async_event")]
 pub struct AsyncEvent {
     code: ibv_event_type,
     element: u64,

@@ -61,14 +61,18 @@ pub trait Has<T>: Fields {}
 #[diagnostic::do_not_recommend]
 impl<T, F: Fields + Contains<T>> Has<T> for F where F::Answer: sealed::IsYes {}
 
-/// What `ibv_poll_cq` gives: everything but the timestamp.
+/// The default set: every field but the timestamp. These are the fields of `ibv_wc`, except
+/// `pkey_index`.
 pub type Standard = (ByteLen, Imm, QpNum, SrcQp, Slid, Sl, PathBits);
 
 macro_rules! fields {
     ($(#[doc = $doc:literal] $field:ident, $name:literal: $flag:ident = $c_name:ident;)*) => {
         bitflags! {
-            /// Fields of a completion, with the values of `ibv_create_cq_wc_flags`.
+            /// A set of fields of a completion that is chosen at run time.
+            ///
+            /// It corresponds to `ibv_create_cq_wc_flags` in C.
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+            #[doc(alias = "ibv_create_cq_wc_flags")]
             pub struct WcFlags: u32 {
                 $(#[doc = $doc] const $flag = Flag::$c_name.bits() as u32;)*
             }

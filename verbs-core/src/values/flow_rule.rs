@@ -1,8 +1,11 @@
 //! Flow rules.
 
 /// Which Ethernet frames a raw packet QP receives.
+///
+/// It corresponds to `ibv_flow_attr` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_flow_attr")]
 pub struct FlowRule {
     /// The destination MAC address.
     pub destination: [u8; 6],
@@ -13,7 +16,7 @@ pub struct FlowRule {
 }
 
 impl FlowRule {
-    /// All frames for this MAC address.
+    /// Returns a rule that matches all frames for this MAC address.
     pub fn to_mac(destination: [u8; 6]) -> Self {
         Self { destination, ether_type: None, priority: 0 }
     }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Names a CQ, QP or SRQ in events. It is never used twice in a process.
+/// The id by which events name a CQ, a QP or an SRQ. No id is used twice in a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u64);
 
@@ -14,12 +14,13 @@ impl ObjectId {
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// The id that a provider gave to the kernel as a user handle, and got back in an event.
+    /// Restores an id that a provider gave to the kernel as a user handle, and got back in an
+    /// event.
     pub fn from_raw(raw: u64) -> Self {
         Self(raw)
     }
 
-    /// The id as a user handle.
+    /// Returns the id as a user handle for the kernel.
     pub fn raw(self) -> u64 {
         self.0
     }

@@ -1,12 +1,18 @@
-//! The kinds of QP, as types. What a kind cannot do is refused at no cost to those that can.
+//! The kinds of QP, as types.
+//!
+//! The kind decides how a QP is connected. An operation that a kind lacks, such as a read on a UC
+//! QP, compiles and is refused at the post, at no cost to the kinds that have it.
 
 use std::fmt::{self, Debug};
 
 use verbs_abi::linux::v7_2::ib_uverbs_qp_type as Code;
 
 /// The kind of a QP, as a value.
+///
+/// It corresponds to `ibv_qp_type` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_type")]
 pub enum QpType {
     /// Reliable connection.
     Rc,
@@ -16,8 +22,8 @@ pub enum QpType {
     Ud,
     /// Ethernet frames.
     RawPacket,
-    /// A vendor's own transport, by name. It is addressed as [`Ud`](Self::Ud) is, and its provider
-    /// decides which operations it has.
+    /// A transport of one driver's own, by name. Its provider declares which operations it has, how
+    /// it is addressed and whether it completes in order.
     Driver(&'static str),
 }
 
@@ -25,7 +31,7 @@ impl QpType {
     /// Every type that is no vendor's own.
     pub const ALL: &[Self] = &[Self::Rc, Self::Uc, Self::Ud, Self::RawPacket];
 
-    /// The kernel's number for it.
+    /// Returns the kernel's number for the type.
     pub fn code(self) -> u8 {
         let code = match self {
             Self::Rc => Code::IB_UVERBS_QPT_RC,

@@ -4,8 +4,11 @@ use bitflags::bitflags;
 use verbs_abi::linux::v7_2::ib_uverbs_access_flags as Flag;
 
 bitflags! {
-    /// What may be done with memory, besides the local device reading it.
+    /// What may be done with a memory region. The local device may always read it.
+    ///
+    /// It corresponds to `ibv_access_flags` in C.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[doc(alias = "ibv_access_flags")]
     pub struct Access: u32 {
         /// The local device may write it: for receives, reads and the results of atomics.
         const LOCAL_WRITE = Flag::IB_UVERBS_ACCESS_LOCAL_WRITE.bits();
@@ -31,9 +34,13 @@ impl Access {
     }
 }
 
-/// A stretch of registered memory, as a request names it.
+/// A scatter/gather entry: a range of registered memory, as a request names it.
+/// [`Mr::sge`](crate::Mr::sge) makes one.
+///
+/// It corresponds to `ibv_sge` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
+#[doc(alias = "ibv_sge")]
 pub struct Sge {
     /// The address of its first byte.
     pub addr: u64,
@@ -43,8 +50,10 @@ pub struct Sge {
     pub lkey: u32,
 }
 
-/// A place in a peer's memory.
+/// An address in a peer's memory, with the key that allows access to it.
+/// [`Mr::remote`](crate::Mr::remote) makes one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Remote {
     /// The address, as the peer's region counts it.
     pub addr: u64,
@@ -53,31 +62,35 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The place `bytes` further on.
+    /// Returns the address that is `bytes` further on, with the same key.
     #[inline]
     #[must_use]
     pub fn offset(self, bytes: u64) -> Self {
         Self { addr: self.addr.wrapping_add(bytes), ..self }
     }
 
-    /// The address and then the key, both big-endian, for telling the peer.
+    /// Encodes the address and then the key, both big-endian, for sending to a peer.
     pub fn to_bytes(self) -> [u8; 12] {
         let [_, _, _, _, bytes @ ..] =
             (u128::from(self.addr) << 32 | u128::from(self.rkey)).to_be_bytes();
         bytes
     }
 
-    /// Undoes [`to_bytes`](Self::to_bytes).
+    /// Decodes what [`to_bytes`](Self::to_bytes) wrote.
     pub fn from_bytes(bytes: &[u8; 12]) -> Self {
         let [addr @ .., a, b, c, d] = *bytes;
         Self { addr: u64::from_be_bytes(addr), rkey: u32::from_be_bytes([a, b, c, d]) }
     }
 }
 
-/// What a bind request does.
+/// The range and the rights that a bind request gives to a memory window.
+/// [`Mw::binding`](crate::Mw::binding) makes one.
+///
+/// It corresponds to `ibv_mw_bind_info` in C.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "the window is bound only when this is posted"]
 #[non_exhaustive]
+#[doc(alias = "ibv_mw_bind_info")]
 pub struct Binding {
     /// What the peer needs once the request has completed.
     pub window: Remote,

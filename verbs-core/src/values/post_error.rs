@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
-/// Why a post failed. But for [`Doorbell`](Self::Doorbell), the device saw nothing of the request,
-/// and the queue is as it was.
+/// Why a post failed. Except after [`Doorbell`](Self::Doorbell), the device has seen nothing of the
+/// request, and the queue is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PostError {
@@ -82,7 +82,8 @@ impl fmt::Display for PostError {
 
 impl std::error::Error for PostError {}
 
-/// A list of requests that was not posted whole, or whose doorbell failed.
+/// The error of [`SendQueue::post_all`](crate::SendQueue::post_all): not every request was posted,
+/// or the doorbell failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stopped {

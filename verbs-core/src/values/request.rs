@@ -1,4 +1,5 @@
-//! Requests for a send queue. Built at the call and inlined, they exist only at compile time.
+//! Requests for a send queue. Where a request's opcode, flags and number of SGEs are constants at
+//! the call, the compiler resolves the checks and branches on them.
 #![allow(unsafe_code)] // A provider may need a frame's first bytes, which only an SGE points to.
 
 use std::slice;
@@ -7,12 +8,16 @@ use bitflags::bitflags;
 
 use super::{Ah, Binding, Remote, Sge};
 
-/// The bytes that a request sends, or the place where it puts what it fetches.
+/// The bytes that a request sends, or the buffers for the bytes that it fetches.
 #[derive(Clone, Copy, Debug)]
 pub enum Payload<'a> {
     /// Registered memory, which the device reads or writes later.
     Gather(&'a [Sge]),
-    /// Any memory. It is copied into the request at the post, and can be reused at once.
+    /// Any memory, registered or not. The post copies it into the request, so it can be reused at
+    /// once.
+    ///
+    /// It corresponds to `IBV_SEND_INLINE` in C.
+    #[doc(alias = "IBV_SEND_INLINE")]
     Inline(&'a [u8]),
 }
 
@@ -26,7 +31,7 @@ impl Payload<'_> {
         }
     }
 
-    /// For providers: its first `N` bytes, if it has as many.
+    /// Returns its first `N` bytes, if it has that many. Only providers need this.
     ///
     /// # Safety
     ///
@@ -38,13 +43,13 @@ impl Payload<'_> {
             Self::Gather(sges) => sges,
         };
         if let Some(first) = sges.first().filter(|first| first.len as usize >= N) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the first SGE has at least `N` bytes, which the caller keeps readable.
             return Some(unsafe { (first.addr as *const [u8; N]).read() });
         }
         let places = sges.iter().flat_map(|sge| sge.addr..sge.addr + u64::from(sge.len));
         let (mut head, mut found) = ([0; N], 0);
         for (byte, place) in head.iter_mut().zip(places) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the byte is within an SGE, and the caller keeps those readable.
             *byte = unsafe { (place as *const u8).read() };
             found += 1;
         }
@@ -73,8 +78,11 @@ impl<'a, const N: usize> From<&'a [Sge; N]> for Payload<'a> {
     }
 }
 
-/// Where a datagram goes.
+/// The peer that a datagram is sent to.
+///
+/// It corresponds to `ibv_wr_set_ud_addr` in C.
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_wr_set_ud_addr")]
 pub struct Destination<'a> {
     /// The way to the peer's port.
     pub ah: &'a Ah,
@@ -89,9 +97,12 @@ impl Destination<'_> {
     pub const MULTICAST_QP: u32 = 0xff_ffff;
 }
 
-/// What a request does. Values are in host byte order.
+/// What a request does. Its values are in host byte order.
+///
+/// It corresponds to `ibv_wr_opcode` in C.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(alias = "ibv_wr_opcode")]
 pub enum Operation<'a> {
     /// Fills the peer's next receive.
     Send,
@@ -131,7 +142,10 @@ pub enum Operation<'a> {
 
 bitflags! {
     /// How a request is carried out.
+    ///
+    /// It corresponds to `ibv_send_flags` in C.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[doc(alias = "ibv_send_flags")]
     pub struct SendFlags: u8 {
         /// It has a completion even if it succeeds.
         const SIGNALED = 1;
@@ -144,10 +158,16 @@ bitflags! {
     }
 }
 
-/// One request for a send queue. It is signaled unless told otherwise.
+/// A request for a send queue of the raw level. It borrows its SGEs, and it is signaled by default.
+///
+/// A safe queue takes a [`safe::Request`](crate::safe::Request) in its place, which owns a buffer
+/// and has no id argument.
+///
+/// It corresponds to `ibv_send_wr` in C.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 #[non_exhaustive]
+#[doc(alias = "ibv_send_wr")]
 pub struct Request<'a> {
     /// The id that its completion will have.
     pub wr_id: u64,
@@ -174,31 +194,47 @@ impl<'a> Request<'a> {
     }
 
     /// Sends a message, which fills the peer's next receive.
+    ///
+    /// It corresponds to `IBV_WR_SEND` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_WR_SEND")]
     pub fn send(wr_id: u64, payload: impl Into<Payload<'a>>) -> Self {
         Self::new(wr_id, Operation::Send, payload)
     }
 
-    /// Sends a message, and `imm` to the peer's completion. It travels in network byte order.
+    /// Sends a message, and puts `imm` in the peer's completion. Both ends see it in host byte
+    /// order.
+    ///
+    /// It corresponds to `ibv_wr_send_imm` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_send_imm")]
     pub fn send_with_imm(wr_id: u64, payload: impl Into<Payload<'a>>, imm: u32) -> Self {
         Self::new(wr_id, Operation::SendWithImm(imm), payload)
     }
 
     /// Sends a message, and invalidates the peer's key `rkey`.
+    ///
+    /// It corresponds to `ibv_wr_send_inv` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_send_inv")]
     pub fn send_with_invalidate(wr_id: u64, payload: impl Into<Payload<'a>>, rkey: u32) -> Self {
         Self::new(wr_id, Operation::SendWithInvalidate(rkey), payload)
     }
 
-    /// Writes to the peer's memory, unnoticed.
+    /// Writes to the peer's memory. The peer gets no completion.
+    ///
+    /// It corresponds to `IBV_WR_RDMA_WRITE` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_WR_RDMA_WRITE")]
     pub fn write(wr_id: u64, payload: impl Into<Payload<'a>>, to: Remote) -> Self {
         Self::new(wr_id, Operation::Write(to), payload)
     }
 
     /// Writes to the peer's memory, and completes its next receive with `imm`.
+    ///
+    /// It corresponds to `ibv_wr_rdma_write_imm` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_rdma_write_imm")]
     pub fn write_with_imm(
         wr_id: u64,
         payload: impl Into<Payload<'a>>,
@@ -208,70 +244,105 @@ impl<'a> Request<'a> {
         Self::new(wr_id, Operation::WriteWithImm(to, imm), payload)
     }
 
-    /// Reads the peer's memory until `into` is full.
+    /// Reads the peer's memory until the buffers of `into` are full. For a single SGE,
+    /// [`read_one`](Self::read_one) is shorter.
+    ///
+    /// It corresponds to `IBV_WR_RDMA_READ` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_WR_RDMA_READ")]
     pub fn read(wr_id: u64, into: &'a [Sge], from: Remote) -> Self {
         Self::new(wr_id, Operation::Read(from), into)
     }
 
-    /// Stores `new` in the peer's aligned word if it holds `expected`. What it held goes to the
-    /// 8 bytes of `old`.
+    /// Reads the peer's memory into one buffer, which it takes as [`write`](Self::write) does.
     #[inline(always)]
+    pub fn read_one(wr_id: u64, into: &'a Sge, from: Remote) -> Self {
+        Self::new(wr_id, Operation::Read(from), into)
+    }
+
+    /// Stores `new` in an aligned word of the peer's, if that holds `expected`. The word's previous
+    /// value goes to the 8 bytes of `old`.
+    ///
+    /// It corresponds to `ibv_wr_atomic_cmp_swp` in C.
+    #[inline(always)]
+    #[doc(alias = "ibv_wr_atomic_cmp_swp")]
     pub fn compare_swap(wr_id: u64, old: &'a Sge, remote: Remote, expected: u64, new: u64) -> Self {
         Self::new(wr_id, Operation::CompareSwap { remote, expected, new }, old)
     }
 
-    /// Adds to the peer's aligned word. What it held goes to the 8 bytes of `old`.
+    /// Adds to an aligned word of the peer's. The word's previous value goes to the 8 bytes of
+    /// `old`.
+    ///
+    /// It corresponds to `ibv_wr_atomic_fetch_add` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_atomic_fetch_add")]
     pub fn fetch_add(wr_id: u64, old: &'a Sge, remote: Remote, addend: u64) -> Self {
         Self::new(wr_id, Operation::FetchAdd(remote, addend), old)
     }
 
     /// Binds a memory window.
+    ///
+    /// It corresponds to `ibv_wr_bind_mw` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_bind_mw")]
     pub fn bind(wr_id: u64, binding: &'a Binding) -> Self {
         Self::new(wr_id, Operation::Bind(binding), &[])
     }
 
     /// Invalidates the key of a local memory window.
+    ///
+    /// It corresponds to `ibv_wr_local_inv` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_local_inv")]
     pub fn invalidate(wr_id: u64, rkey: u32) -> Self {
         Self::new(wr_id, Operation::Invalidate(rkey), &[])
     }
 
     /// Sends a TCP payload as segments of at most `mss` bytes. `header` holds the Ethernet, IP and
     /// TCP headers of the first; the device adjusts them for each, checksums included.
+    ///
+    /// It corresponds to `ibv_wr_send_tso` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_send_tso")]
     pub fn tso(wr_id: u64, header: &'a [u8], mss: u16, payload: &'a [Sge]) -> Self {
         Self::new(wr_id, Operation::Tso { header, mss }, payload).with_checksum()
     }
 
-    /// Gives no completion if it succeeds. Its slot is freed by a later request's completion, so
-    /// signal one at least once for each queue's worth.
+    /// Makes the request give no completion if it succeeds. Only a later request's completion frees
+    /// its place in the queue, so signal a request before the queue fills up.
     #[inline(always)]
     pub fn unsignaled(self) -> Self {
         Self { flags: self.flags - SendFlags::SIGNALED, ..self }
     }
 
-    /// Starts only when earlier reads and atomics have completed.
+    /// Makes the request wait until earlier reads and atomics have completed.
+    ///
+    /// It corresponds to `IBV_SEND_FENCE` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_SEND_FENCE")]
     pub fn fenced(self) -> Self {
         Self { flags: self.flags | SendFlags::FENCE, ..self }
     }
 
-    /// Wakes a peer that has armed its CQ for solicited events.
+    /// Makes the request wake a peer that has armed its CQ for solicited events.
+    ///
+    /// It corresponds to `IBV_SEND_SOLICITED` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_SEND_SOLICITED")]
     pub fn solicited(self) -> Self {
         Self { flags: self.flags | SendFlags::SOLICITED, ..self }
     }
 
     /// Has the device fill in the IP and the TCP or UDP checksum.
+    ///
+    /// It corresponds to `IBV_SEND_IP_CSUM` in C.
     #[inline(always)]
+    #[doc(alias = "IBV_SEND_IP_CSUM")]
     pub fn with_checksum(self) -> Self {
         Self { flags: self.flags | SendFlags::CHECKSUM, ..self }
     }
 
-    /// Addresses a datagram.
+    /// Sets the peer that a datagram is sent to.
     #[inline(always)]
     pub fn to(self, destination: Destination<'a>) -> Self {
         Self { destination: Some(destination), ..self }

@@ -1,4 +1,4 @@
-//! What verbs-core asks a provider to make.
+//! What verbs-core asks a provider to create, and a provider the kernel.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub enum ObjectKind {
     Flow,
 }
 
-/// A protection domain.
+/// The numbers by which a provider knows a protection domain.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct PdId {
@@ -39,7 +39,7 @@ pub struct PdId {
 }
 
 impl PdId {
-    /// Puts the two together.
+    /// Describes a protection domain. Give 0 as its `number` if WQEs do not need one.
     pub fn new(handle: u32, number: u32) -> Self {
         Self { handle, number }
     }
@@ -97,7 +97,7 @@ impl<'a> MrSpec<'a> {
     }
 }
 
-/// A new region or window.
+/// The handle and the keys of a new memory region or window.
 #[derive(Clone, Copy, Debug)]
 pub struct Keys {
     pub(crate) handle: u32,
@@ -106,7 +106,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// A window has no local key; give 0.
+    /// Describes a region or a window. A window has no local key, so give 0 for that.
     pub fn new(handle: u32, lkey: u32, rkey: u32) -> Self {
         Self { handle, lkey, rkey }
     }
@@ -148,9 +148,9 @@ pub struct QpSpec {
     pub srq: Option<u32>,
     /// The link layer of the port that it will use.
     pub link_layer: LinkLayer,
-    /// The least that it must offer. `checksum` is set if the device has that for the QP type,
-    /// and the provider clears it if the link layer rules it out. It clears `in_order` if sends
-    /// may overtake each other.
+    /// The smallest sizes that it must have. `checksum` is set if the device has that offload for
+    /// the QP type, and the provider clears it if the link layer rules it out. `in_order` is what
+    /// the provider has declared, and it may clear that too.
     pub caps: QpCaps,
     /// Whether a raw packet QP must also receive frames that this context sends.
     pub self_loopback: bool,

@@ -4,22 +4,25 @@ use std::fmt;
 
 use verbs_abi::rdma_core::v65::ibv_qp_state as Code;
 
-/// It takes receives, and nothing reaches it yet.
+/// The state INIT, in which receives can be posted but nothing arrives yet.
 #[derive(Debug)]
 pub enum Init {}
 
-/// It receives, and cannot send yet.
+/// The state RTR, in which the QP receives but cannot send yet.
 #[derive(Debug)]
 pub enum Receiving {}
 
-/// It receives and sends, unless it has failed since.
+/// The state RTS, in which the QP receives and sends, unless it has failed since.
 #[derive(Debug)]
 pub enum Ready {}
 
 /// The state of a QP, as its device has it.
+///
+/// It corresponds to `ibv_qp_state` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u8)]
+#[doc(alias = "ibv_qp_state")]
 pub enum QpState {
     /// Empty and inert.
     #[default]

@@ -6,10 +6,14 @@ use verbs_abi::rdma_core::v65::ibv_wc_status;
 
 macro_rules! statuses {
     ($($status:ident = $code:ident, $text:literal;)*) => {
-        /// Why a request failed.
+        /// Why a request failed. Its `Display` explains it.
+        ///
+        /// It corresponds to `ibv_wc_status` and `ibv_wc_status_str` in C.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         #[repr(u8)]
+        #[doc(alias = "ibv_wc_status")]
+        #[doc(alias = "ibv_wc_status_str")]
         pub enum Status {
             $(#[doc = concat!("`", stringify!($code), "`: ", $text, ".")]
             $status = ibv_wc_status::$code.0 as u8,)*
@@ -55,7 +59,7 @@ statuses! {
     General = IBV_WC_GENERAL_ERR, "the device gave no known reason";
 }
 
-/// A request that failed, with the only fields that are valid then.
+/// The completion of a request that failed. It has the only fields that are valid then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     wr_id: u64,
@@ -65,32 +69,35 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// For providers.
+    /// Describes a failed request. Only providers need this.
     #[inline]
     pub fn new(wr_id: u64, qp_num: u32, status: Status, vendor_error: u32) -> Self {
         Self { wr_id, qp_num, vendor_error, status }
     }
 
-    /// The id that the request was posted with.
+    /// Returns the id that the request was posted with.
     #[inline]
     pub fn wr_id(&self) -> u64 {
         self.wr_id
     }
 
-    /// The QP that it was posted on.
+    /// Returns the number of the QP that it was posted on.
     #[inline]
     pub fn qp_num(&self) -> u32 {
         self.qp_num
     }
 
-    /// Why it failed.
+    /// Returns the reason why it failed.
     #[inline]
     pub fn status(&self) -> Status {
         self.status
     }
 
-    /// The device's own code, for its vendor's support.
+    /// Returns the device's own error code, which the vendor's support may ask for.
+    ///
+    /// It corresponds to `ibv_wc_read_vendor_err` in C.
     #[inline]
+    #[doc(alias = "ibv_wc_read_vendor_err")]
     pub fn vendor_error(&self) -> u32 {
         self.vendor_error
     }
@@ -108,7 +115,8 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-/// The device wrote an entry that makes no sense. It was skipped, and the CQ is still usable.
+/// The error that the device wrote a completion that makes no sense. That entry was skipped, and
+/// the CQ can still be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PollError {

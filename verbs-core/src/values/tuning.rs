@@ -4,22 +4,42 @@ use super::{DeviceAttr, Error, Result, at_most};
 
 const CONNECT: &str = "connect a QP";
 
-/// The finer points of a connection. Start from the default, and change its fields.
+/// The timeouts, retry counts and priorities of a connection. Start from the default, and change
+/// its fields or call the methods of the same names.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::Tuning;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let cq = device.cq(256).create()?;
+/// # let qp = pd.rc_qp(cq.handle()).create()?;
+/// # let peer = qp.endpoint()?;
+/// let tuning = Tuning::default().ack_timeout(18).rnr_retries(0).max_reads(16);
+/// let qp = qp.connect_with(&peer, &tuning)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
-    /// How long to wait for an acknowledgement: 4.096 µs × 2^n, up to 31; 0 is for ever.
-    /// The default is 14, or 67 ms.
+    /// How long to wait for an acknowledgement, as 4.096 µs × 2^n with n up to 31. 0 means for
+    /// ever. The default is 14, or 67 ms. C calls it `timeout`.
     pub ack_timeout: u8,
-    /// How often to resend when none comes: up to 7, the default.
+    /// How often to resend when no acknowledgement comes: up to 7, which is the default. C calls it
+    /// `retry_cnt`.
     pub retries: u8,
-    /// How often to resend to a peer that has no receive posted. 7, the default, is for ever.
+    /// How often to resend to a peer that has no receive posted. 7, the default, means for ever. C
+    /// calls it `rnr_retry`.
     pub rnr_retries: u8,
-    /// How long such a peer should wait for us, in InfiniBand's code: up to 31.
-    /// The default is 12, or 0.64 ms.
+    /// How long the peer should wait before it resends when we have no receive posted, in
+    /// InfiniBand's code of up to 31. The default is 12, or 0.64 ms. C calls it `min_rnr_timer`.
     pub rnr_timer: u8,
-    /// How many reads and atomics may be under way in each direction. Both ends should agree.
-    /// The default is 4, or the device's limit if that is lower.
+    /// How many reads and atomics may be outstanding in each direction. Both ends should agree. The
+    /// default is 4, or the device's limit if that is lower. C has `max_rd_atomic` and
+    /// `max_dest_rd_atomic`.
     pub max_reads: Option<u8>,
     /// The service level, or VLAN priority: up to 15. The default is 0.
     pub sl: u8,
@@ -41,7 +61,19 @@ impl Default for Tuning {
     }
 }
 
+macro_rules! setters {
+    ($($field:ident),*) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
+        #[must_use]
+        pub fn $field(self, value: u8) -> Self {
+            Self { $field: value.into(), ..self }
+        }
+    )*};
+}
+
 impl Tuning {
+    setters!(ack_timeout, retries, rnr_retries, rnr_timer, max_reads, sl, traffic_class);
+
     /// Checks every field, and gives the number of reads.
     pub(crate) fn check(&self, device: &DeviceAttr) -> Result<u8> {
         for (name, value, limit) in [

@@ -20,13 +20,21 @@ async fn within<T>(timeout: Option<Duration>, wait: impl Future<Output = T>) -> 
     }
 }
 
-/// As [`resolve`](super::resolve), on tokio.
+/// Does the same as [`resolve`](super::resolve), on tokio.
+///
+/// # Errors
+///
+/// The same as [`resolve`](super::resolve).
 pub async fn resolve_async(peer: SocketAddr, timeout: Duration) -> Result<Target> {
     Resolving::start(None, peer, timeout)?.wait_async().await
 }
 
 impl Resolving {
-    /// As [`wait`](Self::wait), on tokio.
+    /// Does the same as [`wait`](Self::wait), on tokio.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`wait`](Self::wait).
     pub async fn wait_async(mut self) -> Result<Target> {
         let id = self.id.clone();
         let target = within(Some(self.timeout), await_for(id.as_fd(), || self.poll())).await;
@@ -35,7 +43,11 @@ impl Resolving {
 }
 
 impl<P: Provider, L: Level> Connecting<P, L> {
-    /// As [`wait`](Self::wait), on tokio.
+    /// Does the same as [`wait`](Self::wait), on tokio.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`wait`](Self::wait).
     pub async fn wait_async(mut self, timeout: Option<Duration>) -> Result<Established<P, L>> {
         let id = self.id.clone();
         let connected = within(timeout, await_for(id.as_fd(), || self.poll())).await;
@@ -44,8 +56,12 @@ impl<P: Provider, L: Level> Connecting<P, L> {
 }
 
 impl Target {
-    /// As [`connect`](Self::connect), on tokio. On siw the kernel opens the TCP connection
-    /// before it returns, which holds up the thread.
+    /// Does the same as [`connect`](Self::connect), on tokio. On siw the kernel opens the TCP
+    /// connection before it returns, which blocks the thread for that long.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`connect`](Self::connect).
     pub async fn connect_async<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
@@ -56,14 +72,22 @@ impl Target {
 }
 
 impl Listener {
-    /// The next request, on tokio. Dropping the future loses none.
+    /// Waits on tokio for the next request. Dropping the future loses no request.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`try_next`](Self::try_next).
     pub async fn next_async(&self) -> Result<Incoming> {
         await_for(self.as_fd(), || self.try_next()).await
     }
 }
 
 impl Incoming {
-    /// As [`accept`](Self::accept), on tokio.
+    /// Does the same as [`accept`](Self::accept), on tokio.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`accept`](Self::accept).
     pub async fn accept_async<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
@@ -74,7 +98,11 @@ impl Incoming {
 }
 
 impl Connection {
-    /// Waits for the connection to end, on tokio. Dropping the future changes nothing.
+    /// Waits on tokio for the connection to end. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`is_closed`](Self::is_closed).
     pub async fn wait_closed_async(&mut self) -> Result<()> {
         let id = self.id.clone();
         await_for(id.as_fd(), || Ok(self.is_closed()?.then_some(()))).await

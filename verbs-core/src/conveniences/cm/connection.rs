@@ -11,11 +11,15 @@ use crate::kernel::wait_for;
 use crate::objects::{Generation, QpHandle};
 use crate::values::{Error, Result};
 
-/// A connection. Dropping it disconnects, so keep it for as long as its QP is in use.
+/// An established connection. Dropping it disconnects, so keep it for as long as its QP is in use.
 ///
-/// Its descriptor is readable when [`is_closed`](Self::is_closed) may have news.
+/// Its descriptor becomes readable when the peer may have disconnected. Call
+/// [`is_closed`](Self::is_closed) then.
+///
+/// It corresponds to `rdma_cm_id` in C.
 #[derive(Debug)]
 #[must_use = "dropping it disconnects"]
+#[doc(alias = "rdma_cm_id")]
 pub struct Connection {
     pub(super) id: Arc<Id>,
     qp: Weak<Generation>,
@@ -34,22 +38,37 @@ impl Connection {
         Self { id, qp, local, peer: ends.peer, private_data, hung_up: false, closed: false }
     }
 
-    /// Our address.
+    /// Returns this end's address.
+    ///
+    /// It corresponds to `rdma_get_local_addr` in C.
+    #[doc(alias = "rdma_get_local_addr")]
     pub fn local_addr(&self) -> SocketAddr {
         self.local
     }
 
-    /// The peer's address.
+    /// Returns the peer's address.
+    ///
+    /// It corresponds to `rdma_get_peer_addr` in C.
+    #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer_addr(&self) -> SocketAddr {
         self.peer
     }
 
-    /// What the peer sent with its request or its acceptance, perhaps padded with zeroes.
+    /// Returns the bytes that the peer sent with its request or its acceptance. They may be padded
+    /// with zeroes.
     pub fn private_data(&self) -> &[u8] {
         &self.private_data
     }
 
-    /// Tells the peer that it is over, and flushes the QP. It does not wait for an answer.
+    /// Tells the peer that the connection has ended, and flushes the QP. It does not wait for an
+    /// answer, and a second call does nothing.
+    ///
+    /// It corresponds to `rdma_disconnect` in C.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "rdma_disconnect")]
     pub fn disconnect(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.hung_up, true) {
             return Ok(());
@@ -62,7 +81,12 @@ impl Connection {
         told
     }
 
-    /// Whether the connection has ended, from either side. If so, the QP has been flushed.
+    /// Returns whether either side has ended the connection. If so, the peer has been answered and
+    /// the QP has been flushed.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub fn is_closed(&mut self) -> Result<bool> {
         while let Some(event) = self.id.next_event()? {
             match event.kind {
@@ -82,7 +106,11 @@ impl Connection {
         Ok(self.closed)
     }
 
-    /// Waits for the connection to end, and says whether it did within `timeout`.
+    /// Waits for the connection to end, and returns whether it did within `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`is_closed`](Self::is_closed).
     pub fn wait_closed(&mut self, timeout: Option<Duration>) -> Result<bool> {
         let id = self.id.clone();
         Ok(wait_for(id.as_fd(), timeout, || Ok(self.is_closed()?.then_some(())))?.is_some())

@@ -18,7 +18,8 @@ use crate::values::kind::Rc;
 use crate::values::state::Init;
 use crate::values::{Access, Error, Mtu, QpChange, QpState, Result, Route};
 
-/// A connection that one end has asked for or accepted, and that waits for the other.
+/// A connection that this end has requested or accepted, and that is waiting for the other end. Its
+/// descriptor is readable when [`poll`](Self::poll) can make progress.
 #[derive(Debug)]
 #[must_use = "dropping it gives the attempt up, and drops the QP"]
 pub struct Connecting<P: Provider, L: Level = Raw> {
@@ -65,7 +66,14 @@ impl<P: Provider, L: Level> Connecting<P, L> {
         Ok(Self { id, verb, ends, qp: Some(qp), request_data: Some(request_data) })
     }
 
-    /// Makes what progress it can without waiting, and gives the QP back once it is connected.
+    /// Makes what progress it can without waiting, and returns the QP once it is connected.
+    ///
+    /// # Errors
+    ///
+    /// [`ConnectionRefused`](crate::ErrorKind::ConnectionRefused) if the peer rejects the request
+    /// or nobody listens, [`Unreachable`](crate::ErrorKind::Unreachable) or
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) if it does not answer, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP has been returned already.
     pub fn poll(&mut self) -> Result<Option<Established<P, L>>> {
         let qp = self.qp.as_mut().ok_or_else(|| spent(self.verb))?;
         let event = loop {
@@ -86,7 +94,12 @@ impl<P: Provider, L: Level> Connecting<P, L> {
         Ok(self.qp.take().map(|qp| (qp.into_state(), connection)))
     }
 
-    /// Waits for the peer.
+    /// Waits until the connection is established.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`poll`](Self::poll), and [`TimedOut`](crate::ErrorKind::TimedOut) once
+    /// `timeout` has passed.
     pub fn wait(mut self, timeout: Option<Duration>) -> Result<Established<P, L>> {
         let id = self.id.clone();
         wait_for(id.as_fd(), timeout, || self.poll())?.ok_or_else(|| self.too_late())

@@ -19,12 +19,24 @@ use crate::values::{Error, ErrorKind, Result};
 
 const LISTEN: &str = "listen";
 
-/// Takes connection requests. Its descriptor is readable while one is waiting.
+/// A server's end, which receives connection requests. Its descriptor is readable while one is
+/// waiting.
 #[derive(Debug)]
 pub struct Listener(Id);
 
 impl Listener {
-    /// Listens at `address`. The unspecified address means every device, and port 0 any free port.
+    /// Listens at `address`. The unspecified address means every device, and port 0 means any free
+    /// port.
+    ///
+    /// It corresponds to `rdma_bind_addr` and `rdma_listen` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`AddressInUse`](crate::ErrorKind::AddressInUse) if the port is taken,
+    /// [`NoDevice`](crate::ErrorKind::NoDevice) if no RDMA device has the address, and
+    /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the kernel has no `rdma_ucm`.
+    #[doc(alias = "rdma_bind_addr")]
+    #[doc(alias = "rdma_listen")]
     pub fn bind(address: SocketAddr) -> Result<Self> {
         let id = Id::create()?;
         // A backlog of 0 is the largest that the kernel allows.
@@ -40,12 +52,22 @@ impl Listener {
         Ok(Self(id))
     }
 
-    /// Where it listens.
+    /// Returns the address and the port at which it listens.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn local_addr(&self) -> Result<SocketAddr> {
         self.0.local_address()
     }
 
-    /// The next request, if one is waiting.
+    /// Returns the next request, or `None` if none is waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the listener's device has gone.
+    /// [`Os`](crate::ErrorKind::Os) if the process has no descriptor left for the request, which is
+    /// then rejected.
     pub fn try_next(&self) -> Result<Option<Incoming>> {
         while let Some(event) = self.0.next_event()? {
             match event.kind {
@@ -62,7 +84,15 @@ impl Listener {
         Ok(None)
     }
 
-    /// The next request, or `None` once `timeout` has passed.
+    /// Waits for the next request, and returns `None` once `timeout` has passed.
+    ///
+    /// It corresponds to `rdma_get_request` and `rdma_get_cm_event` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`try_next`](Self::try_next).
+    #[doc(alias = "rdma_get_request")]
+    #[doc(alias = "rdma_get_cm_event")]
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Incoming>> {
         wait_for(self.as_fd(), timeout, || self.try_next())
     }
@@ -74,7 +104,7 @@ impl AsFd for Listener {
     }
 }
 
-/// A request to connect. Dropping it rejects it.
+/// A client's request to connect. Dropping it rejects the request.
 #[derive(Debug)]
 pub struct Incoming {
     id: Id,
@@ -84,28 +114,35 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// The device on which it arrived.
+    /// Returns the device on which the request arrived, which is where its QP must be made.
     pub fn device(&self) -> &DeviceInfo {
         &self.ends.device
     }
 
-    /// The port of that device.
+    /// Returns the port on which the request arrived.
     pub fn port(&self) -> u8 {
         self.ends.port
     }
 
-    /// Who is asking.
+    /// Returns the client's address.
     pub fn peer_addr(&self) -> SocketAddr {
         self.ends.peer
     }
 
-    /// What they sent along, perhaps padded with zeroes.
+    /// Returns the bytes that the client sent with its request. They may be padded with zeroes.
     pub fn private_data(&self) -> &[u8] {
         &self.private_data
     }
 
-    /// Connects `qp`, which must be on that device and port, and waits for the peer to confirm.
-    /// Post its first receives before this.
+    /// Connects `qp` to the client, and waits for the client to confirm. The QP must be on the
+    /// request's device and port. Post its first receives before this call.
+    ///
+    /// It corresponds to `rdma_accept` in C.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`start_accept`](Self::start_accept) and of [`Connecting::wait`].
+    #[doc(alias = "rdma_accept")]
     pub fn accept<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
@@ -114,7 +151,13 @@ impl Incoming {
         self.start_accept(qp, params)?.wait(params.timeout)
     }
 
-    /// As [`accept`](Self::accept), without waiting.
+    /// Does the same as [`accept`](Self::accept), but does not wait for the client.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP is on another device or port, the
+    /// private data is too long, or the tuning is out of range.
+    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the QP's attributes.
     pub fn start_accept<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
@@ -123,7 +166,15 @@ impl Incoming {
         Connecting::accept(self.id.into(), self.ends, qp, params, self.reads, self.private_data)
     }
 
-    /// Says no, with up to 148 bytes of reason, or 255 on iWARP.
+    /// Rejects the request, and sends the client up to 148 bytes of private data, or 255 on iWARP.
+    ///
+    /// It corresponds to `rdma_reject` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the data is too long. The request is
+    /// then rejected without it.
+    #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         check_private_data("reject", private_data, &self.ends, 148)?;
         self.id.reject(private_data)

@@ -19,11 +19,23 @@ use crate::values::{Error, Result};
 const RESOLVE: &str = "resolve the address";
 
 /// Finds the device, the port and the route that lead to `peer`.
+///
+/// It corresponds to `rdma_resolve_addr` and `rdma_resolve_route` in C.
+///
+/// # Errors
+///
+/// [`NoDevice`](crate::ErrorKind::NoDevice) if no RDMA device leads there,
+/// [`Unreachable`](crate::ErrorKind::Unreachable) or [`TimedOut`](crate::ErrorKind::TimedOut) if
+/// the peer does not answer, and [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the
+/// kernel has no `rdma_ucm`.
+#[doc(alias = "rdma_resolve_addr")]
+#[doc(alias = "rdma_resolve_route")]
 pub fn resolve(peer: SocketAddr, timeout: Duration) -> Result<Target> {
     Resolving::start(None, peer, timeout)?.wait()
 }
 
-/// An address that is being resolved.
+/// An address that is being resolved. Its descriptor is readable when [`poll`](Self::poll) can make
+/// progress.
 #[derive(Debug)]
 #[must_use = "dropping it gives the attempt up"]
 pub struct Resolving {
@@ -34,8 +46,13 @@ pub struct Resolving {
 }
 
 impl Resolving {
-    /// Starts on `peer`, from the local address `source` or from the one that routing chooses.
-    /// The kernel gives up on each of its two steps after `timeout`.
+    /// Starts to resolve `peer`, from the local address `source`, or else from the one that routing
+    /// chooses. The kernel gives up on each of its two steps after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the kernel has no `rdma_ucm`, or
+    /// the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn start(source: Option<IpAddr>, peer: SocketAddr, timeout: Duration) -> Result<Self> {
         let id = Id::create()?;
         let source = source.map(|ip| {
@@ -49,7 +66,12 @@ impl Resolving {
         Ok(Self { id: id.into(), peer, timeout, done: false })
     }
 
-    /// Makes what progress it can without waiting, and gives the target once it is known.
+    /// Makes what progress it can without waiting, and returns the target once it is known.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`resolve`], and [`InvalidInput`](crate::ErrorKind::InvalidInput) if the target
+    /// has been returned already.
     pub fn poll(&mut self) -> Result<Option<Target>> {
         if self.done {
             return Err(spent(RESOLVE));
@@ -67,7 +89,11 @@ impl Resolving {
         Ok(None)
     }
 
-    /// Waits for the target, for at most the timeout in all.
+    /// Waits for the target, for no longer than the timeout in all.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`resolve`].
     pub fn wait(mut self) -> Result<Target> {
         let id = self.id.clone();
         wait_for(id.as_fd(), Some(self.timeout), || self.poll())?.ok_or_else(|| self.too_late())
@@ -84,7 +110,7 @@ impl AsFd for Resolving {
     }
 }
 
-/// A peer that can be connected to.
+/// A peer whose address and route have been resolved, and that can be connected to.
 #[derive(Debug)]
 pub struct Target {
     id: Arc<Id>,
@@ -92,17 +118,26 @@ pub struct Target {
 }
 
 impl Target {
-    /// The device that leads there.
+    /// Returns the device that leads to the peer, which is where the QP must be made.
     pub fn device(&self) -> &DeviceInfo {
         &self.ends.device
     }
 
-    /// The port of that device.
+    /// Returns the port that leads to the peer.
     pub fn port(&self) -> u8 {
         self.ends.port
     }
 
-    /// Connects `qp`, which must be on that device and port, and waits for the peer to accept.
+    /// Connects `qp` to the peer, and waits for the peer to accept. The QP must be on the target's
+    /// device and port.
+    ///
+    /// It corresponds to `rdma_connect` in C.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`start_connect`](Self::start_connect) and of [`Connecting::wait`]. If the peer
+    /// rejects the request, [`Error::private_data`](crate::Error::private_data) has what it sent.
+    #[doc(alias = "rdma_connect")]
     pub fn connect<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
@@ -111,7 +146,13 @@ impl Target {
         self.start_connect(qp, params)?.wait(params.timeout)
     }
 
-    /// As [`connect`](Self::connect), without waiting.
+    /// Does the same as [`connect`](Self::connect), but does not wait for the peer.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP is on another device or port, the
+    /// private data is too long, or the tuning is out of range. On iWARP, also
+    /// [`ConnectionRefused`](crate::ErrorKind::ConnectionRefused) if nobody listens.
     pub fn start_connect<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,

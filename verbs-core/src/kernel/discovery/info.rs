@@ -15,8 +15,12 @@ use crate::values::{Error, ErrorKind, Result};
 
 const OPEN: &str = "open the device";
 
-/// A device that discovery found, or that a simulator offers.
+/// A device that has not been opened, as [`devices`](crate::devices) lists it or a simulator offers
+/// it.
+///
+/// It corresponds to `ibv_device` in C.
 #[derive(Clone)]
+#[doc(alias = "ibv_device")]
 pub struct DeviceInfo {
     name: String,
     pub(super) driver_id: Option<u32>,
@@ -89,22 +93,28 @@ impl DeviceInfo {
         Self { file, ..Self::of_node(name, None, abi_version, Arc::new(node)) }
     }
 
-    /// The kernel's name for the device, such as `mlx4_0`.
+    /// Returns the kernel's name for the device, such as `mlx4_0`.
+    ///
+    /// It corresponds to `ibv_get_device_name` in C.
+    #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The device's GUID, if discovery could tell.
+    /// Returns the device's GUID, if discovery could read it.
+    ///
+    /// It corresponds to `ibv_get_device_guid` in C.
+    #[doc(alias = "ibv_get_device_guid")]
     pub fn node_guid(&self) -> Option<u64> {
         self.node_guid
     }
 
-    /// The driver's `rdma_driver_id`. Only netlink reports it, from Linux 5.3 on.
+    /// Returns the driver's `rdma_driver_id`. Only netlink reports it, from Linux 5.3 on.
     pub fn driver_id(&self) -> Option<u32> {
         self.driver_id
     }
 
-    /// The driver of the card on its bus, such as `mlx4_core`. A software device has none.
+    /// Returns the name of the card's bus driver, such as `mlx4_core`. A software device has none.
     pub fn bus_driver(&self) -> Option<String> {
         let uevent = self.node.attribute("device/uevent").ok()?;
         uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
@@ -117,41 +127,46 @@ impl DeviceInfo {
             || self.node.attribute("node_type").is_ok_and(|text| text.contains("RNIC"))
     }
 
-    /// The version of the driver's own command layouts.
+    /// Returns the version of the driver's own command layouts.
     pub fn abi_version(&self) -> u32 {
         self.abi_version
     }
 
-    /// The way to the device.
+    /// Returns the [`Node`] through which the device is opened and its attributes are read.
     pub fn node(&self) -> &Arc<dyn Node> {
         &self.node
     }
 
-    /// Its node in `/dev`, if it is one of the kernel's devices and has one.
+    /// Returns the path of the device's node in `/dev`, if it is the kernel's and has one.
     pub fn device_file(&self) -> Option<&Path> {
         if let File::At(path) = &self.file { Some(path) } else { None }
     }
 
-    /// The same device, to be opened by the provider of this name and no other. It matters where
-    /// there is a choice, as in `rdma-verbs`, and it overrides `VERBS_PROVIDER` there.
+    /// Asks that only the provider of this name open the device. This matters where there is a
+    /// choice, as in `rdma-verbs`, and it overrides `VERBS_PROVIDER` there.
     #[must_use]
     pub fn with_provider(self, name: impl Into<String>) -> Self {
         Self { wanted_provider: Some(name.into()), ..self }
     }
 
-    /// What [`with_provider`](Self::with_provider) was given.
+    /// Returns the name that was given to [`with_provider`](Self::with_provider).
     pub fn wanted_provider(&self) -> Option<&str> {
         self.wanted_provider.as_deref()
     }
 
-    /// For providers: the error that it has none. The device's name completes `refusal`.
+    /// Builds the error with which a provider declines a device. The device's name is appended to
+    /// `refusal`.
     pub fn unclaimed(&self, refusal: &str) -> Error {
         let driver = self.bus_driver().map(|driver| format!(" ({driver})")).unwrap_or_default();
         Error::new(ErrorKind::NoProvider, OPEN, format!("{refusal} {}{driver}", self.name))
     }
 
-    /// For providers that ring doorbells with plain stores: refuses a card on s390x, where those
-    /// take instructions of their own.
+    /// Checks that doorbells can be rung with ordinary stores, for a provider that does so.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a card on s390x, where device memory
+    /// needs instructions of its own.
     pub fn require_plain_stores(&self) -> Result<()> {
         if cfg!(target_arch = "s390x") && !self.node.maps_ordinary_memory() {
             let cause = "s390x cannot ring a doorbell with a plain store";
@@ -160,7 +175,14 @@ impl DeviceInfo {
         Ok(())
     }
 
-    /// Says why this process could not open the device's node, without trying.
+    /// Checks whether this process could open the device's node, without opening it.
+    ///
+    /// # Errors
+    ///
+    /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the kernel has no `ib_uverbs`,
+    /// [`NodeMissing`](crate::ErrorKind::NodeMissing) if the node is not in `/dev`,
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) if it may not be read and written,
+    /// and [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub fn check(&self) -> Result<()> {
         self.check_module()?;
         let File::At(path) = &self.file else { return Ok(()) };

@@ -14,10 +14,13 @@ pub(crate) use nldev::kernel_copies_on_fork;
 
 use crate::values::{Error, ErrorKind, Result};
 
-/// Every RDMA device that the kernel shows to this process, by name. There may well be none.
+/// Lists the RDMA devices that the kernel shows to this process, sorted by name. The list may be
+/// empty, and it is if the process has run out of descriptors.
 ///
-/// A device that cannot be used is listed all the same; [`DeviceInfo::check`] says why not. A process
-/// that has run out of descriptors finds none.
+/// A device that cannot be used is listed too, and [`DeviceInfo::check`] says why it cannot.
+///
+/// It corresponds to `ibv_get_device_list` in C.
+#[doc(alias = "ibv_get_device_list")]
 pub fn devices() -> Vec<DeviceInfo> {
     try_devices().unwrap_or_default()
 }
@@ -36,7 +39,12 @@ pub(crate) fn try_devices() -> Result<Vec<DeviceInfo>> {
     Ok(found)
 }
 
-/// The device called `name`.
+/// Finds the device called `name`.
+///
+/// # Errors
+///
+/// [`NoDevice`](crate::ErrorKind::NoDevice) if there is none, and [`Os`](crate::ErrorKind::Os) if
+/// the process lacks the descriptors or the memory to look.
 pub fn find_device(name: &str) -> Result<DeviceInfo> {
     let found = try_devices()?;
     if let Some(info) = found.iter().find(|info| info.name() == name) {

@@ -17,7 +17,8 @@ pub enum Protection {
     ReadWrite,
 }
 
-/// Whole pages, unmapped on drop. Someone else may write them, so they are never lent as a slice.
+/// Whole pages of mapped memory, which are unmapped on drop. A device or the kernel may write to
+/// them, so they are never lent as a slice.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
@@ -28,11 +29,15 @@ pub struct Mapping {
 
 // SAFETY: a mapping belongs to the process, not to a thread, and hands out raw pointers only.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: it never accesses its pages, and only hands out their address.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps `size` bytes of `file` from `offset`, shared.
+    /// Maps `size` bytes of `file`, starting at `offset`, as shared memory.
+    ///
+    /// # Errors
+    ///
+    /// The error of `mmap`.
     pub fn shared(
         file: impl AsFd,
         offset: u64,
@@ -51,8 +56,13 @@ impl Mapping {
         Ok(Self { start, size, guard: 0 })
     }
 
-    /// Maps `size` bytes of zeroes. Unless `inherited`, a child process does not get them, so that
-    /// an old kernel's copy-on-write cannot part us from the pages that a device uses.
+    /// Maps `size` bytes of zeroes. Unless they are `inherited`, a child process does not get them,
+    /// so that an old kernel's copy-on-write cannot leave a device with other pages than the
+    /// process has.
+    ///
+    /// # Errors
+    ///
+    /// The error of `mmap` or `madvise`.
     pub fn private(size: usize, inherited: bool) -> io::Result<Self> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
@@ -67,7 +77,12 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// Moves it between two ranges of at least `bytes` in which any access faults.
+    /// Moves the mapping between two guard ranges of at least `bytes` each, in which any access
+    /// faults.
+    ///
+    /// # Errors
+    ///
+    /// The error of `mmap` or `mremap`, or `AlreadyExists` if it has guards already.
     pub fn guarded(self, bytes: usize) -> io::Result<Self> {
         let guard = bytes.checked_next_multiple_of(rustix::param::page_size());
         let whole = guard.and_then(|guard| guard.checked_mul(2)?.checked_add(self.size));
@@ -90,13 +105,13 @@ impl Mapping {
         Ok(moved)
     }
 
-    /// The first byte, which is page-aligned.
+    /// Returns the address of its first byte, which is aligned to a page.
     #[inline]
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 
-    /// The length in bytes.
+    /// Returns its length in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.size

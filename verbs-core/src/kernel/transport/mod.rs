@@ -1,7 +1,7 @@
-//! The seam between the library and a uverbs kernel, real or simulated.
+//! The interface between the library and a uverbs kernel, real or simulated.
 //!
-//! It carries commands, descriptors and mappings, byte for byte as the system calls do.
-//! Nothing on a hardware data path crosses it.
+//! It carries commands, descriptors and mappings, byte for byte as the system calls do. The data
+//! path of a card does not go through it.
 #![allow(unsafe_code)] // Commands carry addresses that the kernel reads and writes.
 
 mod mapping;
@@ -16,9 +16,17 @@ pub(crate) use system::{SystemNode, node_error};
 /// A device that can be opened: its character node and its sysfs folder.
 pub trait Node: Debug + Send + Sync {
     /// Opens the node, as `open("/dev/infiniband/uverbsN")` does.
+    ///
+    /// # Errors
+    ///
+    /// The error that the system call would give.
     fn open(&self) -> io::Result<Box<dyn Transport>>;
 
     /// Reads a file such as `ports/1/gids/0` below `/sys/class/infiniband/NAME`.
+    ///
+    /// # Errors
+    ///
+    /// The error of reading the file, such as `NotFound`.
     fn attribute(&self, path: &str) -> io::Result<String>;
 
     /// Whether pages that the device uses stay the parent's after a `fork`, with no help from us.
@@ -42,6 +50,10 @@ pub trait Node: Debug + Send + Sync {
 pub unsafe trait Transport: Debug + Send + Sync {
     /// Executes one command, header included, as `write(2)` does.
     ///
+    /// # Errors
+    ///
+    /// The errno with which the kernel refuses the command.
+    ///
     /// # Safety
     ///
     /// Every address in `command` must be valid for what the command does with it.
@@ -50,6 +62,10 @@ pub unsafe trait Transport: Debug + Send + Sync {
     /// Executes `RDMA_VERBS_IOCTL` on an `ib_uverbs_ioctl_hdr` followed by its attributes.
     /// A kernel without that interface answers `ENOTTY`.
     ///
+    /// # Errors
+    ///
+    /// The errno with which the kernel refuses the method.
+    ///
     /// # Safety
     ///
     /// The header's length must lie within `request`, and every address in the attributes must be
@@ -57,9 +73,17 @@ pub unsafe trait Transport: Debug + Send + Sync {
     unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()>;
 
     /// Maps `len` bytes of device memory, as a shared `mmap(2)` of the node at `offset` does.
+    ///
+    /// # Errors
+    ///
+    /// The errno with which the kernel refuses the mapping.
     fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping>;
 
-    /// Memory for the device, which must be what [`Mapping::private`] would give.
+    /// Allocates memory for the device. It must be the same as [`Mapping::private`] would give.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`Mapping::private`].
     fn allocate(&self, size: usize, inherited: bool) -> io::Result<Mapping> {
         Mapping::private(size, inherited)
     }

@@ -72,7 +72,8 @@ unsafe impl Transport for SystemTransport {
                 Ok(())
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the header's length within `request`, and the attributes'
+        // addresses valid.
         Ok(retry_on_intr(|| unsafe { ioctl(&self.0, Whole(request)) })?)
     }
 

@@ -180,7 +180,8 @@ impl Uverbs {
         request: C,
         vendor: Vendor<'_>,
     ) -> Result<C::Reply> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the addresses in `request` and `vendor` valid, which is all that
+        // this needs.
         unsafe { self.try_execute(request, vendor) }.map_err(|error| Error::os(C::VERB, error))
     }
 
@@ -197,7 +198,8 @@ impl Uverbs {
         let mut reply = C::Reply::zeroed();
         let input = bytes_of(&request);
         let output = bytes_of_mut(&mut reply);
-        // SAFETY: the caller's promise.
+        // SAFETY: `output` has the reply's size, and the caller keeps the addresses in the inputs
+        // valid.
         unsafe {
             if self.has_ioctl {
                 self.invoke(C::NUMBER, input, output, vendor)
@@ -237,7 +239,8 @@ impl Uverbs {
             .input(Attr::UVERBS_ATTR_CORE_IN.0, input)
             .output(Attr::UVERBS_ATTR_CORE_OUT.0, output)
             .vendor(vendor);
-        // SAFETY: the caller's promise.
+        // SAFETY: the method borrows its buffers, and the caller keeps the addresses in the inputs
+        // valid.
         unsafe { method.run(self) }
     }
 
@@ -274,7 +277,8 @@ impl Uverbs {
             let address = if output.is_empty() { &[] } else { bytes_of(&response) };
             Packet::of(&[bytes_of(&header), address, &input[address.len()..], vendor.input])?
         };
-        // SAFETY: `reply` is as long as the header says; the rest is the caller's promise.
+        // SAFETY: `reply` is as long as the header says, and the caller keeps the other addresses
+        // valid.
         unsafe { self.transport.write(&command.0[..len]) }?;
 
         let (core, driver) = reply.0[..reply_len].split_at(output.len());

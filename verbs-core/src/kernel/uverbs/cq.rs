@@ -9,7 +9,11 @@ use super::{Method, Uverbs, Vendor};
 use crate::values::{CqSpec, Error, Result, WcFlags};
 
 impl Uverbs {
-    /// Creates a CQ with room for `cqe` entries.
+    /// Creates a CQ with room for `cqe` entries, by the ioctl method where the kernel has it.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -32,9 +36,9 @@ impl Uverbs {
             spec.fields.contains(WcFlags::TIMESTAMP),
         );
         // The method comes first: on Linux 7.2, efa has neither of the commands.
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         match unsafe { self.create_cq_by_method(&request, vendor.reborrow()) } {
-            // SAFETY: the caller's promise.
+            // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
             Err(error) if self.lacks_method(&error) => unsafe {
                 self.create_cq_by_command(request, vendor)
             },
@@ -70,7 +74,7 @@ impl Uverbs {
         if let Ok(channel) = u32::try_from(request.comp_channel) {
             method.object(Attr::UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL.0, channel);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         unsafe { method.call(self, VERB) }?;
         let cq_handle = method.handle(HANDLE).ok_or_else(|| Error::bad_reply(VERB, "no handle"))?;
         Ok(ib_uverbs_create_cq_resp { cq_handle, cqe, ..Default::default() })
@@ -86,7 +90,7 @@ impl Uverbs {
     ) -> Result<ib_uverbs_create_cq_resp> {
         // The oldest kernels lack the extended command, and the legacy one has no flags.
         if !request.flags.is_empty() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
             return unsafe { self.execute(request, vendor) }.map(|reply| reply.base);
         }
         let ib_uverbs_ex_create_cq { user_handle, cqe, comp_vector, comp_channel, .. } = request;
@@ -97,22 +101,30 @@ impl Uverbs {
             comp_channel,
             ..Default::default()
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         unsafe { self.execute(request, vendor) }
     }
 
-    /// Resizes a CQ, and gives its new room.
+    /// Resizes a CQ, and returns how many entries it now holds.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
     /// Every address in `vendor` must stay valid until the CQ is destroyed or resized again.
     pub unsafe fn resize_cq(&self, cq_handle: u32, cqe: u32, vendor: Vendor<'_>) -> Result<u32> {
         let request = ib_uverbs_resize_cq { cq_handle, cqe, ..Default::default() };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         Ok(unsafe { self.execute(request, vendor) }?.cqe)
     }
 
     /// Arms a CQ whose driver has no doorbell for that.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn arm_cq(&self, cq_handle: u32, solicited_only: bool) -> Result<()> {
         self.ask(ib_uverbs_req_notify_cq { cq_handle, solicited_only: solicited_only.into() })
     }

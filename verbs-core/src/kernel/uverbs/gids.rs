@@ -12,14 +12,24 @@ use crate::values::{Error, ErrorKind, Gid, GidEntry, GidType, GlobalRoute, LinkL
 const READ: &str = "read the GID table";
 
 impl Uverbs {
-    /// The used entries of a port's GID table.
+    /// Returns the entries of a port's GID table that are in use.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it, if the port
+    /// cannot be queried.
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         let mut table = self.gids_by_ioctl(port).or_else(|_| self.gids_by_sysfs(port))?;
         table.retain(|entry| !entry.gid.is_hole());
         Ok(table)
     }
 
-    /// The entry that a route starts from, as it is now, for making an address handle.
+    /// Returns the current GID entry that a route starts from, for making an address handle.
+    ///
+    /// # Errors
+    ///
+    /// [`NoGid`](crate::ErrorKind::NoGid) if that entry is not in use, and
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub fn source_gid(&self, port: u8, route: &GlobalRoute) -> Result<GidEntry> {
         let index = route.source_index.into();
         let entry = match self.gid_by_ioctl(port, index) {

@@ -11,6 +11,10 @@ use crate::values::{Access, Error, Keys, MrSource, MrSpec, Result, Route};
 
 impl Uverbs {
     /// Allocates a protection domain, and gives its handle. The driver's reply goes to `vendor`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn alloc_pd(&self, vendor: &mut impl Pod) -> Result<u32> {
         // SAFETY: there is no input that could hold an address.
         let reply = unsafe { self.execute(ib_uverbs_alloc_pd::default(), Vendor::reply(vendor)) };
@@ -18,6 +22,11 @@ impl Uverbs {
     }
 
     /// Registers memory.
+    ///
+    /// # Errors
+    ///
+    /// [`LockedMemory`](crate::ErrorKind::LockedMemory) if the memory exceeds the limit on locked
+    /// memory, or the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -37,8 +46,8 @@ impl Uverbs {
             access_flags: ib_uverbs_access_flags::from_bits_retain(spec.access.bits()),
             ..Default::default()
         };
-        // SAFETY: an `MrSpec` exists only for memory that may be registered; `vendor` is the
-        // caller's promise.
+        // SAFETY: an `MrSpec` exists only for memory that may be registered, and the caller keeps
+        // the addresses in `vendor` valid.
         let reply = unsafe { self.execute(request, vendor) };
         let reply = reply.map_err(|error| error.while_pinning(spec.len))?;
         Ok(Keys::new(reply.mr_handle, reply.lkey, reply.rkey))
@@ -76,18 +85,26 @@ impl Uverbs {
 
     /// Allocates a memory window of type 2.
     ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    ///
     /// # Safety
     ///
     /// Every address in `vendor` must be valid for what the driver does with it.
     pub unsafe fn alloc_mw(&self, pd_handle: u32, vendor: Vendor<'_>) -> Result<Keys> {
         let mw_type = ibv_mw_type::IBV_MW_TYPE_2.0 as u8;
         let request = ib_uverbs_alloc_mw { pd_handle, mw_type, ..Default::default() };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         let reply = unsafe { self.execute(request, vendor) }?;
         Ok(Keys::new(reply.mw_handle, 0, reply.rkey))
     }
 
     /// Creates an address handle in the kernel. The driver's reply goes to `vendor`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn create_ah(&self, pd_handle: u32, route: &Route, vendor: &mut impl Pod) -> Result<u32> {
         let request =
             ib_uverbs_create_ah { pd_handle, attr: route.ah_attr(), ..Default::default() };

@@ -78,7 +78,13 @@ impl<'a> Method<'a> {
         u32::try_from(*found.data()).ok()
     }
 
-    /// Makes the call. A kernel without the method gives an `Unsupported` error.
+    /// Makes the call. `verb` names it in an error, and should read well after "cannot".
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel lacks the method or the ioctl
+    /// interface, [`Os`](crate::ErrorKind::Os) if the attributes are too many or too long, or the
+    /// kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -87,7 +93,8 @@ impl<'a> Method<'a> {
         if !kernel.has_ioctl {
             return Err(Error::unsupported(verb, "the kernel has no ioctl interface for verbs"));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the addresses within the inputs valid, which is all that this
+        // needs.
         unsafe { self.run(kernel) }.map_err(|error| Error::os(verb, error))
     }
 
@@ -112,8 +119,8 @@ impl<'a> Method<'a> {
         let bytes: &mut [u8] = cast_slice_mut(&mut request);
         bytes[..HEADER].copy_from_slice(bytes_of(&header));
         bytes[HEADER..end].copy_from_slice(attributes);
-        // SAFETY: the length is that of the request, and `'a` keeps each attribute's bytes
-        // borrowed. Addresses within them are the caller's promise.
+        // SAFETY: the length is that of the request, `'a` keeps each attribute's bytes borrowed,
+        // and the caller keeps the addresses within them valid.
         unsafe { kernel.transport.ioctl(&mut request[..end / 8]) }?;
         attributes.copy_from_slice(&cast_slice(&request)[HEADER..end]);
         Ok(())

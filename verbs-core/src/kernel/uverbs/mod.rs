@@ -28,7 +28,8 @@ use crate::values::{AddressingByPort, Error, ErrorKind, ObjectKind, Result};
 
 const OPEN: &str = "open the device";
 
-/// An open uverbs device: every command that is the same for all drivers.
+/// The command channel of an open uverbs device, with every command that is the same for all
+/// drivers.
 ///
 /// A provider adds its driver's part to a command as a [`Vendor`].
 #[derive(Debug)]
@@ -45,7 +46,13 @@ pub struct Uverbs {
 }
 
 impl Uverbs {
-    /// Opens the device and makes a context, if its driver's ABI is among `abi_versions`.
+    /// Opens the device, and creates a context on it.
+    ///
+    /// # Errors
+    ///
+    /// [`AbiVersion`](crate::ErrorKind::AbiVersion) if the driver's ABI is not among
+    /// `abi_versions`, the errors of [`DeviceInfo::check`], or the kernel's error, as
+    /// [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -68,7 +75,7 @@ impl Uverbs {
             completion_vectors: 0,
         };
         kernel.has_ioctl = kernel.probe_ioctl();
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         let reply = unsafe { kernel.create_context(vendor) }?;
         // SAFETY: the descriptor comes straight from a reply.
         kernel.async_events = Some(unsafe { adopt(OPEN, reply.async_fd) }?);
@@ -93,10 +100,10 @@ impl Uverbs {
         method
             .output(vectors.0, bytes_of_mut(&mut reply.num_comp_vectors))
             .vendor(vendor.reborrow());
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         match unsafe { method.call(self, OPEN) } {
             Err(error) if self.lacks_method(&error) => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
                 return unsafe { self.execute(ib_uverbs_get_context::default(), vendor) };
             }
             made => made?,
@@ -128,24 +135,42 @@ impl Uverbs {
     }
 
     /// Maps the device memory that the driver keeps at `offset`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn map(&self, offset: u64, size: usize, protection: Protection) -> Result<Mapping> {
         let mapped = self.transport.map(offset, size, protection);
         mapped.map_err(|error| Error::os("map device memory", error))
     }
 
     /// Maps one page, by its offset in pages.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn map_page(&self, page: u64, protection: Protection) -> Result<Mapping> {
         let size = rustix::param::page_size();
         self.map(page * size as u64, size, protection)
     }
 
-    /// Zeroed pages for the device to read and write, which stay the parent's across a `fork`.
+    /// Allocates zeroed pages for the device to read and write, which stay the parent's across a
+    /// `fork`.
+    ///
+    /// # Errors
+    ///
+    /// [`Os`](crate::ErrorKind::Os) if the process is out of memory.
     pub fn dma_memory(&self, size: usize) -> Result<Mapping> {
         (self.transport.allocate(size, self.node.copies_on_fork()))
             .map_err(|error| Error::os("allocate memory for the device", error))
     }
 
     /// Destroys an object. Providers call this to undo a creation that fails half-way.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it, for
+    /// instance while the object has children.
     pub fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
         match kind {
             ObjectKind::Pd => self.ask(ib_uverbs_dealloc_pd { pd_handle: handle }),
@@ -170,6 +195,10 @@ impl Uverbs {
     }
 
     /// Runs the steps that complete a new object, and destroys it if they fail.
+    ///
+    /// # Errors
+    ///
+    /// The error of `finish`.
     pub fn or_destroy<T>(
         &self,
         kind: ObjectKind,

@@ -9,6 +9,11 @@ use crate::values::{Addressing, DeviceAttr, Error, ErrorKind, PortAttr, Result};
 impl Uverbs {
     /// Queries the device. The driver's part of the reply goes to `vendor`, which a kernel
     /// without the extended query leaves as it is.
+    ///
+    /// # Errors
+    ///
+    /// [`BadReply`](crate::ErrorKind::BadReply) if the reply is too short, or the kernel's error,
+    /// as [`Error::os`](crate::Error::os) classifies it.
     pub fn query_device(&self, vendor: &mut impl bytemuck::Pod) -> Result<DeviceAttr> {
         let request = ib_uverbs_ex_query_device::default();
         // SAFETY: there is no input that could hold an address.
@@ -27,12 +32,20 @@ impl Uverbs {
     }
 
     /// Queries a port.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn query_port(&self, port: u8) -> Result<PortAttr> {
         let reply = self.ask(ib_uverbs_query_port { port_num: port, ..Default::default() })?;
         Ok(PortAttr::decode(&reply))
     }
 
-    /// How a port addresses its peers. Only the first call asks the kernel.
+    /// Returns how a port addresses its peers. Only the first call asks the kernel.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`query_port`](Self::query_port).
     pub fn addressing(&self, port: u8) -> Result<Addressing> {
         self.addressing.get(port, || self.query_port(port))
     }

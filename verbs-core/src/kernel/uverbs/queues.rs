@@ -15,6 +15,11 @@ use crate::values::{
 impl Uverbs {
     /// Creates a QP, in the reset state.
     ///
+    /// # Errors
+    ///
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) for a raw packet QP without
+    /// `CAP_NET_RAW`, or the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    ///
     /// # Safety
     ///
     /// Every address in `vendor` must stay valid until the QP is destroyed.
@@ -38,12 +43,16 @@ impl Uverbs {
             qp_type: spec.qp_type.code(),
             ..Default::default()
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         let reply = unsafe { self.execute(request, vendor) };
         if spec.qp_type == QpType::RawPacket { reply.map_err(blame_net_raw) } else { reply }
     }
 
     /// Changes a QP's state and attributes.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn modify_qp(&self, qp_handle: u32, change: &QpChange) -> Result<()> {
         let mut request = ib_uverbs_modify_qp { qp_handle, ..Default::default() };
         let mut mask = Mask::IBV_QP_STATE;
@@ -78,6 +87,10 @@ impl Uverbs {
     }
 
     /// Puts a QP in the error state.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn fail_qp(&self, qp_handle: u32) -> Result<()> {
         self.modify_qp(qp_handle, &QpChange::to(QpState::Error))
     }
@@ -89,7 +102,11 @@ impl Uverbs {
             .ok_or_else(|| Error::bad_reply("query a QP", format!("state {}", reply.qp_state)))
     }
 
-    /// The doorbell of a driver that works in the kernel: a send command with no requests.
+    /// Rings the doorbell of a driver that works in the kernel, by a send command with no requests.
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::Doorbell`](crate::PostError::Doorbell), with the kernel's errno.
     pub fn ring_send_queue(&self, qp_handle: u32) -> Result<(), PostError> {
         let wqe_size = size_of::<ib_uverbs_send_wr>() as u32;
         let request = ib_uverbs_post_send { qp_handle, wqe_size, ..Default::default() };
@@ -101,6 +118,10 @@ impl Uverbs {
     }
 
     /// Creates an SRQ.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -117,11 +138,15 @@ impl Uverbs {
             max_sge: spec.max_sge,
             ..Default::default()
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         unsafe { self.execute(request, vendor) }
     }
 
     /// Asks for an event when an SRQ holds fewer than `limit` requests.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     ///
     /// # Safety
     ///
@@ -133,7 +158,7 @@ impl Uverbs {
             srq_limit: limit,
             ..Default::default()
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         unsafe { self.execute(request, vendor) }
     }
 
@@ -146,6 +171,11 @@ impl Uverbs {
     }
 
     /// Steers the frames of `port` that match `rule` to a QP, and gives the rule's handle.
+    ///
+    /// # Errors
+    ///
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_NET_RAW`, or the
+    /// kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn create_flow(&self, qp_handle: u32, port: u8, rule: &FlowRule) -> Result<u32> {
         let size = size_of::<ib_uverbs_flow_spec_eth>() as u16;
         let mut spec = ib_uverbs_flow_spec_eth::default();

@@ -14,9 +14,13 @@ use crate::values::{CqSpec, Error, Hold, ObjectId, ObjectKind, Result, WcFlags};
 
 const CREATE: &str = "create a CQ";
 
-/// The settings of a CQ to be. Unless told otherwise, it decodes the [`Standard`] fields.
+/// A builder for a CQ, which [`Device::cq`](crate::Device::cq) returns. By default the CQ decodes
+/// the [`Standard`] fields.
+///
+/// It corresponds to `ibv_cq_init_attr_ex` in C.
 #[derive(Debug)]
 #[must_use]
+#[doc(alias = "ibv_cq_init_attr_ex")]
 pub struct CqBuilder<'d, P: Provider, F = Standard, L = Raw> {
     pub(crate) device: &'d Device<P>,
     entries: u32,
@@ -45,40 +49,51 @@ impl<'d, P: Provider> CqBuilder<'d, P> {
 }
 
 impl<'d, P: Provider, F: Selection> CqBuilder<'d, P, F, Raw> {
-    /// Decodes fields that are known only at run time, with the narrowest precompiled routine that
-    /// covers them, or else the general one. Reading another gives `None`.
+    /// Chooses the fields to decode at run time. The CQ uses the narrowest precompiled poll routine
+    /// that covers them, or else the general one. The getter of any other field returns `None`.
     pub fn wc_flags(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
         self.select(flags, PollVariant::narrowest(flags))
     }
 
-    /// As [`wc_flags`](Self::wc_flags), but always with the general routine: to compare them.
+    /// Does the same as [`wc_flags`](Self::wc_flags), but always uses the general poll routine.
+    /// This is for comparing the routines.
     pub fn general(self, flags: WcFlags) -> CqBuilder<'d, P, WcFlags> {
         self.select(flags, PollVariant::General)
     }
 }
 
 impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
-    /// Decodes the fields of `G`, such as `(ByteLen, Timestamp)`. Reading another does not compile.
+    /// Chooses the fields to decode at compile time, such as `(ByteLen, Timestamp)`. A call to the
+    /// getter of any other field does not compile.
     pub fn fields<G: Fields>(self) -> CqBuilder<'d, P, G, L> {
         self.select(G::default(), PollVariant::Typed(G::FLAGS))
     }
 
-    /// Sends its events to `channel`.
+    /// Sends the CQ's completion events to `channel`.
     pub fn channel(self, channel: &CompletionChannel) -> Self {
         Self { channel: Some(channel.shared.clone()), ..self }
     }
 
-    /// Raises its interrupts on this vector. The default is 0.
+    /// Sets the interrupt vector of its completion events. The default is 0.
     pub fn vector(self, vector: u32) -> Self {
         Self { vector, ..self }
     }
 
-    /// Options that only this vendor's devices have.
+    /// Sets the options that only one vendor's devices have.
     pub fn options(self, options: impl Into<P::CqOptions>) -> Self {
         Self { options: options.into(), ..self }
     }
 
-    /// Creates it.
+    /// Creates the CQ.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the size or the vector is beyond the
+    ///   device's limits, or the channel is from another `Device`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device lacks timestamps, events or
+    ///   the options that were asked for.
+    /// - [`LockedMemory`](crate::ErrorKind::LockedMemory) if the ring exceeds the limit on locked
+    ///   memory.
     pub fn create(self) -> Result<Cq<P, F, L>> {
         let Self { device, fields, variant, vector, .. } = self;
         self.check()?;

@@ -14,9 +14,37 @@ use crate::contract::Control;
 use crate::kernel::wait_for;
 use crate::values::{Error, ObjectId, Result, lock};
 
-/// Where armed CQs announce completions. Its descriptor is readable while an event is waiting.
+/// A channel on which armed CQs announce completions, so that a thread can sleep in place of
+/// polling. Its descriptor is readable while an event is waiting.
 ///
-/// Events need no acknowledgement.
+/// Unlike in C, events need no acknowledgement.
+///
+/// It corresponds to `ibv_comp_channel` in C.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// # let _running = simulator.spawn();
+/// let mut channel = device.completion_channel()?;
+/// let mut cq = device.cq(256).channel(&channel).create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, _peer) = new()?.connect_pair(new()?)?;
+/// # unsafe { qp.send_queue().post(verbs_core::Request::write(7, &[], target.remote())) }?;
+/// loop {
+///     // Arm first, so that a completion between the poll and the wait raises an event.
+///     cq.arm()?;
+///     if cq.poll(16, |outcome| println!("{outcome:?}"))? != 0 {
+///         break;
+///     }
+///     channel.wait(None)?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "ibv_comp_channel")]
 pub struct CompletionChannel {
     pub(super) shared: Arc<Channel>,
     /// Whether reads block now, which makes an unlimited wait a single system call.
@@ -38,13 +66,25 @@ impl CompletionChannel {
         })
     }
 
-    /// The [`Cq::id`](crate::Cq::id) of the next event, if one is waiting. That CQ is disarmed.
+    /// Returns the [`Cq::id`](crate::Cq::id) of the next event, or `None` if none is waiting. That
+    /// CQ is no longer armed.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub fn try_next(&mut self) -> Result<Option<ObjectId>> {
         self.set_blocking(false)?;
         self.shared.next()
     }
 
-    /// As [`try_next`](Self::try_next), but waits. Gives `None` once `timeout` has passed.
+    /// Waits for the next event and returns its CQ's id, or `None` once `timeout` has passed.
+    ///
+    /// It corresponds to `ibv_get_cq_event` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
+    #[doc(alias = "ibv_get_cq_event")]
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
         self.set_blocking(timeout.is_none())?;
         wait_for(self.as_fd(), timeout, || self.shared.next())

@@ -23,11 +23,40 @@ use crate::values::{ObjectId, Result, WcFlags, at_most};
 /// this many slots more than it admits to, so that reposting from within a poll cannot overrun it.
 const BURST: u32 = 32;
 
-/// A completion queue. It has one owner, who polls it with no lock.
+/// A completion queue. It has one owner, who polls it without a lock.
 ///
-/// `F` says which fields of a completion are decoded: a type from [`fields`](crate::fields), or [`WcFlags`] for a
-/// set that is chosen at run time. `L` is its [`Level`], and that of its QPs.
+/// `F` says which fields of a completion are decoded. It is a type from [`fields`](crate::fields),
+/// or [`WcFlags`] for a set that is chosen at run time. `L` is the [`Level`] of the CQ and of its
+/// QPs.
+///
+/// It corresponds to `ibv_cq` and `ibv_cq_ex` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::fields::{QpNum, Timestamp};
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// let mut cq = device.cq(256).fields::<(QpNum, Timestamp)>().create()?;
+/// let new = || pd.rc_qp(cq.handle()).create();
+/// let (mut qp, _peer) = new()?.connect_pair(new()?)?;
+/// # unsafe { qp.send_queue().post(verbs_core::Request::write(7, &[], target.remote())) }?;
+/// # simulator.step();
+///
+/// // After a request has been posted:
+/// let count = cq.poll(16, |outcome| match outcome {
+///     Ok(wc) => println!("{} completed on QP {} at {}", wc.wr_id(), wc.qp_num(), wc.timestamp()),
+///     Err(failure) => eprintln!("{failure}"),
+/// })?;
+/// assert_eq!(count, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[repr(align(64))] // A poller shares no cache line with a poster whose queue lies beside it.
+#[doc(alias = "ibv_cq")]
+#[doc(alias = "ibv_cq_ex")]
 pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
     engine: P::Cq,
     fields: F,
@@ -37,7 +66,8 @@ pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
     pub(crate) handle: CqHandle<P, L>,
 }
 
-/// What a QP needs to complete on a CQ. It can go to any thread.
+/// A reference to a CQ, which is what a QP is created with. It can be cloned and sent to any
+/// thread.
 pub struct CqHandle<P: Provider, L: Level = Raw> {
     pub(crate) link: Arc<P::CqLink>,
     pub(crate) shared: Arc<CqShared>,
@@ -51,24 +81,24 @@ impl<P: Provider, L: Level> Clone for CqHandle<P, L> {
 }
 
 impl<P: Provider, L: Level> CqHandle<P, L> {
-    /// The CQ's name in events.
+    /// Returns the id by which events name the CQ.
     pub fn id(&self) -> ObjectId {
         self.shared.id
     }
 }
 
 impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
-    /// The handle by which QPs attach to it.
+    /// Returns the handle with which QPs are created on this CQ.
     pub fn handle(&self) -> CqHandle<P, L> {
         self.handle.clone()
     }
 
-    /// Its name in events.
+    /// Returns the id by which events name the CQ.
     pub fn id(&self) -> ObjectId {
         self.handle.id()
     }
 
-    /// How many completions may be outstanding without overrunning it.
+    /// Returns how many completions may be outstanding without overrunning the CQ.
     pub fn capacity(&self) -> u32 {
         self.entries.saturating_sub(BURST)
     }
@@ -79,25 +109,51 @@ impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
         self.fields.flags() & self.engine.fields()
     }
 
-    /// The poll routine that it uses.
+    /// Returns the poll routine that was chosen for it.
+    ///
+    /// In `rdma-verbs`, only mlx4, mlx5 and efa are compiled into that routine. Every other
+    /// provider is called through a pointer, and is told the fields at run time whatever this says.
     pub fn variant(&self) -> PollVariant {
         self.variant
     }
 
-    /// Asks for one event on its channel, at the next completion. Poll after arming: what arrived
-    /// before need not raise one.
+    /// Asks for one event on the CQ's channel, at the next completion. Poll once more after arming,
+    /// since a completion that arrived earlier need not raise an event.
+    ///
+    /// It corresponds to `ibv_req_notify_cq` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the provider's CQs raise no events, or the
+    /// kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self) -> Result<()> {
         self.engine.arm(false, self.handle.shared.events_read.load(Ordering::Relaxed))
     }
 
-    /// As [`arm`](Self::arm), for the next solicited receive or failure only.
+    /// Does the same as [`arm`](Self::arm), but only a solicited receive or a failure raises the
+    /// event.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`arm`](Self::arm), and [`Unsupported`](crate::ErrorKind::Unsupported) on efa.
     pub fn arm_solicited(&mut self) -> Result<()> {
         self.engine.arm(true, self.handle.shared.events_read.load(Ordering::Relaxed))
     }
 }
 
 impl<P: Provider, F: Selection> Cq<P, F, Raw> {
-    /// Changes its capacity to at least `entries`. Completions that are waiting stay.
+    /// Changes the capacity to at least `entries`, and keeps the completions that are waiting.
+    ///
+    /// It corresponds to `ibv_resize_cq` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device's CQs have a fixed size,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `entries` is beyond its limit or too few
+    /// for what is waiting, and [`LockedMemory`](crate::ErrorKind::LockedMemory) if the new ring
+    /// exceeds the limit on locked memory.
+    #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         let entries = with_headroom("resize a CQ", entries, self.max_entries)?;
         self.entries = self.engine.resize(entries)?;
@@ -128,8 +184,8 @@ fn with_headroom(verb: &'static str, entries: u32, max_entries: u32) -> Result<u
     Ok(entries + BURST)
 }
 
-/// The CQs of a QP, lent for [`Qp::reset`](crate::Qp::reset): `&mut cq`, or
-/// `(&mut send_cq, &mut recv_cq)`.
+/// The CQs of a QP, as [`Qp::reset`](crate::Qp::reset) borrows them: `&mut cq`, or `(&mut send_cq,
+/// &mut recv_cq)`. Each may be a [`Cq`] or an `AsyncCq`.
 pub trait CqsOfQp: sealed::Purge {}
 
 impl<T: sealed::Purge> CqsOfQp for T {}

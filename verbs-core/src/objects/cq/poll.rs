@@ -1,4 +1,4 @@
-//! Polling: one provider's routine, specialised three ways.
+//! Polling. Each provider has one poll routine, which is specialised here for a set of fields.
 
 use std::{fmt, slice};
 
@@ -8,7 +8,7 @@ use crate::objects::Level;
 use crate::values::fields::{ByteLen, Fields, Imm, QpNum, Selection, Standard, Timestamp};
 use crate::values::{Completion, Entry, Failure, PollError, Slot, WcFlags};
 
-/// The routine with which a CQ is polled.
+/// The routine with which a CQ is polled, which [`Cq::variant`](crate::Cq::variant) returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PollVariant {
@@ -91,10 +91,21 @@ impl<F: Selection> Sink<F> for slice::IterMut<'_, Slot<F>> {
 }
 
 impl<P: Provider, F: Selection> Cq<P, F> {
-    /// Calls `each` on up to `max` completions, oldest first, and says how many there were.
+    /// Calls `each` on up to `max` completions, oldest first, and returns how many there were. It
+    /// does not wait. A request that failed reaches `each` as a [`Failure`].
     ///
     /// `each` may post. If it panics, the completion that it was given counts as delivered.
+    ///
+    /// It corresponds to `ibv_start_poll`, `ibv_next_poll` and `ibv_end_poll` in C.
+    ///
+    /// # Errors
+    ///
+    /// A [`PollError`] if the device wrote an entry that makes no sense. That entry is skipped, and
+    /// no completion is delivered by the same call.
     #[inline(always)]
+    #[doc(alias = "ibv_start_poll")]
+    #[doc(alias = "ibv_next_poll")]
+    #[doc(alias = "ibv_end_poll")]
     pub fn poll(
         &mut self,
         max: usize,
@@ -103,8 +114,16 @@ impl<P: Provider, F: Selection> Cq<P, F> {
         self.poll_to(max, Call(each))
     }
 
-    /// Fills the first of `slots` with completions, oldest first, and says how many.
+    /// Fills the start of `slots` with completions, oldest first, and returns how many there were.
+    /// It does not wait.
+    ///
+    /// It corresponds to `ibv_poll_cq` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`poll`](Self::poll).
     #[inline(always)]
+    #[doc(alias = "ibv_poll_cq")]
     pub fn poll_into(&mut self, slots: &mut [Slot<F>]) -> Result<usize, PollError> {
         self.poll_to(slots.len(), slots.iter_mut())
     }

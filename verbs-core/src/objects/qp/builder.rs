@@ -18,15 +18,33 @@ use crate::values::{
 const CREATE: &str = "create a QP";
 const PSN_MASK: u32 = 0xff_ffff;
 
-/// The settings of a QP to be. Each size is a least: [`QpHandle::caps`] tells what it became.
-/// A safe queue holds just as many requests as were asked for, and its CQ must have room for them.
+/// A builder for a QP, which [`Pd::rc_qp`](crate::Pd::rc_qp) and its siblings return.
+///
+/// The device may round each size up, and [`QpHandle::caps`] tells what it became. A safe queue
+/// holds exactly as many requests as were asked for, and its CQ must have room for them all.
+///
+/// It corresponds to `ibv_qp_init_attr` in C.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let cq = device.cq(1024).create()?;
+/// let qp = pd.rc_qp(cq.handle()).send_depth(100).send_sges(2).max_inline(64).create()?;
+/// assert!(qp.caps().max_send_wr >= 100 && qp.caps().max_inline_data >= 64);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
+#[doc(alias = "ibv_qp_init_attr")]
 pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
     pd: Pd<P>,
     send_cq: CqHandle<P, L>,
     recv_cq: CqHandle<P, L>,
-    srq: Option<SrqHandle<P>>,
+    /// Not called `srq`, or a call of that method on a safe builder would be blamed on the field.
+    shared_queue: Option<SrqHandle<P>>,
     caps: QpCaps,
     max_tso_header: u16,
     port: Option<u8>,
@@ -44,7 +62,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             pd: pd.clone(),
             send_cq: cq.clone(),
             recv_cq: cq,
-            srq: None,
+            shared_queue: None,
             caps: QpCaps { max_send_wr: 64, max_recv_wr: 64, ..QpCaps::default() },
             max_tso_header: 0,
             port: None,
@@ -61,31 +79,31 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         }
     }
 
-    /// How many sends may be outstanding. The default is 64.
+    /// Sets how many sends may be outstanding, which C calls `max_send_wr`. The default is 64.
     pub fn send_depth(mut self, requests: u32) -> Self {
         self.caps.max_send_wr = requests;
         self
     }
 
-    /// How many receives may be outstanding. The default is 64.
+    /// Sets how many receives may be outstanding, which C calls `max_recv_wr`. The default is 64.
     pub fn recv_depth(mut self, requests: u32) -> Self {
         self.caps.max_recv_wr = requests;
         self
     }
 
-    /// The most SGEs in a send. The default is 1.
+    /// Sets the most SGEs that a send may have. The default is 1.
     pub fn send_sges(mut self, sges: u32) -> Self {
         self.caps.max_send_sge = sges;
         self
     }
 
-    /// The most SGEs in a receive. The default is 1.
+    /// Sets the most SGEs that a receive may have. The default is 1.
     pub fn recv_sges(mut self, sges: u32) -> Self {
         self.caps.max_recv_sge = sges;
         self
     }
 
-    /// The most bytes in an inline send. The default is 0.
+    /// Sets the most bytes that an inline send may have. The default is 0.
     pub fn max_inline(mut self, bytes: u32) -> Self {
         self.caps.max_inline_data = bytes;
         self
@@ -96,40 +114,56 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         Self { max_tso_header: bytes, ..self }
     }
 
-    /// Completes its receives on another CQ than its sends.
+    /// Makes its receives complete on another CQ than its sends.
     pub fn recv_cq(self, recv_cq: CqHandle<P, L>) -> Self {
         Self { recv_cq, ..self }
     }
 
-    /// The port to use. The default is 1, or for raw packets the first Ethernet port.
+    /// Sets the port. The default is 1, or for a raw packet QP the first Ethernet port.
     pub fn port(self, port: u8) -> Self {
         Self { port: Some(port), ..self }
     }
 
-    /// Which of the port's GIDs to send from. The default is [`GidChoice::Best`].
+    /// Chooses which of the port's GIDs to send from. The default is [`GidChoice::Best`].
     pub fn gid(mut self, choice: GidChoice) -> Self {
         self.settings.gid = choice;
         self
     }
 
-    /// The partition, by its place in the port's P_Key table. The default is 0.
+    /// Sets the partition, by its index in the port's P_Key table. The default is 0.
     pub fn pkey_index(mut self, index: u16) -> Self {
         self.settings.pkey_index = index;
         self
     }
 
-    /// The first packet's sequence number, of which 24 bits count. The default is random.
+    /// Sets the sequence number of the first packet, of which 24 bits count. The default is random.
     pub fn psn(mut self, psn: u32) -> Self {
         self.settings.psn = psn & PSN_MASK;
         self
     }
 
-    /// Options that only this vendor's devices have.
+    /// Sets the options that only one vendor's devices have.
     pub fn options(self, options: impl Into<P::QpOptions>) -> Self {
         Self { options: options.into(), ..self }
     }
 
-    /// Creates it, ready to take receives.
+    /// Creates the QP in the state [`Init`], in which receives can already be posted.
+    ///
+    /// # Errors
+    ///
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device lacks this type of QP, TSO,
+    ///   or the options that were asked for.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if a size or the port is beyond the
+    ///   device's limits, if its CQs or SRQ are from another `Device`, or if a safe CQ is too small
+    ///   for its queues.
+    /// - [`Busy`](crate::ErrorKind::Busy) if a safe CQ has room only after its next poll, which
+    ///   releases dropped QPs.
+    /// - [`LockedMemory`](crate::ErrorKind::LockedMemory) if its rings exceed the limit on locked
+    ///   memory.
+    /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) if a raw packet QP or its Q_Key
+    ///   needs `CAP_NET_RAW`.
+    /// - [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses its port or
+    ///   partition.
     pub fn create(self) -> Result<Qp<P, K, Init, L>> {
         self.check_parents()?;
         if !self.pd.device().has_qp_type(K::TYPE) {
@@ -143,7 +177,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             pd: self.pd.id,
             send_cq: self.send_cq.shared.object.handle(),
             recv_cq: self.recv_cq.shared.object.handle(),
-            srq: self.srq.as_ref().map(|srq| srq.0.object.handle()),
+            srq: self.shared_queue.as_ref().map(|srq| srq.0.object.handle()),
             link_layer,
             caps: QpCaps { in_order: profile.in_order, ..self.wanted_caps()? },
             self_loopback: self.self_loopback,
@@ -153,7 +187,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         let links = QpLinks {
             send_cq: &*self.send_cq.link,
             recv_cq: &*self.recv_cq.link,
-            srq: self.srq.as_ref().map(|srq| &srq.0.link),
+            srq: self.shared_queue.as_ref().map(|srq| &srq.0.link),
         };
         let device = self.pd.device().clone();
         let new = device.provider().create_qp(&spec, links, &self.options)?;
@@ -162,8 +196,10 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         }
 
         let cqs = [self.send_cq.shared, self.recv_cq.shared];
-        let parents =
-            cqs.iter().map(|cq| &cq.object).chain(self.srq.iter().map(|srq| &srq.0.object));
+        let parents = cqs
+            .iter()
+            .map(|cq| &cq.object)
+            .chain(self.shared_queue.iter().map(|srq| &srq.0.object));
         let holds = [new.memory, send_reservation, recv_reservation].into_iter().flatten();
         let holds = holds.chain(parents.map(|parent| parent.clone() as Hold));
         let object = self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect());
@@ -198,14 +234,14 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
 
     fn check_parents(&self) -> Result<()> {
         let cqs = [&self.send_cq, &self.recv_cq].map(|cq| &cq.shared.object);
-        let mut parents = cqs.into_iter().chain(self.srq.iter().map(|srq| &srq.0.object));
+        let mut parents = cqs.into_iter().chain(self.shared_queue.iter().map(|srq| &srq.0.object));
         if !parents.all(|parent| parent.shares_context_with(&self.pd.object)) {
             return Err(Error::invalid(
                 CREATE,
                 "its CQs and SRQ must come from the same `Device` as its PD",
             ));
         }
-        match self.srq.as_ref().and_then(|srq| srq.0.only_cq) {
+        match self.shared_queue.as_ref().and_then(|srq| srq.0.only_cq) {
             Some(cq) if cq != self.recv_cq.id() => {
                 Err(Error::invalid(CREATE, "its SRQ was made for another CQ")
                     .with_cure("receive on that CQ, or make the SRQ with `create_shared`"))
@@ -231,7 +267,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     fn wanted_caps(&self) -> Result<QpCaps> {
         let attr = self.pd.device().attr();
         let asked = self.caps;
-        let own_receives = |size: u32| if self.srq.is_some() { 0 } else { size.max(1) };
+        let own_receives = |size: u32| if self.shared_queue.is_some() { 0 } else { size.max(1) };
         let mut caps = QpCaps {
             max_send_wr: asked.max_send_wr.max(1),
             max_send_sge: asked.max_send_sge.max(1),
@@ -272,23 +308,25 @@ fn room_on<P: Provider, L: Level>(
 }
 
 impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {
-    /// Takes its receives from an SRQ, and has no receive queue of its own.
+    /// Makes the QP take its receives from an SRQ, in place of a receive queue of its own. SRQs
+    /// exist only at the raw level, so a builder on a safe CQ lacks this method.
     pub fn srq(self, srq: SrqHandle<P>) -> Self {
-        Self { srq: Some(srq), ..self }
+        Self { shared_queue: Some(srq), ..self }
     }
 }
 
 impl<P: Provider, L: Level> QpBuilder<P, RawPacket, L> {
-    /// Lets it receive frames that were sent through the same [`Device`](crate::Device), if they
-    /// match its rules. An mlx5 device holds those back otherwise; mlx4 needs no asking.
+    /// Lets the QP receive frames that were sent through the same [`Device`](crate::Device), if
+    /// they match its flow rules. An mlx5 device holds such frames back otherwise, and mlx4 always
+    /// delivers them.
     pub fn self_loopback(self) -> Self {
         Self { self_loopback: true, ..self }
     }
 }
 
 impl<P: Provider, K: Connected, L: Level> QpBuilder<P, K, L> {
-    /// What the peer may ask of this QP. By default it may ask anything, and gets only what each
-    /// region or window allows.
+    /// Limits what the peer may ask of this QP, which C calls `qp_access_flags`. By default it may
+    /// ask anything, and gets only what each region or window allows.
     pub fn peer_access(mut self, access: Access) -> Self {
         self.settings.access = access & Access::REMOTE;
         self

@@ -16,19 +16,29 @@ use crate::values::{
 const CONNECT: &str = "connect a QP";
 
 impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
-    /// Its device.
+    /// Returns the device that it belongs to.
     pub fn device(&self) -> &Device<P> {
         &self.send.qp.device
     }
 
-    /// What a peer needs to reach it. On InfiniBand that has no GID, unless its port needs one or
-    /// one was chosen.
+    /// Returns what a peer needs to connect to this QP. On InfiniBand it has no GID, unless the
+    /// port needs one or one was chosen.
+    ///
+    /// # Errors
+    ///
+    /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active, and
+    /// [`NoGid`](crate::ErrorKind::NoGid) if it has no suitable GID.
     pub fn endpoint(&self) -> Result<Endpoint> {
         self.describe(false)
     }
 
-    /// As [`endpoint`](Self::endpoint), always with a GID. Answer with this a peer whose own
-    /// endpoint has one: its port may take no packet without, as that of a virtual function does.
+    /// Does the same as [`endpoint`](Self::endpoint), but always includes a GID. Answer with this
+    /// if the peer's endpoint has a GID: its port may refuse packets without one, as that of a
+    /// virtual function does.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`endpoint`](Self::endpoint).
     pub fn global_endpoint(&self) -> Result<Endpoint> {
         self.describe(true)
     }
@@ -41,13 +51,26 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         Ok(Endpoint { mtu: Some(port.active_mtu), ..endpoint })
     }
 
-    /// The route from its port and its GID to `peer`.
+    /// Returns the route from this QP's port and GID to `peer`, for
+    /// [`Pd::create_ah`](crate::Pd::create_ah).
+    ///
+    /// # Errors
+    ///
+    /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active.
+    /// [`NoGid`](crate::ErrorKind::NoGid) if the route needs a GID that either end lacks, or if the
+    /// two GIDs differ in IP version.
     pub fn route_to(&self, peer: &Address) -> Result<Route> {
         self.route(&self.device().active_port("find a route", self.port)?, peer)
     }
 
-    /// Empties both queues and returns to [`Init`], keeping its number. Its completions are removed
-    /// from `cqs` at once, so that none of them can be mistaken for one of its next generation.
+    /// Empties both queues and returns the QP to [`Init`], with the same number. Its completions
+    /// are removed from `cqs` at once, so that none can be mistaken for that of a later request.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cqs` lacks one of the QP's CQs, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver cannot reset a QP, as on iWARP.
+    /// The QP is dropped in either case.
     pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
         self.check_halves("reset a QP")?;
         let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
@@ -155,17 +178,44 @@ impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
 }
 
 impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
-    /// Connects to the peer, which must do the same before anything is sent to it.
+    /// Connects the QP to `peer`, by moving it through RTR to RTS. The peer must do the same before
+    /// anything is sent to it.
+    ///
+    /// It corresponds to `ibv_modify_qp` in C.
+    ///
+    /// # Errors
+    ///
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on iWARP, which needs the [connection
+    ///   manager](crate::cm).
+    /// - [`PortDown`](crate::ErrorKind::PortDown) if the port is not active.
+    /// - [`NoGid`](crate::ErrorKind::NoGid) or [`Unreachable`](crate::ErrorKind::Unreachable) if
+    ///   there is no route to the peer.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the peer's QP number or PSN exceeds 24
+    ///   bits.
+    /// - [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the attributes.
+    ///
+    /// The QP is dropped in each case.
+    #[doc(alias = "ibv_modify_qp")]
     pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K, Ready, L>> {
         self.connect_with(peer, &Tuning::default())
     }
 
-    /// As [`connect`](Self::connect), with other than the default tuning.
+    /// Does the same as [`connect`](Self::connect), with other timeouts, retry counts or
+    /// priorities.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`connect`](Self::connect), and [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// if a field of `tuning` is out of range.
     pub fn connect_with(self, peer: &Endpoint, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         self.ready_to_receive(peer, tuning)?.ready_to_send(tuning)
     }
 
     /// Connects two QPs of this process to each other.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`connect`](Self::connect).
     #[allow(clippy::type_complexity)] // Twice the same type.
     pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
         let mut ours = self.endpoint()?;
@@ -177,7 +227,12 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
         Ok((self.connect(&theirs)?, other.connect(&ours)?))
     }
 
-    /// The first half of connecting: enough for a QP that only serves its peer.
+    /// Moves the QP to RTR, which is the first half of connecting. That is enough for a QP that
+    /// only responds to its peer.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`connect_with`](Self::connect_with).
     pub fn ready_to_receive(
         mut self,
         peer: &Endpoint,
@@ -211,7 +266,12 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
 }
 
 impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
-    /// The second half of connecting.
+    /// Moves the QP to RTS, which is the second half of connecting.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a field of `tuning` is out of range, and
+    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the attributes.
     pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         let reads = tuning.check(self.device().attr())?;
         self.advance(&QpChange {
@@ -227,13 +287,25 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
 }
 
 impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
-    /// Makes it ready to receive and to send.
+    /// Moves a datagram or raw packet QP through RTR to RTS, so that it receives and sends.
+    ///
+    /// # Errors
+    ///
+    /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active, and
+    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses.
     pub fn activate(self) -> Result<Qp<P, K, Ready, L>> {
         self.activate_retrying(None)
     }
 
-    /// As [`activate`](Self::activate). Of the tuning, a vendor's own kind of datagram takes
-    /// `rnr_retries`, which is otherwise the device's choice. The other kinds never retry.
+    /// Does the same as [`activate`](Self::activate), and sets `rnr_retries` on a type of QP that
+    /// retries, such as efa's SRD. Without this the device chooses that count. No other field of
+    /// `tuning` applies to an unconnected QP.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`activate`](Self::activate), [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// if a field of `tuning` is out of range, and [`Unsupported`](crate::ErrorKind::Unsupported)
+    /// if the device's retries cannot be set.
     pub fn activate_with(self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
         tuning.check(self.device().attr())?;
         let rnr_retries = self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries);

@@ -13,7 +13,8 @@ use crate::values::{
     Result, lock,
 };
 
-/// A QP apart from its queues: its identity, and what needs no ownership of them.
+/// The part of a QP that both its queues share: its identity, its limits, and the calls that need
+/// neither queue. A [`Qp`](crate::Qp) dereferences to it.
 pub struct QpHandle {
     pub(crate) object: Arc<Object>,
     pub(super) generation: Mutex<Arc<Generation>>,
@@ -29,11 +30,18 @@ pub struct QpHandle {
     pub(super) groups: OnceLock<Arc<Groups>>,
 }
 
-/// A QP from its creation or reset until its next reset or its drop.
+/// A QP from its creation or last reset until its next reset or its drop.
 #[derive(Debug)]
 pub(crate) struct Generation(pub(super) Arc<Object>);
 
 impl Generation {
+    /// Moves the QP to the error state, so that all its outstanding requests complete as
+    /// [`Flushed`](crate::Status::Flushed).
+    ///
+    /// # Errors
+    ///
+    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses, and
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub(crate) fn flush(&self) -> Result<()> {
         self.0.control().modify_qp(self.0.handle(), &QpChange::to(QpState::Error))
     }
@@ -59,33 +67,40 @@ pub(super) struct Shared<P> {
 }
 
 impl QpHandle {
-    /// The number by which peers and completions name it.
+    /// Returns the QP number, by which peers and completions name it.
     #[inline]
     pub fn number(&self) -> u32 {
         self.number
     }
 
-    /// Its name in events.
+    /// Returns the id by which asynchronous events name the QP.
     pub fn id(&self) -> ObjectId {
         self.id
     }
 
-    /// Its kind.
+    /// Returns the QP's type.
     pub fn qp_type(&self) -> QpType {
         self.qp_type
     }
 
-    /// Its port.
+    /// Returns the port that it uses.
     pub fn port(&self) -> u8 {
         self.port
     }
 
-    /// What this very QP offers, on its port's link layer.
+    /// Returns the sizes and the offloads that this QP really has.
     pub fn caps(&self) -> &QpCaps {
         &self.caps
     }
 
-    /// Asks the device for its state.
+    /// Queries the QP's current state, which shows whether it has failed.
+    ///
+    /// It corresponds to `ibv_query_qp` in C.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    #[doc(alias = "ibv_query_qp")]
     pub fn state(&self) -> Result<QpState> {
         self.object.control().qp_state(self.object.handle())
     }

@@ -25,15 +25,42 @@ use crate::contract::Provider;
 use crate::values::kind::{Kind, Rc};
 use crate::values::state::{Init, Ready};
 
-/// A queue pair of kind `K` in state `S`, at the [`Level`] of its CQs.
+/// A queue pair of [kind](crate::kind) `K` in [state](crate::state) `S`, at the [`Level`] of its
+/// CQs.
 ///
-/// It is made in the state [`Init`], where receives can already be posted. Each change of state
-/// takes all that it needs as arguments, and gives a `Qp` of the next type. A [`Ready`] one can
-/// send, and [`split`](Self::split) into halves for two threads.
+/// It is created in the state [`Init`], in which receives can already be posted. Each change of
+/// state takes all that it needs as arguments, and returns a `Qp` of the next type. One that is
+/// [`Ready`] can send, and can be [`split`](Self::split) into its two queues for two threads.
 ///
-/// Dropping its last half stops it. Its number and memory are released when each of its CQs has
-/// next been polled or dropped, and completions that were still queued are then removed.
+/// The QP is stopped when both its queues have been dropped. Its number and memory are released
+/// when each of its CQs has next been polled or dropped, and its waiting completions are removed
+/// then.
+///
+/// It corresponds to `ibv_qp` and `ibv_qp_ex` in C.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::{Endpoint, QpState};
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).create()?;
+/// let qp = pd.rc_qp(cq.handle()).create()?;
+/// let ours = qp.endpoint()?.to_bytes();
+/// # let theirs = ours;
+/// // Send `ours` to the peer by any means, and receive `theirs`.
+/// let qp = qp.connect(&Endpoint::from_bytes(&theirs))?;
+/// assert_eq!(qp.state()?, QpState::Ready);
+///
+/// let qp = qp.reset(&mut cq)?;
+/// assert_eq!(qp.state()?, QpState::Init);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "dropping it stops the QP"]
+#[doc(alias = "ibv_qp")]
+#[doc(alias = "ibv_qp_ex")]
 pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
     send: SendQueue<P, K, L>,
     recv: RecvQueue<P, L>,
@@ -41,7 +68,7 @@ pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
 }
 
 impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
-    /// Its receive queue.
+    /// Returns its receive queue, to post to.
     #[inline]
     pub fn recv_queue(&mut self) -> &mut RecvQueue<P, L> {
         &mut self.recv
@@ -53,13 +80,13 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
 }
 
 impl<P: Provider, K: Kind, L: Level> Qp<P, K, Ready, L> {
-    /// Its send queue.
+    /// Returns its send queue, to post to.
     #[inline]
     pub fn send_queue(&mut self) -> &mut SendQueue<P, K, L> {
         &mut self.send
     }
 
-    /// Its two queues, each free to move to a thread of its own.
+    /// Splits the QP into its two queues, each of which can move to a thread of its own.
     pub fn split(self) -> (SendQueue<P, K, L>, RecvQueue<P, L>) {
         (self.send, self.recv)
     }

@@ -29,7 +29,26 @@ impl<E> Receiver<E> {
     }
 }
 
-/// The receiving half of a QP. It has one owner, who posts with no lock.
+/// The receive queue of a QP. It has one owner, who posts to it without a lock.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// let inbox = pd.alloc_mr(8 * 512)?;
+/// let mut batch = qp.recv_queue().batch();
+/// for nth in 0..8 {
+///     // SAFETY: each part of `inbox` is left alone until its receive has completed.
+///     unsafe { batch.post(nth as u64, &[inbox.sge(nth * 512..(nth + 1) * 512)]) }?;
+/// }
+/// batch.ring();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct RecvQueue<P: Provider, L: Level = Raw> {
     /// `None` with an SRQ.
     receiver: Option<Receiver<P::RecvQueue>>,
@@ -51,13 +70,13 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
         self.receiver.as_mut().map(|receiver| &mut receiver.engine)
     }
 
-    /// The QP that it is half of.
+    /// Returns the QP that it belongs to.
     #[inline]
     pub fn qp(&self) -> &QpHandle {
         &self.qp.handle
     }
 
-    /// Starts on several receives that the device is told of at once.
+    /// Starts a batch of receives, which the device is told of all at once.
     #[inline(always)]
     pub fn batch(&mut self) -> RecvBatch<'_, P::RecvQueue, L> {
         RecvBatch { receiver: self.receiver.as_mut(), level: &mut self.level }
@@ -72,27 +91,35 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
         unsafe { assert_unchecked(L::HAS_SRQS || self.receiver.is_some()) };
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
         ensure_sges(sges.len(), &receiver.max_sge)?;
-        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        // SAFETY: the SGEs were counted just now, and the caller keeps the SGEs' memory untouched
+        // until the request completes.
         unsafe { receiver.engine.post_and_ring(wr_id, sges) }
     }
 }
 
 impl<P: Provider> RecvQueue<P, Raw> {
-    /// Posts one receive.
+    /// Posts one receive, which fills its SGEs in order.
+    ///
+    /// It corresponds to `ibv_post_recv` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`RecvBatch::post`].
     ///
     /// # Safety
     ///
     /// As for [`RecvBatch::post`].
     #[inline(always)]
+    #[doc(alias = "ibv_post_recv")]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
         unsafe { self.post_raw(wr_id, sges) }
     }
 }
 
-/// Receives that the device is told of at once, when this is dropped.
+/// A batch of receives, which the device is told of when the batch is dropped.
 ///
-/// A function takes one, of a QP or of an SRQ, as `&mut RecvBatch<impl RecvEngine>`.
+/// A function can take the batch of either a QP or an SRQ as `&mut RecvBatch<impl RecvEngine>`.
 #[derive(Debug)]
 pub struct RecvBatch<'q, E: RecvEngine, L: Level = Raw> {
     receiver: Option<&'q mut Receiver<E>>,
@@ -100,7 +127,7 @@ pub struct RecvBatch<'q, E: RecvEngine, L: Level = Raw> {
 }
 
 impl<E: RecvEngine, L: Level> RecvBatch<'_, E, L> {
-    /// Tells the device, as dropping does.
+    /// Tells the device of the receives, as dropping the batch does.
     #[inline(always)]
     pub fn ring(self) {}
 
@@ -111,7 +138,8 @@ impl<E: RecvEngine, L: Level> RecvBatch<'_, E, L> {
     pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
         ensure_sges(sges.len(), &receiver.max_sge)?;
-        // SAFETY: the SGEs were counted just now, and the rest is the caller's promise.
+        // SAFETY: the SGEs were counted just now, and the caller keeps the SGEs' memory untouched
+        // until the request completes.
         unsafe { receiver.engine.post(wr_id, sges) }
     }
 }
@@ -125,6 +153,14 @@ impl<'q, E: RecvEngine> RecvBatch<'q, E, Raw> {
 
     /// Adds a receive, which fills its SGEs in order.
     ///
+    /// # Errors
+    ///
+    /// [`PostError::QueueFull`](crate::PostError::QueueFull),
+    /// [`PostError::TooManySges`](crate::PostError::TooManySges) or
+    /// [`PostError::MessageTooLong`](crate::PostError::MessageTooLong), and
+    /// [`PostError::NoReceiveQueue`](crate::PostError::NoReceiveQueue) if the QP uses an SRQ. The
+    /// queue is then unchanged.
+    ///
     /// # Safety
     ///
     /// The memory of the SGEs must not be touched until the receive has completed, or its QP is
@@ -132,7 +168,7 @@ impl<'q, E: RecvEngine> RecvBatch<'q, E, Raw> {
     /// the CPU deliver messages, that option adds to this contract.
     #[inline(always)]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
         unsafe { self.post_raw(wr_id, sges) }
     }
 }

@@ -13,7 +13,29 @@ use crate::objects::{Level, Raw};
 use crate::values::kind::{Kind, Rc};
 use crate::values::{Payload, PostError, QpCaps, Remote, Request, Sge, Stopped};
 
-/// The sending half of a QP. It has one owner, who posts with no lock.
+/// The send queue of a QP. It has one owner, who posts to it without a lock of its own.
+///
+/// # Examples
+///
+/// ```
+/// use verbs_core::Request;
+///
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// # let remote = target.remote();
+/// let mut source = pd.alloc_mr(4096)?;
+/// source.write(0, b"hello");
+/// // SAFETY: `source` is left alone until the request has completed.
+/// unsafe { qp.send_queue().post(Request::write(1, &source.sge(..5), remote)) }?;
+/// # simulator.step();
+/// assert_eq!(cq.poll(1, |outcome| assert!(outcome.is_ok()))?, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct SendQueue<P: Provider, K = Rc, L: Level = Raw> {
     pub(super) engine: P::SendQueue,
     pub(crate) level: L::Queue,
@@ -28,14 +50,17 @@ impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
         Self { engine, level, caps: qp.handle.caps, qp, kind: PhantomData }
     }
 
-    /// The QP that it is half of.
+    /// Returns the QP that it belongs to.
     #[inline]
     pub fn qp(&self) -> &QpHandle {
         &self.qp.handle
     }
 
-    /// Starts on several requests that share one doorbell.
+    /// Starts a batch of requests, which share one doorbell.
+    ///
+    /// It corresponds to `ibv_wr_start` in C.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_start")]
     pub fn batch(&mut self) -> SendBatch<'_, P, K, L> {
         SendBatch { queue: self, last: None }
     }
@@ -52,7 +77,8 @@ impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
         self.admit(request)?;
-        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        // SAFETY: the request was checked just now, and the caller keeps its memory and address
+        // handle until it completes.
         unsafe { self.engine.post_and_ring(K::TYPE, request) }
     }
 }
@@ -60,23 +86,62 @@ impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
 impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
     /// Posts one request, and rings the doorbell.
     ///
+    /// It corresponds to `ibv_post_send` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`SendBatch::post`], and [`PostError::Doorbell`](crate::PostError::Doorbell) if
+    /// the request was posted but the system call that rings the doorbell failed.
+    ///
     /// # Safety
     ///
     /// As for [`SendBatch::post`].
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the request's memory and address handle until it completes.
         unsafe { self.post_raw(&request) }
     }
 
-    /// Posts a list of requests up to the first that is refused, and rings the doorbell once.
+    /// Posts requests until one is refused, and then rings the doorbell once.
     ///
-    /// A [`batch`](Self::batch) does the same, but `rdma-verbs` then finds the vendor anew for each
-    /// request, and here only once.
+    /// A [`batch`](Self::batch) does the same, but `rdma-verbs` then finds the vendor again for
+    /// each request, and here only once.
+    ///
+    /// A request borrows its SGEs, so an iterator's closure cannot return one whose SGE it has just
+    /// made. Collect the SGEs first, as below, or use a batch, whose [`write`](SendBatch::write)
+    /// and [`read`](SendBatch::read) take an SGE by value.
+    ///
+    /// # Errors
+    ///
+    /// [`Stopped`] says how many requests were posted, and has one of the errors of
+    /// [`post`](Self::post).
     ///
     /// # Safety
     ///
     /// As for [`SendBatch::post`], for each request.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use verbs_core::Request;
+    ///
+    /// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+    /// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+    /// # let pd = device.alloc_pd()?;
+    /// # let mut cq = device.cq(256).create()?;
+    /// # let new = || pd.rc_qp(cq.handle()).create();
+    /// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+    /// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+    /// # let (remote, source) = (target.remote(), pd.alloc_mr(4096)?);
+    /// let stripes = Vec::from_iter((0..4).map(|nth| source.sge(nth * 1024..(nth + 1) * 1024)));
+    /// let write = |(nth, stripe)| Request::write(nth, stripe, remote.offset(nth * 1024));
+    /// // SAFETY: `source` is left alone until the requests have completed.
+    /// unsafe { qp.send_queue().post_all((0..).zip(&stripes).map(write)) }?;
+    /// # simulator.step();
+    /// # assert_eq!(cq.poll(16, |outcome| assert!(outcome.is_ok()))?, 4);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline(always)]
     pub unsafe fn post_all<'r>(
         &mut self,
@@ -85,7 +150,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
         let mut requests = requests.into_iter();
         let caps = &self.caps;
         let profile = self.engine.profile(K::TYPE);
-        // SAFETY: each is admitted first, and the rest is the caller's promise.
+        // SAFETY: each request is checked first, and the caller keeps its memory and address handle
+        // until it completes.
         unsafe {
             self.engine.post_all_and_ring(
                 K::TYPE,
@@ -101,10 +167,33 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
     }
 }
 
-/// Requests that are built in place, one after another, and announced with one doorbell.
+/// A batch of requests, which are written to the queue one by one and share one doorbell.
 ///
-/// A request is committed when its call returns `Ok`, and the device may start on it at once: there
-/// is no abort. Dropping the batch rings. Forgetting it delays the doorbell until the next batch.
+/// A request is committed when its call returns `Ok`, and the device may start on it at once, so
+/// there is nothing like `ibv_wr_abort`. Dropping the batch rings the doorbell. Forgetting it
+/// delays the doorbell until the next post or batch.
+///
+/// # Examples
+///
+/// ```
+/// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+/// # let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(&simulator.device_info())?;
+/// # let pd = device.alloc_pd()?;
+/// # let mut cq = device.cq(256).create()?;
+/// # let new = || pd.rc_qp(cq.handle()).create();
+/// # let (mut qp, mut peer) = new()?.connect_pair(new()?)?;
+/// # let target = pd.alloc_mr_with(4096, verbs_core::Access::REMOTE_WRITE)?;
+/// # let (remote, source) = (target.remote(), pd.alloc_mr(4096)?);
+/// let mut batch = qp.send_queue().batch();
+/// for start in (0..4096).step_by(1024) {
+///     // SAFETY: `source` is left alone until the requests have completed.
+///     unsafe { batch.write(0, source.sge(start..start + 1024), remote.offset(start as u64)) }?;
+/// }
+/// batch.ring()?;
+/// # simulator.step();
+/// # assert_eq!(cq.poll(16, |outcome| assert!(outcome.is_ok()))?, 4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct SendBatch<'q, P: Provider, K: Kind = Rc, L: Level = Raw> {
     pub(crate) queue: &'q mut SendQueue<P, K, L>,
@@ -112,39 +201,60 @@ pub struct SendBatch<'q, P: Provider, K: Kind = Rc, L: Level = Raw> {
 }
 
 impl<P: Provider, K: Kind> SendBatch<'_, P, K, Raw> {
-    /// Adds a request. If it is refused, the ones before it stay valid.
+    /// Adds a request.
+    ///
+    /// # Errors
+    ///
+    /// A [`PostError`] if the queue is full, if the request exceeds the QP's [`QpCaps`], or if the
+    /// QP's type or its provider lacks the operation or a flag. The device sees nothing of that
+    /// request, and the ones before it stay valid.
     ///
     /// # Safety
     ///
-    /// Until this request has completed, or a later one that [vouches](QpCaps::in_order) for it,
+    /// Until this request has completed, or a later one that [implies](QpCaps::in_order) it,
     /// or the QP is reset or dropped:
     /// - the memory of its SGEs must not be written, nor touched at all if the device writes it;
     /// - its address handle, which must be of this QP's PD, must live.
     ///
-    /// On siw nothing vouches for an unsignaled send or write of a page or more: TCP reads its
-    /// memory until the peer has it.
+    /// On siw no later completion implies that of an unsignaled send or write of a page or more,
+    /// since TCP reads its memory until the peer has it.
     ///
     /// On a raw packet QP the frame's first 18 bytes are read at once, which is more than an
     /// Ethernet header. The SGEs that hold them must be addresses of this process.
     #[inline(always)]
     pub unsafe fn post(&mut self, request: Request<'_>) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the request's memory and address handle until it completes.
         unsafe { self.post_raw(&request) }
     }
 
     /// Adds a signaled send of one buffer.
     ///
+    /// It corresponds to `ibv_wr_send` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
+    #[doc(alias = "ibv_wr_send")]
     pub unsafe fn send(&mut self, wr_id: u64, from: Sge) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller does not write to `from` until the request completes.
         unsafe { self.post(Request::send(wr_id, &from)) }
     }
 
-    /// Adds a signaled send of a copy of `bytes`.
+    /// Adds a signaled send of `bytes`, which are copied into the request at once.
+    ///
+    /// It corresponds to `ibv_wr_set_inline_data` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post), including
+    /// [`PostError::InlineTooLong`](crate::PostError::InlineTooLong).
     #[inline(always)]
+    #[doc(alias = "ibv_wr_set_inline_data")]
     pub fn send_inline(&mut self, wr_id: u64, bytes: &[u8]) -> Result<(), PostError> {
         // SAFETY: there is no SGE and no address handle.
         unsafe { self.post(Request::send(wr_id, Payload::Inline(bytes))) }
@@ -152,23 +262,37 @@ impl<P: Provider, K: Kind> SendBatch<'_, P, K, Raw> {
 
     /// Adds a signaled RDMA write of one buffer.
     ///
+    /// It corresponds to `ibv_wr_rdma_write` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
+    #[doc(alias = "ibv_wr_rdma_write")]
     pub unsafe fn write(&mut self, wr_id: u64, from: Sge, to: Remote) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller does not write to `from` until the request completes.
         unsafe { self.post(Request::write(wr_id, &from, to)) }
     }
 
     /// Adds a signaled RDMA read into one buffer.
     ///
+    /// It corresponds to `ibv_wr_rdma_read` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
+    #[doc(alias = "ibv_wr_rdma_read")]
     pub unsafe fn read(&mut self, wr_id: u64, into: Sge, from: Remote) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller does not touch `into` until the request completes.
         unsafe { self.post(Request::read(wr_id, &[into], from)) }
     }
 }
@@ -180,13 +304,22 @@ impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
         self.queue.admit(request)?;
-        // SAFETY: it was admitted just now, and the rest is the caller's promise.
+        // SAFETY: the request was checked just now, and the caller keeps its memory and address
+        // handle until it completes.
         self.last = Some(unsafe { self.queue.engine.post(K::TYPE, request) }?);
         Ok(())
     }
 
-    /// Rings the doorbell. That can fail only where it is a system call.
+    /// Rings the doorbell, as dropping the batch does.
+    ///
+    /// It corresponds to `ibv_wr_complete` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::Doorbell`](crate::PostError::Doorbell) if the doorbell is a system call, as on
+    /// rxe and siw, and that fails. The requests stay posted.
     #[inline(always)]
+    #[doc(alias = "ibv_wr_complete")]
     pub fn ring(self) -> Result<(), PostError> {
         ManuallyDrop::new(self).ring_doorbell()
     }

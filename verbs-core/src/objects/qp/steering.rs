@@ -1,4 +1,4 @@
-//! Drawing traffic to a QP that is not addressed to it: multicast groups and flow rules.
+//! Multicast groups and flow rules, which steer traffic to a QP that it is not addressed to.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -22,9 +22,13 @@ struct Joined {
     memberships: usize,
 }
 
-/// A QP's membership of a multicast group. Dropping the last one for a group leaves it.
+/// A QP's membership of a multicast group. The QP leaves the group when its last membership of that
+/// group is dropped.
+///
+/// It corresponds to `ibv_detach_mcast` in C.
 #[derive(Debug)]
 #[must_use = "dropping it leaves the group"]
+#[doc(alias = "ibv_detach_mcast")]
 pub struct Membership {
     qp: Arc<Object>,
     groups: Arc<Groups>,
@@ -44,10 +48,20 @@ impl Drop for Membership {
 }
 
 impl<P: Provider, S, L: Level> Qp<P, Ud, S, L> {
-    /// Receives what is sent to a multicast group. On InfiniBand, the subnet manager must have
-    /// added the port to the group and given its `lid`; on Ethernet, `lid` is 0.
+    /// Makes the QP receive what is sent to a multicast group. On InfiniBand, the subnet manager
+    /// must already have added the port to the group and assigned its `lid`. On Ethernet, `lid` is
+    /// 0.
     ///
-    /// A group may be joined again with the same `lid`. Each datagram still arrives once.
+    /// A group may be joined again with the same `lid`, and each datagram still arrives once.
+    ///
+    /// It corresponds to `ibv_attach_mcast` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `gid` is not a multicast address, or the
+    /// QP is in that group with another LID. [`Unsupported`](crate::ErrorKind::Unsupported) if the
+    /// device has no multicast.
+    #[doc(alias = "ibv_attach_mcast")]
     pub fn join_multicast(&self, gid: Gid, lid: u16) -> Result<Membership> {
         if !gid.ip().is_multicast() {
             return Err(Error::invalid(JOIN, format!("{gid} is not a group")));
@@ -69,15 +83,29 @@ impl<P: Provider, S, L: Level> Qp<P, Ud, S, L> {
     }
 }
 
-/// A flow rule in force. Dropping it removes the rule.
+/// A flow rule that is in force. Dropping it removes the rule.
+///
+/// It corresponds to `ibv_flow` and `ibv_destroy_flow` in C.
 #[derive(Debug)]
 #[must_use = "dropping it removes the rule"]
+#[doc(alias = "ibv_flow")]
+#[doc(alias = "ibv_destroy_flow")]
 pub struct Flow {
     _object: Arc<Object>,
 }
 
 impl<P: Provider, S, L: Level> Qp<P, RawPacket, S, L> {
-    /// Receives the frames on its port that match `rule`. Without a rule it receives none.
+    /// Makes the QP receive the frames on its port that match `rule`. Without a rule it receives
+    /// none.
+    ///
+    /// It corresponds to `ibv_create_flow` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_NET_RAW`,
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not steer flows, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it lacks the rule's priority.
+    #[doc(alias = "ibv_create_flow")]
     pub fn add_flow(&self, rule: &FlowRule) -> Result<Flow> {
         let handle = self.object.control().create_flow(self.object.handle(), self.port, rule)?;
         Ok(Flow { _object: self.object.child(ObjectKind::Flow, handle, Vec::new()) })

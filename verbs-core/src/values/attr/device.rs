@@ -12,7 +12,10 @@ use crate::values::QpType;
 
 bitflags! {
     /// Features of a device. Bits without a name here are kept.
+    ///
+    /// It corresponds to `ibv_device_cap_flags` in C.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[doc(alias = "ibv_device_cap_flags")]
     pub struct DeviceFlags: u64 {
         /// Automatic path migration.
         const AUTO_PATH_MIGRATION = Cap::IB_UVERBS_DEVICE_AUTO_PATH_MIG.bits();
@@ -41,9 +44,12 @@ bitflags! {
     }
 }
 
-/// Against whom the device's atomic operations are atomic.
+/// What the device's atomic operations are atomic against.
+///
+/// It corresponds to `ibv_atomic_cap` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_atomic_cap")]
 pub enum AtomicCap {
     /// It has none.
     #[default]
@@ -65,6 +71,9 @@ impl QpTypes {
     }
 
     /// Whether `qp_type` is in the set.
+    ///
+    /// It corresponds to `ibv_is_qpt_supported` in C.
+    #[doc(alias = "ibv_is_qpt_supported")]
     pub fn contains(self, qp_type: QpType) -> bool {
         self.0.checked_shr(qp_type.code().into()).is_some_and(|bits| bits & 1 != 0)
     }
@@ -76,8 +85,11 @@ impl QpTypes {
 }
 
 /// What a device offers of TCP segmentation offload.
+///
+/// It corresponds to `ibv_tso_caps` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_tso_caps")]
 pub struct TsoCaps {
     /// The most payload bytes of one request.
     pub max_tso: u32,
@@ -99,8 +111,12 @@ impl TsoCaps {
 }
 
 /// The limits and capabilities of a device. What its kernel is too old to report is `None`.
+///
+/// It corresponds to `ibv_device_attr` and `ibv_device_attr_ex` in C.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_device_attr")]
+#[doc(alias = "ibv_device_attr_ex")]
 pub struct DeviceAttr {
     /// The firmware version, as major, minor and patch.
     pub firmware: [u16; 3],
@@ -128,9 +144,9 @@ pub struct DeviceAttr {
     pub max_qp_wr: u32,
     /// The most SGEs in a request.
     pub max_sge: u32,
-    /// In place of `max_qp_wr` for receive queues, where they have a limit of their own.
+    /// The most requests in a receive queue, where that differs from `max_qp_wr`.
     pub max_recv_wr: Option<u32>,
-    /// In place of `max_sge` for receives, likewise.
+    /// The most SGEs in a receive, where that differs from `max_sge`.
     pub max_recv_sge: Option<u32>,
     /// The most SGEs in an RDMA read.
     pub max_sge_rd: u32,

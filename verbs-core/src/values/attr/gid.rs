@@ -4,7 +4,11 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 /// A global identifier: 16 bytes in the form of an IPv6 address.
+///
+/// It corresponds to `ibv_gid` in C.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias = "ibv_gid")]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
@@ -20,7 +24,7 @@ impl Gid {
         }
     }
 
-    /// For providers: whether this is how an unused entry of a table reads.
+    /// Returns whether this is what an unused entry of a GID table holds.
     pub fn is_hole(self) -> bool {
         // InfiniBand fills in the subnet prefix even where there is no GUID.
         matches!(u128::from_be_bytes(self.0), 0 | 0xfe80_0000_0000_0000_0000_0000_0000_0000)
@@ -49,8 +53,11 @@ impl fmt::Debug for Gid {
 }
 
 /// The protocol that packets from a GID use.
+///
+/// It corresponds to `ibv_gid_type` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_gid_type")]
 pub enum GidType {
     /// InfiniBand, or a device such as iWARP whose GID is only a name.
     InfiniBand,
@@ -60,9 +67,12 @@ pub enum GidType {
     RoceV2,
 }
 
-/// A used entry of a port's GID table.
+/// An entry of a port's GID table that is in use.
+///
+/// It corresponds to `ibv_gid_entry` in C.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_gid_entry")]
 pub struct GidEntry {
     /// Its place in the table, which differs between hosts and containers.
     pub index: u32,

@@ -8,8 +8,12 @@ use verbs_abi::linux::v7_2::{
 use verbs_abi::rdma_core::v65::{IBV_LINK_LAYER_ETHERNET, ibv_mtu, ibv_port_state};
 
 /// The logical state of a port.
+///
+/// It corresponds to `ibv_port_state` and `ibv_port_state_str` in C.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_port_state")]
+#[doc(alias = "ibv_port_state_str")]
 pub enum PortState {
     /// No link.
     #[default]
@@ -33,7 +37,7 @@ impl fmt::Display for PortState {
     }
 }
 
-/// What a port's cable speaks.
+/// The kind of network that a port is attached to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkLayer {
@@ -46,8 +50,11 @@ pub enum LinkLayer {
     Other,
 }
 
-/// The most payload in one packet.
+/// A path MTU: the most payload bytes in one packet.
+///
+/// It corresponds to `ibv_mtu` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias = "ibv_mtu")]
 pub struct Mtu(u8);
 
 impl Mtu {
@@ -75,6 +82,23 @@ impl Mtu {
     }
 }
 
+/// As its size in bytes.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Mtu {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u32(self.bytes())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Mtu {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = u32::deserialize(deserializer)?;
+        let refusal = || format!("an MTU is a power of two from 256 to 4096, not {bytes}");
+        Self::from_bytes(bytes).ok_or_else(|| serde::de::Error::custom(refusal()))
+    }
+}
+
 impl Default for Mtu {
     /// The size that every link carries.
     fn default() -> Self {
@@ -83,12 +107,15 @@ impl Default for Mtu {
 }
 
 /// The state and limits of a port.
+///
+/// It corresponds to `ibv_port_attr` in C.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_port_attr")]
 pub struct PortAttr {
     /// The logical state.
     pub state: PortState,
-    /// What its cable speaks.
+    /// The kind of network that it is attached to.
     pub link_layer: LinkLayer,
     /// The largest MTU of the hardware.
     pub max_mtu: Mtu,

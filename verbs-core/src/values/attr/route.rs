@@ -6,6 +6,7 @@ use super::{Gid, Mtu};
 
 /// The address of a port: a LID on InfiniBand, a GID on Ethernet or across subnets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Address {
     /// The local identifier; 0 on Ethernet.
     pub lid: u16,
@@ -13,9 +14,11 @@ pub struct Address {
     pub gid: Option<Gid>,
 }
 
-/// All that a peer needs to know to reach a QP.
+/// Everything that a peer needs to connect to a QP. [`Qp::endpoint`](crate::Qp::endpoint) returns
+/// it, and the two ends exchange theirs by any means, such as a TCP socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Endpoint {
     /// The QP's port.
     pub address: Address,
@@ -28,12 +31,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A peer that was described by other means than [`to_bytes`](Self::to_bytes).
+    /// Describes a peer whose address, QP number and PSN came in another form than that of
+    /// [`to_bytes`](Self::to_bytes).
     pub fn new(address: Address, qp_num: u32, psn: u32) -> Self {
         Self { address, qp_num, psn, mtu: None }
     }
 
-    /// A form to send to the peer, the same on every architecture.
+    /// Encodes it for sending to the peer. The form is the same on every architecture.
     pub fn to_bytes(&self) -> [u8; 32] {
         let mut bytes = [0; 32];
         bytes[..16].copy_from_slice(&self.address.gid.unwrap_or_default().0);
@@ -60,8 +64,11 @@ impl Endpoint {
 }
 
 /// The part of a [`Route`] that goes into a global routing header, or an IP header.
+///
+/// It corresponds to `ibv_global_route` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "ibv_global_route")]
 pub struct GlobalRoute {
     /// The peer's GID.
     pub destination: Gid,
@@ -82,9 +89,13 @@ impl GlobalRoute {
     }
 }
 
-/// The way from one of our ports to a peer's.
+/// The route from a local port to a peer's port. [`Qp::route_to`](crate::Qp::route_to) gives the
+/// usual one.
+///
+/// It corresponds to `ibv_ah_attr` in C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "ibv_ah_attr")]
 pub struct Route {
     /// Our port.
     pub port: u8,
