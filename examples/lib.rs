@@ -31,3 +31,8 @@ pub fn next<F: Selection>(cq: &mut Cq<F>) -> Result<Completion<F>> {
         ensure!(Instant::now() < deadline, "nothing completed within 10 s");
     }
 }
+
+#[cfg(doctest)]
+mod snippets {
+    include!(concat!(env!("OUT_DIR"), "/snippets.rs"));
+}

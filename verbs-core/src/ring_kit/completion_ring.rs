@@ -27,6 +27,7 @@ struct Memory {
 
 /// A CQ's ring, its doorbell record, how far it has been read, and its QPs.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct CompletionRing<F: CqeFormat> {
     ring: Ring<F>,
     consumed: u32,

@@ -23,6 +23,7 @@ use crate::values::{Entry, Error, Result};
 ///
 /// [`offset`](Self::offset) must always give the same answer for the same stride. The methods for
 /// usual entries must decline an entry whose bits are all set, but for its owner bit.
+#[doc(hidden)]
 pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     /// An entry. The device writes its last byte last.
     type Cqe: Pod;
@@ -73,6 +74,7 @@ pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
 
 /// An entry that the device has handed over.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Written<'r, F: CqeFormat> {
     pub(super) place: NonNull<F::Cqe>,
     pub(super) kind: u8,

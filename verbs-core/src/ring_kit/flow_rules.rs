@@ -3,6 +3,7 @@
 use crate::values::{Error, ErrorKind, FlowRule, Result};
 
 /// Refuses a priority that mlx5 lacks, which its driver would answer with "out of memory".
+#[doc(hidden)]
 pub fn check_mlx5_priority(rule: &FlowRule) -> Result<()> {
     const PRIORITIES: u16 = 16;
     if rule.priority < PRIORITIES {
@@ -13,6 +14,7 @@ pub fn check_mlx5_priority(rule: &FlowRule) -> Result<()> {
 }
 
 /// Names the module parameter without which mlx4 takes no flow rule.
+#[doc(hidden)]
 pub fn blame_mlx4_steering(error: Error) -> Error {
     if error.kind() != ErrorKind::Unsupported {
         return error;

@@ -12,6 +12,7 @@ use crate::values::{Error, Result};
 /// Ids need no ordering of their own: a completion is read only after the device has read the
 /// request, which was handed over after its id was stored.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Ledger {
     ids: Arc<[AtomicU64]>,
     mask: u32,
@@ -92,6 +93,7 @@ impl Ledger {
 
 /// The poster's view of a ring: slots of one size, each with its id.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct WorkRing {
     start: NonNull<u8>,
     ids: Arc<[AtomicU64]>,

@@ -24,6 +24,7 @@ use crate::values::{Error, PostError, Result, Sge, SrqSpec, cold_path};
 
 /// What an SRQ's poster shares with its pollers and the device.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct SrqSlots<S> {
     ring: WorkRing,
     ledger: Ledger,
@@ -99,6 +100,7 @@ impl<S: ScatterFormat> SrqSlots<S> {
 
 /// The posting end of an SRQ.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct LinkedSrq<S> {
     slots: Arc<SrqSlots<S>>,
     /// The first WQE of the list.

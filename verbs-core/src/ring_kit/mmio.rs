@@ -12,6 +12,7 @@ use crate::values::{Error, Result, cold_path, lock};
 
 /// A register that takes two words at once.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Register64(NonNull<u64>);
 
 // SAFETY: a register is not memory; stores from any thread are messages to the device.
@@ -52,6 +53,7 @@ impl Register64 {
 /// Threads share it by try-lock: one that finds it busy rings the ordinary doorbell.
 #[derive(Debug)]
 #[repr(align(64))]
+#[doc(hidden)]
 pub struct BlueFlame {
     start: NonNull<u8>,
     half: u32,
@@ -115,6 +117,7 @@ impl BlueFlame {
 
 /// A running 64-bit counter that a device shows as two big-endian words, high then low.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct ClockPage {
     page: Mapping,
     offset: usize,

@@ -1,7 +1,8 @@
 //! What the mlx4 and mlx5 providers share: rings of WQEs and CQEs, doorbell records and BlueFlame.
 //!
 //! It assumes those devices' 16-bit WQE indexes and big-endian counters. Applications and other
-//! vendors' providers have no use for it.
+//! vendors' providers have no use for it. Each item is hidden by itself, since rustdoc would
+//! otherwise show it in a crate that re-exports ours.
 #![allow(unsafe_code)] // Rings and doorbells.
 
 mod completion_ring;

@@ -27,6 +27,7 @@ struct Pages {
 
 /// Shares pages among records, because the kernel pins a whole page for each.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct RecordPool(Arc<Mutex<Pages>>);
 
 impl RecordPool {
@@ -55,6 +56,7 @@ impl RecordPool {
 
 /// Two big-endian words that a device reads. Keep it until its queue is destroyed.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Record {
     words: NonNull<[Be32; 2]>,
     place: Place,

@@ -13,6 +13,7 @@ use crate::contract::barrier;
 use crate::values::{PostError, Sge, cold_path};
 
 /// How a device lists buffers. Its entries can say neither 0 bytes nor 2 GiB or more.
+#[doc(hidden)]
 pub trait ScatterFormat: Debug + Send + Sync + 'static {
     /// One buffer.
     type Entry: Pod;
@@ -27,6 +28,7 @@ pub trait ScatterFormat: Debug + Send + Sync + 'static {
 
 /// Refuses a buffer of 2 GiB or more.
 #[inline(always)]
+#[doc(hidden)]
 pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
     if sges.iter().any(|sge| sge.len >= 1 << 31) {
         cold_path();
@@ -37,6 +39,7 @@ pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
 
 /// Whether no buffer is empty or too long. One test for each then rules out both.
 #[inline(always)]
+#[doc(hidden)]
 pub fn usual_lengths(sges: &[Sge]) -> bool {
     if sges.iter().any(|sge| sge.len.cast_signed() <= 0) {
         cold_path();
@@ -71,6 +74,7 @@ pub(super) unsafe fn write_list<S: ScatterFormat>(
 
 /// The posting end of such a queue.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct RecvRing<S> {
     ring: WorkRing,
     /// The index of the next request.
