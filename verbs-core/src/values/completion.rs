@@ -148,15 +148,12 @@ impl Entry {
         Self { wr_id, opcode, ..Self::default() }
     }
 
-    /// The same entry, marked with the fields that its CQ has not `declared`. Only a receive has
-    /// fields that may be absent.
+    /// The same entry, marked with the fields that its CQ has not `declared`.
     #[inline(always)]
     pub(crate) fn marked(mut self, declared: WcFlags) -> Self {
         let lacking = WcFlags::MAY_BE_ABSENT - declared;
-        if !lacking.is_empty() && self.opcode.is_recv() {
-            self.lacking = lacking.bits() as u8;
-            self.flags |= LACKS_FIELDS;
-        }
+        self.lacking = lacking.bits() as u8;
+        self.flags |= LACKS_FIELDS.only_if(!lacking.is_empty());
         self
     }
 
@@ -417,9 +414,6 @@ impl<F: Selection> Slot<F> {
         to.wr_id = from.wr_id;
         to.opcode = from.opcode;
         to.flags = from.flags;
-        if from.lacking != 0 {
-            to.lacking = from.lacking;
-        }
         macro_rules! copy {
             ($($flag:ident: $field:ident),*) => {$(
                 if decoded.has(WcFlags::$flag) && !from.lacks(WcFlags::$flag) {
@@ -430,6 +424,9 @@ impl<F: Selection> Slot<F> {
         copy!(QP_NUM: qp_num, TIMESTAMP: timestamp, BYTE_LEN: byte_len);
         if from.opcode.is_recv() {
             copy!(IMM: word, SRC_QP: src_qp, SLID: slid, SL: sl, PATH_BITS: path_bits);
+            if from.lacking != 0 {
+                to.lacking = from.lacking;
+            }
         }
         self.completion.fields = fields;
     }
