@@ -24,6 +24,9 @@ fn generate() -> Result<(), Box<dyn Error>> {
             generator.release(release);
         }
     }
+    if features.split(',').any(|it| it == "stack") {
+        generator.baseline_types(include_str!("stack/types").lines());
+    }
     if features.split(',').any(|it| it == "efa") {
         generator.model(Some("efa_io_v65"), Model::from_snapshot(include_str!("efa-io/v65.abi"))?);
     }
@@ -31,8 +34,12 @@ fn generate() -> Result<(), Box<dyn Error>> {
     generator.model(Some("local"), local_headers(target)?);
 
     let file = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?).join("abi.rs");
-    // One line for each item that has a doc comment, so that an error quotes only that much.
-    Ok(fs::write(file, generator.generate()?.replace(" # [doc = \" From", "\n# [doc = \" From"))?)
+    // rustc quotes the line of an error, so each item and each assertion gets one of its own.
+    let mut text = generator.generate()?;
+    for start in ["# [doc = \" From", "assert_eq_size ! (", "const_assert_eq ! ("] {
+        text = text.replace(start, &format!("\n{start}"));
+    }
+    Ok(fs::write(file, text)?)
 }
 
 #[cfg(feature = "parse-headers")]

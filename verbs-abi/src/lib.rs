@@ -28,6 +28,7 @@
 //! | `linux-6.12`, `rhel9.5`, `rdma-core-44` and so on; `all-releases` | `linux::v6_12`, `linux::rhel9_5`, `rdma_core::v44` |
 //! | `mlx4`, `mlx5`, `efa`, `rxe`, `siw` and so on; `all-vendors` | That vendor's headers, in every module |
 //! | `efa` | Also `efa_io_v65`: the descriptors and completions of its data path |
+//! | `stack` | Of the two default modules, only what `rdma-verbs` is built from |
 //! | `parse-headers` | `local`, from the headers that `VERBS_ABI_HEADERS` names; needs libclang |
 
 #![no_std]

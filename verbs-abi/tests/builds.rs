@@ -30,22 +30,24 @@ fn stderr(output: &Output) -> String {
 }
 
 #[test]
-fn a_falsified_offset_fails_to_compile() {
-    let generated = include_str!(concat!(env!("OUT_DIR"), "/abi.rs"));
-    let (right, wrong) =
-        ("(mlx4_ib_create_qp , inl_recv_sz) , 20", "(mlx4_ib_create_qp , inl_recv_sz) , 19");
-    assert!(generated.contains(right));
+fn a_falsified_number_fails_to_compile_and_is_named() {
+    let falsified = [
+        ("offset_of ! (mlx4_ib_create_qp , inl_recv_sz) , ", "20", "19"),
+        ("assert_eq_size ! (mlx4_ib_create_cq , [u8 ; ", "16", "24"),
+        ("align_of :: < mlx4_ib_alloc_pd_resp > () , ", "4", "8"),
+    ];
+    let mut generated = include_str!(concat!(env!("OUT_DIR"), "/abi.rs")).to_owned();
+    for (claim, right, wrong) in falsified {
+        generated = generated.replacen(&format!("{claim}{right}"), &format!("{claim}{wrong}"), 1);
+    }
 
     let user = new_crate("bitflags = '2'\nbytemuck = '1'\nstatic_assertions = '1'");
-    fs::write(user.path().join("src/lib.rs"), generated.replace(right, wrong)).unwrap();
-    let errors = stderr(
-        &cargo(user.path(), "check")
-            .args(["--offline", "--message-format=short"])
-            .output()
-            .unwrap(),
-    );
-    assert!(errors.contains("offset of mlx4_ib_create_qp.inl_recv_sz"), "{errors}");
-    assert!(errors.contains("due to 1 previous error"), "{errors}");
+    fs::write(user.path().join("src/lib.rs"), generated).unwrap();
+    let errors = stderr(&cargo(user.path(), "check").arg("--offline").output().unwrap());
+    for (claim, _, wrong) in falsified {
+        assert!(errors.contains(&format!("{claim}{wrong}")), "{errors}");
+    }
+    assert!(errors.contains("due to 3 previous errors"), "{errors}");
 }
 
 #[cfg(feature = "system-tests")]

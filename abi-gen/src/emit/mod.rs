@@ -33,13 +33,21 @@ pub struct Generator {
     vendors: Option<Vec<String>>,
     bit_layouts: Option<Vec<String>>,
     releases: Vec<&'static Release>,
+    baseline_types: HashSet<String>,
     models: Vec<(Option<String>, Model)>,
 }
 
 impl Generator {
     /// A file that compiles for `targets`, with every vendor and as yet no module.
     pub fn new(targets: Targets) -> Self {
-        Self { targets, vendors: None, bit_layouts: None, releases: Vec::new(), models: Vec::new() }
+        Self {
+            targets,
+            vendors: None,
+            bit_layouts: None,
+            releases: Vec::new(),
+            baseline_types: HashSet::new(),
+            models: Vec::new(),
+        }
     }
 
     /// Keeps only the vendor-neutral headers and those of these vendors, such as `mlx5`.
@@ -58,6 +66,17 @@ impl Generator {
     /// Adds a module such as `linux::v6_12`. Releases share the types on which they agree.
     pub fn release(&mut self, release: &'static Release) -> &mut Self {
         self.releases.push(release);
+        self
+    }
+
+    /// Adds the modules of the two baseline releases, with every constant but only these types and
+    /// the ones that they name. A [`release`](Self::release) that is added too stays whole.
+    #[doc(hidden)] // It serves the feature `stack` of verbs-abi, and is no part of the stable API.
+    pub fn baseline_types(
+        &mut self,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> &mut Self {
+        self.baseline_types.extend(names.into_iter().map(Into::into));
         self
     }
 
@@ -84,7 +103,7 @@ impl Generator {
                 bail!("there is no bit layout `{name}`");
             }
         }
-        if !self.releases.is_empty() {
+        if !self.releases.is_empty() || !self.baseline_types.is_empty() {
             file.extend(self.release_modules(&flags)?);
         }
         for (name, model) in &self.models {
@@ -122,10 +141,14 @@ impl Generator {
         let mut earlier: Vec<(&Model, HashSet<&str>, TokenStream)> = Vec::new();
         let mut enum_homes = HashMap::new();
         for (release, model) in releases.iter().zip(&models) {
-            if !self.releases.iter().any(|it| it.name == release.name) {
+            let is_whole = self.releases.iter().any(|it| it.name == release.name);
+            if !is_whole && self.baseline_types.is_empty() {
                 continue;
             }
-            let items = select::select(model, self.vendors.as_deref());
+            let mut items = select::select(model, self.vendors.as_deref());
+            if !is_whole {
+                select::keep_types(model, &self.baseline_types, flags, &mut items);
+            }
             let mut homes = HashMap::new();
             for (other, tags, path) in earlier.iter().rev() {
                 let shared = model.same_types(other);
@@ -276,7 +299,7 @@ fn wrap(name: &str, title: &str, root: &TokenStream, body: &TokenStream) -> Toke
         pub mod #name {
             use ::bytemuck::{Pod, Zeroable};
             use ::core::mem::offset_of;
-            use ::static_assertions::const_assert;
+            use ::static_assertions::{assert_eq_size, const_assert_eq};
             use #root::support::{self, *};
             #body
         }

@@ -1,11 +1,11 @@
 //! Structs and unions, with their accessors and layout assertions.
 
-use proc_macro2::{Literal, TokenStream};
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
 use super::module::Scope;
 use super::names::{ident, number, rust_type};
-use crate::model::{Family, Field, Item, Record, Scalar, Span, Type};
+use crate::model::{Family, Field, Item, Layout, Record, Scalar, Span, Type};
 use crate::target::Target;
 
 /// A member that C code names directly on a struct, though it may sit in an anonymous one.
@@ -39,7 +39,6 @@ impl<'a> Scope<'a> {
                 #[derive(Clone, Copy, Debug)]
                 pub struct #name { #body }
             },
-            self.assertion(item, &members, &size, &align),
             quote! {
                 impl Default for #name {
                     #[inline]
@@ -49,6 +48,7 @@ impl<'a> Scope<'a> {
             quote!(unsafe impl Zeroable for #name {}),
         ];
         items.extend(is_plain.then(|| quote!(unsafe impl Pod for #name {})));
+        items.extend(assertions(&name, layout, &members));
 
         let named =
             || members.iter().filter(|it| !it.field.is_anonymous() && !it.field.is_filler());
@@ -184,31 +184,21 @@ impl<'a> Scope<'a> {
         fill(&mut fields, end, record.layout[self.target].size);
         quote!(#(#fields,)*)
     }
+}
 
-    /// One assertion for the whole struct: each is slow to compile.
-    fn assertion(
-        &self,
-        item: &Item,
-        members: &[Member],
-        size: &Literal,
-        align: &Literal,
-    ) -> TokenStream {
-        let name = ident(&item.name);
-        let offsets =
-            members.iter().filter(|it| it.is_direct).map(|Member { field, span, .. }| {
-                let label = format!("offset of {name}.{}", field.name);
-                let (field, offset) = (ident(&field.name), number(span.offset()));
-                quote!((#label, offset_of!(#name, #field), #offset))
-            });
-        let (size_label, align_label) = (format!("size of {name}"), format!("alignment of {name}"));
-        quote! {
-            const_assert!(agree(&[
-                (#size_label, size_of::<#name>(), #size),
-                (#align_label, align_of::<#name>(), #align),
-                #(#offsets,)*
-            ]));
-        }
+/// Holds rustc's layout to the C compiler's. Each number has an assertion of its own, which rustc
+/// quotes when it fails.
+fn assertions(name: &Ident, layout: Layout, members: &[Member]) -> Vec<TokenStream> {
+    let (size, align) = (number(layout.size), number(layout.align));
+    let mut assertions = vec![
+        quote!(assert_eq_size!(#name, [u8; #size]);),
+        quote!(const_assert_eq!(align_of::<#name>(), #align);),
+    ];
+    for Member { field, span, .. } in members.iter().filter(|it| it.is_direct) {
+        let (field, offset) = (ident(&field.name), number(span.offset()));
+        assertions.push(quote!(const_assert_eq!(offset_of!(#name, #field), #offset);));
     }
+    assertions
 }
 
 fn without_bool(ty: &Type) -> Type {

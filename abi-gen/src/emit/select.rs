@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::flags::FlagSets;
 use crate::model::{Def, Item, Model, bit_layout_name};
 
 /// The vendor whose header `file` is, by the start of its name. Other headers are neutral.
@@ -23,34 +24,56 @@ pub(super) fn select<'a>(model: &'a Model, vendors: Option<&[String]>) -> Vec<&'
         (Some(vendor), Some(wanted)) => wanted.iter().any(|it| it == vendor),
         _ => true,
     };
-    let mut pending: Vec<_> = model.items.iter().filter(|item| is_wanted(item)).collect();
-    let mut named = HashSet::new();
-    while let Some(item) = pending.pop() {
-        item.for_each_tag(&mut |name| {
-            if named.insert(name) {
-                pending.extend(model.definitions(name).filter(|it| !is_wanted(it)));
-            }
-        });
-    }
-    let is_named = |item: &Item| item.is_tag() && named.contains(item.name.as_str());
-    model.items.iter().filter(|item| is_wanted(item) || is_named(item)).collect()
+    let mut items = model.items.iter().collect();
+    keep(model, &is_wanted, &mut items);
+    items
 }
 
 /// Drops the bit layouts that are neither in `names` nor inside an item that stays.
 pub(super) fn keep_bit_layouts<'a>(model: &'a Model, names: &[String], items: &mut Vec<&'a Item>) {
     // Some enums have the prefix of the layouts, too.
-    let is_wanted = |item: &&Item| {
+    let is_wanted = |item: &Item| {
         matches!(item.def, Def::Enum(_))
             || bit_layout_name(&item.name).is_none_or(|it| names.contains(&it))
     };
-    let mut pending: Vec<_> = items.iter().copied().filter(is_wanted).collect();
-    let mut inside = HashSet::new();
+    keep(model, &is_wanted, items);
+}
+
+/// Drops the functions, and the types that are neither in `names` nor named by one that stays.
+pub(super) fn keep_types<'a>(
+    model: &'a Model,
+    names: &HashSet<String>,
+    flags: &FlagSets,
+    items: &mut Vec<&'a Item>,
+) {
+    let is_wanted = |item: &Item| match item.def {
+        Def::Constant(_) | Def::Text(_) => true,
+        Def::Enum(_) if !item.is_named() => true,
+        _ => names.contains(&item.name),
+    };
+    let mut kept = items.clone();
+    keep(model, &is_wanted, &mut kept);
+    // In C, a member that holds a set of flags is a plain integer.
+    let mut sets = HashSet::new();
+    for item in kept {
+        for field in item.record().map_or(&[][..], |record| &record.fields) {
+            sets.extend(flags.held_by(&item.name, &field.name));
+        }
+    }
+    keep(model, &|item| is_wanted(item) || sets.contains(&*item.name), items);
+}
+
+/// Keeps the items that are wanted, and the types that those name at any depth.
+fn keep<'a>(model: &'a Model, is_wanted: &dyn Fn(&Item) -> bool, items: &mut Vec<&'a Item>) {
+    let mut pending = items.clone();
+    pending.retain(|item| is_wanted(item));
+    let mut named = HashSet::new();
     while let Some(item) = pending.pop() {
         item.for_each_tag(&mut |name| {
-            if inside.insert(name) {
+            if named.insert(name) {
                 pending.extend(model.definitions(name));
             }
         });
     }
-    items.retain(|item| is_wanted(item) || inside.contains(item.name.as_str()));
+    items.retain(|item| is_wanted(item) || item.is_tag() && named.contains(&*item.name));
 }

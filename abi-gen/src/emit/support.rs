@@ -131,15 +131,6 @@ impl<T: Pod> Reply<T> {
     }
 }
 
-/// Fails to compile, naming the first number on which rustc and the C compiler disagree.
-pub(super) const fn agree(mut numbers: &[(&str, usize, usize)]) -> bool {
-    while let [(complaint, rust, c), rest @ ..] = numbers {
-        assert!(*rust == *c, "{}", *complaint);
-        numbers = rest;
-    }
-    true
-}
-
 pub(super) fn debug_enum(
     f: &mut fmt::Formatter<'_>,
     names: &[(i128, &str)],

@@ -94,6 +94,9 @@ fn generated_code_states_a_layout_once_and_gates_the_exceptions() {
     assert_eq!(code.matches("pub struct ib_uverbs_cmd_hdr {").count(), 1);
     assert_contains(
         &code,
-        &[r#"#[cfg(any(target_arch = "x86"))]"#, "offset of ib_uverbs_cmd_hdr.in_words"],
+        &[
+            r#"#[cfg(any(target_arch = "x86"))]"#,
+            "const_assert_eq!(offset_of!(ib_uverbs_cmd_hdr, in_words), 4);",
+        ],
     );
 }
