@@ -3,6 +3,7 @@
 //! An id that is pushed along looks just like a count that grows, so place and value never decide
 //! alone: the name must also say nothing but which list it closes.
 
+use super::family::share_an_enum;
 use super::knowledge::Topic;
 use super::sentinel::is_sentinel;
 use super::usage::is_ioctl;
@@ -21,13 +22,23 @@ pub(super) struct Header<'a> {
 }
 
 fn is_closing_name(name: &str) -> bool {
-    has_word(name, Topic::ClosingWord) && !Topic::Id.lists(name) || name.ends_with("_ID_SIZE")
+    has_word(name, Topic::CLOSING_WORD) && !Topic::ID.lists(name)
+        || name.ends_with("_ID_SIZE")
+        || is_count(&words(name))
 }
 
-/// `NUM_EVENTS`, `NR_FILTERS`, `NUMHOOKS`
+/// Two underscores mark what is no id: `__ATTR_AFTER_LAST`, but not `__NR_read`.
+fn is_private(name: &str) -> bool {
+    name.starts_with("__") && !name.contains(char::is_lowercase)
+}
+
+/// `NUM_EVENTS`, `NR_FILTERS`, `NUMBER_OF_PORTS`, `NUMHOOKS`
 pub(super) fn is_count(words: &[String]) -> bool {
     match words {
-        [.., count, plural] if matches!(&**count, "NUM" | "NR") => plural.ends_with('S'),
+        [.., count, plural] if Topic::COUNT_WORD.lists(count) => plural.ends_with('S'),
+        [.., count, of, plural] if of == "OF" => {
+            Topic::COUNT_WORD.lists(count) && plural.ends_with('S')
+        }
         [.., last] => last.starts_with("NUM") && last.ends_with('S'),
         [] => false,
     }
@@ -49,18 +60,34 @@ impl<'a> Header<'a> {
     fn closes(&self, name: &str, depth: usize) -> bool {
         let Some(at) = self.position(name) else { return false };
         let it = &self.constants[at];
-        // Two underscores mark what is no id: `__ATTR_AFTER_LAST`, but not `__NR_read`.
-        let is_private = name.starts_with("__") && !name.contains(char::is_lowercase);
         let follows = || depth > 0 && it.uses.iter().any(|used| self.closes(used, depth - 1));
         is_sentinel(self.model, self.target, it)
-            || is_closing_name(name) && (is_private || follows() || self.ends_its_run(at))
+            || is_closing_name(name) && (is_private(name) || follows() || self.ends_its_run(at))
+            || self.is_at_private_end(at)
+    }
+
+    /// Whether it has the value of a private enumerator that no id follows, whatever that is called.
+    /// One that is counted after `X_MAX = __X_NUM - 1` has it too, and so is not in the list.
+    fn is_at_private_end(&self, at: usize) -> bool {
+        let it = &self.constants[at];
+        let list = || self.constants.iter().filter(|other| share_an_enum(other, it));
+        let Some(end) = list().rfind(|other| is_private(other.name) && other.is_counted) else {
+            return false;
+        };
+        let is_id =
+            |other: &NamedConstant<'_>| other.is_counted && other.integer.value > end.integer.value;
+        it.is_counted
+            && it.integer.value == end.integer.value
+            && !list().any(is_id)
+            && list().any(|other| !is_private(other.name))
     }
 
     fn ends_its_run(&self, at: usize) -> bool {
         let (it, name) = (&self.constants[at], words(self.constants[at].name));
         let is_generic = |word: &&String| {
-            Topic::ClosingWord.lists(word)
-                || Topic::ListNoun.lists(singular(word))
+            Topic::CLOSING_WORD.lists(word)
+                || Topic::COUNT_WORD.lists(word)
+                || Topic::LIST_NOUN.lists(singular(word))
                 || *word == "SIZE"
         };
         let own = if is_count(&name) { &name[..name.len() - 1] } else { &name };
@@ -97,7 +124,7 @@ impl<'a> Header<'a> {
         // Where `_MIN` is an id, so is `_MAX`. One that is given its value only marks the start.
         let is_opener = |it: &NamedConstant<'_>| {
             let own = words(it.name);
-            own.last().is_some_and(|it| Topic::OpeningWord.lists(it)) && own.len() <= name.len()
+            own.last().is_some_and(|it| Topic::OPENING_WORD.lists(it)) && own.len() <= name.len()
         };
         let has_opening_id = after.iter().any(|other| it.item.is_tag() && is_opener(other))
             || before.iter().any(|it| is_opener(it) && (it.is_counted || before.len() == 1));

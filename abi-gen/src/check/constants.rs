@@ -8,7 +8,7 @@ use super::namesakes::Namesakes;
 use super::records::Bounds;
 use super::rule::Rule;
 use super::values::Change;
-use super::{Sides, flags};
+use super::{Sides, constant_hazards};
 use crate::model::{Def, Integer, Model, NamedConstant};
 
 pub(super) fn compare<'a>(sides: &Sides<'a>, bounds: &Bounds<'a>, findings: &mut Findings) {
@@ -85,17 +85,13 @@ pub(super) fn compare<'a>(sides: &Sides<'a>, bounds: &Bounds<'a>, findings: &mut
                         let text = format!("is gone, and `{}` has its value", is.name);
                         report(Rule::ItemRenamed, new, &is, was.name, text);
                     }
-                    None if let Some(is) = unevaluated(new, &was) => {
-                        report(
-                            Rule::ItemRemoved,
-                            old,
-                            &was,
-                            was.name,
-                            "is no longer a constant".to_owned(),
-                        );
-                        unjudged.push((is, "this constant can no longer be evaluated"));
+                    None => {
+                        let is = unevaluated(new, &was);
+                        let text = if is.is_some() { "is no longer a constant" } else { "is gone" };
+                        report(Rule::ItemRemoved, old, &was, was.name, text.to_owned());
+                        unjudged
+                            .extend(is.map(|it| (it, "this constant can no longer be evaluated")));
                     }
-                    None => report(Rule::ItemRemoved, old, &was, was.name, "is gone".to_owned()),
                 }
             }
         }
@@ -117,7 +113,7 @@ pub(super) fn compare<'a>(sides: &Sides<'a>, bounds: &Bounds<'a>, findings: &mut
             headers.push(header);
             headers.sort_unstable();
             headers.dedup();
-            flags::check(Some((old, &headers)), new, header, target, findings);
+            constant_hazards::check(Some((old, &headers)), new, header, target, findings);
         }
     }
 }

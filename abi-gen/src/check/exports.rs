@@ -1,35 +1,14 @@
-//! What is judged of whole files: the symbols of a library, and whether a header compiles.
+//! Finds the symbols that a library's version script no longer exports.
 
 use std::collections::HashSet;
 
 use super::Sides;
 use super::finding::{Findings, Site};
 use super::rule::Rule;
-use crate::model::{Def, HeaderState, Symbol};
+use crate::model::{Def, Symbol};
 
 pub(super) fn compare(sides: &Sides<'_>, findings: &mut Findings) {
     let Sides { old, new, target, .. } = *sides;
-    for (header, facts) in
-        new.headers.iter().flatten().filter(|(name, _)| sides.covers_header(name))
-    {
-        let was_sound = !sides.is_btf
-            && old.header(header).is_none_or(|it| it.state == HeaderState::Read)
-            && !old.faulty_targets(header).contains(target);
-        if let Some((_, fault)) =
-            facts.faults.iter().find(|(on, _)| was_sound && on.contains(target))
-        {
-            let line = fault.strip_prefix(header).and_then(|it| it.split(':').nth(1)?.parse().ok());
-            let site = Site { model: new, header, line: line.unwrap_or(1) };
-            findings.add(
-                target,
-                Rule::HeaderBroken,
-                header.clone(),
-                site,
-                format!("`{header}` does not compile: {fault}"),
-            );
-        }
-    }
-
     if new.symbols.is_empty() {
         return;
     }

@@ -9,9 +9,9 @@ use super::rule::Rule;
 use super::shape::Shape;
 use super::types::{Change, Types};
 use super::usage::Usage;
-use super::values::names_a_version;
-use super::{Sides, hazards};
-use crate::model::{BodyKind, Def, Item, Model, c_name};
+use super::versions::names_a_version;
+use super::{Sides, struct_hazards};
+use crate::model::{BodyKind, Def, Item, Model, Type, c_name};
 
 /// C has three name spaces here: tags, macros, and everything else.
 fn key(item: &Item) -> (&str, bool, bool) {
@@ -60,7 +60,8 @@ pub(super) fn compare<'a>(sides: &Sides<'a>, bounds: &mut Bounds<'a>, findings: 
         }
     }
 
-    let mut items = Items { sides, usage: Usage::new(old, target), bounds, findings };
+    let usage = Usage::new(old, target).without_ioctls_kept_in(new, target);
+    let mut items = Items { sides, usage, bounds, findings };
     for was in named(old).filter(|it| sides.covers(it)) {
         if let Some(is) = in_new.counterpart(&key(was), &was.file, &in_old) {
             items.kept(was, is);
@@ -113,7 +114,7 @@ impl<'a> Items<'_, 'a> {
             self.findings.cannot_judge(target, &is.name, Site::of(new, is), reason);
         }
         if let Some(shape) = Shape::new(new, is, target, new) {
-            hazards::check(None, &shape, self.findings);
+            struct_hazards::check(None, &shape, self.findings);
         }
     }
 
@@ -143,12 +144,9 @@ impl<'a> Items<'_, 'a> {
                 );
             }
             (Def::Alias(a), Def::Alias(b)) if a != b => {
-                self.report(
-                    Rule::DeclarationChanged,
-                    is,
-                    site,
-                    &changed(old.declare(a, ""), new.declare(b, "")),
-                );
+                let is_resized = matches!((a, b), (Type::Scalar(a), Type::Scalar(b)) if a.size(target) != b.size(target));
+                let rule = if is_resized { Rule::TypedefResized } else { Rule::DeclarationChanged };
+                self.report(rule, is, site, &changed(old.declare(a, ""), new.declare(b, "")));
             }
             (Def::Text(a), Def::Text(b)) if a != b => {
                 self.report(
@@ -202,7 +200,7 @@ impl<'a> Items<'_, 'a> {
         let shapes = Shape::new(old, was, target, new).zip(Shape::new(new, is, target, old));
         let Some((mut was, is)) = shapes else { return };
         if !self.sides.is_btf {
-            hazards::check(Some(&was), &is, self.findings);
+            struct_hazards::check(Some(&was), &is, self.findings);
         }
         was.line_up_with(&is);
         Comparison::run(&was, &is, &self.usage, self.bounds, self.findings);

@@ -3,12 +3,14 @@
 mod advice;
 mod allow;
 mod closing;
+mod collisions;
+mod compiling;
+mod constant_hazards;
 mod constants;
 mod coverage;
 mod exports;
+mod family;
 mod finding;
-mod flags;
-mod hazards;
 mod items;
 mod knowledge;
 mod namesakes;
@@ -18,9 +20,12 @@ mod records;
 mod rule;
 mod sentinel;
 mod shape;
+mod signed_flags;
+mod struct_hazards;
 mod types;
 mod usage;
 mod values;
+mod versions;
 mod words;
 
 use std::collections::{HashMap, HashSet};
@@ -128,6 +133,7 @@ pub fn diff(old: &Model, new: &Model, targets: Targets) -> Result<Report> {
         let mut bounds = HashMap::new();
         items::compare(&sides, &mut bounds, &mut findings);
         constants::compare(&sides, &bounds, &mut findings);
+        compiling::compare(&sides, &mut findings);
         exports::compare(&sides, &mut findings);
     }
     report(Some(old), new, targets, findings, coverage)
@@ -143,7 +149,7 @@ pub fn lint(model: &Model, targets: Targets) -> Result<Report> {
     for target in targets.iter() {
         for item in model.items_on(target).filter(|item| item.is_named()) {
             if let Some(shape) = Shape::new(model, item, target, model) {
-                hazards::check(None, &shape, &mut findings);
+                struct_hazards::check(None, &shape, &mut findings);
             }
         }
         for items in model
@@ -151,7 +157,7 @@ pub fn lint(model: &Model, targets: Targets) -> Result<Report> {
             .chunk_by(|a, b| a.file == b.file)
             .filter(|it| it[0].family() != Family::Foreign)
         {
-            flags::check(None, model, &items[0].file, target, &mut findings);
+            constant_hazards::check(None, model, &items[0].file, target, &mut findings);
         }
     }
     let scope = Scope { models: &[model], targets, family: None, sole_header: None };

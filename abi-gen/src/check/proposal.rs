@@ -25,7 +25,7 @@ pub(super) fn propose(
 ) -> Option<Proposal> {
     let is_simple =
         |it: &Shape<'_>| !it.record.is_union && !it.record.fields.iter().any(|it| it.is_bitfield);
-    if !is_simple(new) || !old.is_none_or(is_simple) || Topic::GrowsAtFront.lists(new.name()) {
+    if !is_simple(new) || !old.is_none_or(is_simple) || Topic::GROWS_AT_FRONT.lists(new.name()) {
         return None;
     }
     let live = new.record.fields.iter().filter(|field| is_live(field));

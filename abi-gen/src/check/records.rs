@@ -6,12 +6,15 @@ use super::finding::{Findings, Site};
 use super::pairing::{Counterparts, Pairing};
 use super::rule::{Rule, Verdict};
 use super::shape::{Shape, length, offset};
-use super::types::{Change, Types};
-use super::usage::Usage;
-use crate::model::{Span, Type};
+use super::types::{Change, Types, is_big_endian};
+use super::usage::{Usage, states_stride};
+use crate::model::{Scalar, Span, Type};
 
 /// How many of the members that moved together a message names.
 const NAMED_MOVES: usize = 8;
+
+/// How many members must gain a byte order together for that to count as an annotation.
+const ANNOTATED: usize = 5;
 
 /// For each name in the bound of an array that changed: whether all such arrays could grow.
 pub(super) type Bounds<'a> = HashMap<&'a str, bool>;
@@ -188,7 +191,8 @@ impl<'s, 'a> Comparison<'s, 'a> {
                 format!("changed from `{}` to `{}`", self.old.type_of(from), self.new.type_of(to));
             return self.report(Rule::FieldRetyped, &was.path, site, text);
         }
-        if let Some((old, new)) = strides.filter(|(old, new)| old != new) {
+        let may_grow = is.span.bits() == 0 && states_stride(self.old.record);
+        if let Some((old, new)) = strides.filter(|(old, new)| old > new || old < new && !may_grow) {
             let text = format!("has elements of {new} bytes, and had elements of {old}");
             return self.report(Rule::ElementResized, &was.path, site, text);
         }
@@ -207,12 +211,28 @@ impl<'s, 'a> Comparison<'s, 'a> {
         let rule = match types.compare(&old_type, &new_type) {
             Change::None => return,
             Change::Spelling => Rule::FieldRetyped,
+            Change::ByteOrder if self.is_annotated_throughout() => Rule::FieldRetyped,
             Change::ByteOrder => Rule::FieldByteOrder,
             Change::Meaning => Rule::FieldReplaced,
         };
         let text =
             format!("changed from `{}` to `{}`", self.old.type_of(from), self.new.type_of(to));
         self.report(rule, &was.path, site, text);
+    }
+
+    /// Whether all the plain integers of a struct were given a byte order at once. That documents
+    /// a format for sparse, where a change to a few members would alter it.
+    fn is_annotated_throughout(&self) -> bool {
+        let orders = |shape: &Shape<'_>| -> Vec<bool> {
+            let own = shape.live().map(|it| &shape.members[it]).filter(|it| it.within.is_none());
+            let order = |ty: &Type| match ty.element() {
+                Type::Scalar(it) if it.size(shape.target) > 1 => Some(it.has_byte_order()),
+                _ => None,
+            };
+            own.filter_map(|it| order(&it.field.ty)).collect()
+        };
+        let (was, is) = (orders(self.old), orders(self.new));
+        was.iter().filter(|it| !**it).count() >= ANNOTATED && is == vec![true; was.len()]
     }
 
     /// Reports an array that grew without pushing anything, and says whether it did.
@@ -246,7 +266,7 @@ impl<'s, 'a> Comparison<'s, 'a> {
                 || path.strip_prefix(parent).is_some_and(|it| it.starts_with(['.', '[']))
         };
         self.old.holes.iter().any(|hole| hole.span.overlaps(span) && is_below(&hole.parent))
-            && !self.old.is_reply()
+            && !self.usage.is_reply(self.old)
             && (self.old.is_kernel()
                 || self.usage.is_allocated_by_callers(self.old)
                     && !self.usage.is_extensible(self.old))
@@ -261,10 +281,11 @@ impl<'s, 'a> Comparison<'s, 'a> {
 
         if let Some(&heir) = heirs.first() {
             let name = &new.members[self.in_old.outermost_unmatched(heir)].path;
-            let (rule, text) = match self.is_other_view(position, &heirs) {
-                true => (Rule::FieldRetyped, format!("is now `{name}`, of another type")),
-                false => (Rule::FieldReplaced, format!("is gone, and `{name}` has its bytes")),
-            };
+            let (rule, text) =
+                match self.is_other_view(position, &heirs) || self.is_halved(position, &heirs) {
+                    true => (Rule::FieldRetyped, format!("is now `{name}`, of another type")),
+                    false => (Rule::FieldReplaced, format!("is gone, and `{name}` has its bytes")),
+                };
             return self.report(rule, subject, new.site_of(heir), text);
         }
         let cover = new.reserved().find(|&it| new.members[it].span.overlaps(span));
@@ -309,6 +330,20 @@ impl<'s, 'a> Comparison<'s, 'a> {
         is_opaque(self.old, position) && keeps_span(position)
             || heirs.iter().all(|&it| is_opaque(self.new, it))
                 && self.old.lineage(position).skip(1).any(keeps_span)
+    }
+
+    /// Whether `x` became `x_lo` and `x_hi`, each where that half of it was.
+    fn is_halved(&self, position: usize, heirs: &[usize]) -> bool {
+        let was = &self.old.members[position];
+        let (&[first, second], Type::Scalar(whole)) = (heirs, &was.field.ty) else { return false };
+        let is_big_endian = |it: &Scalar| is_big_endian(*it, self.new.target);
+        let endings = if is_big_endian(whole) { ["_hi", "_lo"] } else { ["_lo", "_hi"] };
+        [first, second].into_iter().zip(endings).all(|(heir, ending)| {
+            let is = &self.new.members[heir];
+            is.path == was.path.clone() + ending
+                && is.span.bits() * 2 == was.span.bits()
+                && matches!(&is.field.ty, Type::Scalar(half) if is_big_endian(half) == is_big_endian(whole))
+        })
     }
 
     fn added(&mut self, position: usize) {

@@ -249,6 +249,9 @@ rules! {
     VersionRaised "version-raised" Compatible "A version number is higher."
         "It announces additions, and is no value that binaries must agree on."
         "#define P_MINOR_VERSION 3" => "#define P_MINOR_VERSION 4";
+    TypedefResized "typedef-resized" Break "An integer typedef has another size."
+        "Binaries that pass one by its address, or hold it in their own structs, have the old size."
+        "typedef __u32 handle_t;" => "typedef __u64 handle_t;";
 }
 
 impl Rule {

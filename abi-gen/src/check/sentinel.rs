@@ -6,7 +6,7 @@ use crate::model::{Def, Model, NamedConstant};
 use crate::target::Target;
 
 fn has_sentinel_word(name: &str) -> bool {
-    !Topic::Id.lists(name) && words(name).iter().any(|word| Topic::SentinelWord.lists(word))
+    !Topic::ID.lists(name) && words(name).iter().any(|word| Topic::SENTINEL_WORD.lists(word))
 }
 
 /// Whether a constant comes last in its list, names nothing but the list, and has the value that
@@ -23,7 +23,7 @@ pub(crate) fn is_sentinel(model: &Model, target: Target, it: &NamedConstant<'_>)
         }
         _ => {
             let stem: Vec<_> =
-                words(it.name).into_iter().filter(|it| !Topic::SentinelWord.lists(it)).collect();
+                words(it.name).into_iter().filter(|it| !Topic::SENTINEL_WORD.lists(it)).collect();
             let macros = model
                 .constants_in(&it.item.file, target)
                 .filter(|other| other.name == it.name || words(other.name).starts_with(&stem));
@@ -51,7 +51,7 @@ fn has_opening_id(list: &[(&str, i128)], closing: &str) -> bool {
     let stem = closing.rsplit_once('_').map(|(stem, _)| stem);
     let opens = |name: &str| {
         name.rsplit_once('_')
-            .is_some_and(|(it, word)| Some(it) == stem && Topic::OpeningWord.lists(word))
+            .is_some_and(|(it, word)| Some(it) == stem && Topic::OPENING_WORD.lists(word))
     };
     let has_own_value = |value| list.iter().filter(|&&(_, other)| other == value).count() == 1;
     list.iter().any(|&(name, value)| opens(name) && has_own_value(value))
@@ -79,14 +79,14 @@ fn names_only_the_list(name: &str, before: &[(&str, i128)], tag: &str) -> bool {
         known.map(|position| allowed.remove(position)).is_none()
     });
     let is_noun = |word: &String| {
-        Topic::SentinelNoun.lists(word)
-            || word.strip_suffix('S').is_some_and(|it| Topic::SentinelNoun.lists(it))
+        Topic::SENTINEL_NOUN.lists(word)
+            || word.strip_suffix('S').is_some_and(|it| Topic::SENTINEL_NOUN.lists(it))
     };
     let is_count = matches!(&rest[..], [num, plural] if num == "NUM" && plural.ends_with('S'));
     // `X_NUM_EVENTS`, `X_MAX_ID` and `X_TYPE_MAX` close a list; `X_MAX_NUM_TAGS` sets a limit.
     is_count
-        || rest.iter().any(|word| Topic::SentinelWord.lists(word))
-            && rest.iter().all(|word| Topic::SentinelWord.lists(word) || is_noun(word))
+        || rest.iter().any(|word| Topic::SENTINEL_WORD.lists(word))
+            && rest.iter().all(|word| Topic::SENTINEL_WORD.lists(word) || is_noun(word))
 }
 
 #[cfg(test)]

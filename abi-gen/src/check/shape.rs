@@ -71,13 +71,13 @@ impl<'a> Shape<'a> {
     }
 
     pub(super) fn is_reply(&self) -> bool {
-        Topic::Reply.lists(self.name())
+        Topic::REPLY.lists(self.name())
             || self.members.iter().any(|it| it.path == "response_length")
     }
 
     /// Lines up the ends of two versions of a struct that grows at the front.
     pub(super) fn line_up_with(&mut self, new: &Self) {
-        if !Topic::GrowsAtFront.lists(self.name()) {
+        if !Topic::GROWS_AT_FRONT.lists(self.name()) {
             return;
         }
         let bits = new.extent.end.saturating_sub(self.extent.end);

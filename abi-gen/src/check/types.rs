@@ -14,6 +14,13 @@ pub(super) enum Change {
     Meaning,
 }
 
+pub(super) fn is_big_endian(scalar: Scalar, target: Target) -> bool {
+    match scalar {
+        Scalar::Be16 | Scalar::Be32 | Scalar::Be64 => true,
+        _ => !scalar.has_byte_order() && target.is_big_endian(),
+    }
+}
+
 pub(super) struct Types<'a> {
     pub(super) old: &'a Model,
     pub(super) new: &'a Model,
@@ -70,14 +77,10 @@ impl Types<'_> {
 
     fn scalars(&self, old: Scalar, new: Scalar) -> Change {
         let is_float = |it| matches!(it, Scalar::F32 | Scalar::F64);
-        let is_big_endian = |it: Scalar| match it {
-            Scalar::Be16 | Scalar::Be32 | Scalar::Be64 => true,
-            _ => !it.has_byte_order() && self.target.is_big_endian(),
-        };
         let kind = |it: Scalar| (it.is_signed(), it.has_byte_order(), it == Scalar::Bool);
         if is_float(old) != is_float(new) {
             Change::Meaning
-        } else if is_big_endian(old) != is_big_endian(new) {
+        } else if is_big_endian(old, self.target) != is_big_endian(new, self.target) {
             Change::ByteOrder
         } else if kind(old) != kind(new) {
             Change::Spelling

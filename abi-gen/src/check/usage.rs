@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::knowledge::Topic;
 use super::rule::Rule;
 use super::shape::Shape;
-use crate::model::{Def, Function, Model, Signature, Type};
+use crate::model::{Constant, Def, Function, Model, Record, Signature, Type};
 use crate::target::Target;
 
 #[derive(Default)]
@@ -14,8 +14,10 @@ pub(super) struct Usage<'a> {
     arrays: HashMap<&'a str, String>,
     /// The structs that have each struct as a member.
     holders: HashMap<&'a str, Vec<&'a str>>,
-    /// The ioctl whose number holds each struct's size.
-    ioctls: HashMap<&'a str, &'a str>,
+    /// The ioctls whose numbers hold each struct's size, with those numbers.
+    ioctls: HashMap<&'a str, Vec<(&'a str, i128)>>,
+    /// Whether every ioctl that names a struct only reads it from the kernel.
+    is_only_read: HashMap<&'a str, bool>,
     /// Structs that a function takes, and those that one returns.
     taken: HashSet<&'a str>,
     returned: HashSet<&'a str>,
@@ -38,6 +40,12 @@ pub(super) fn ioctl_size(number: i128) -> u64 {
     (number >> 16 & 0x1fff) as u64
 }
 
+/// Whether a struct says how large the elements of its flexible array are.
+pub(super) fn states_stride(record: &Record) -> bool {
+    record.fields.last().is_some_and(|it| matches!(it.ty, Type::Array { len: 0, .. }))
+        && record.fields.iter().any(|it| Topic::STRIDE_MEMBER.lists(&it.name))
+}
+
 fn pointee(ty: &Type) -> Option<&str> {
     let Type::Pointer { to, .. } = ty else { return None };
     if let Type::Record(name) = &**to { Some(name) } else { None }
@@ -51,6 +59,7 @@ impl<'a> Usage<'a> {
                 Def::Record(record) => {
                     for field in &record.fields {
                         match field.ty.element() {
+                            Type::Record(_) if field.is_array() && states_stride(record) => {}
                             Type::Record(name) if field.is_array() => {
                                 let owner = item.name.split('.').next().unwrap_or_default();
                                 usage.arrays.insert(name, format!("`{}` in `{owner}`", field.name));
@@ -75,21 +84,41 @@ impl<'a> Usage<'a> {
                     }
                 }
                 Def::Constant(constant) if is_ioctl(&constant.uses) => {
-                    let size = ioctl_size(constant.value[target].value);
-                    let is_sized = constant.uses.iter().any(|it| Topic::SizedIoctl.lists(it));
-                    // One that is defined on a pointer holds the pointer's size.
-                    let is_held = |name: &&String| {
-                        model
-                            .record(name, target)
-                            .is_some_and(|it| it.layout[target].size & 0x1fff == size)
-                    };
-                    let held = constant.uses.iter().filter(|name| !is_sized && is_held(name));
-                    usage.ioctls.extend(held.map(|name| (name.as_str(), item.name.as_str())));
+                    usage.note_ioctl(model, &item.name, constant, target);
                 }
                 _ => {}
             }
         }
         usage
+    }
+
+    /// Forgets the ioctls that have the same number in `new`. Such a number did not hold the size
+    /// after all, or has been pinned to the struct's first version.
+    pub(super) fn without_ioctls_kept_in(mut self, new: &Model, target: Target) -> Self {
+        let ioctls = new.constants(target).filter(|it| is_ioctl(it.uses));
+        let kept: HashSet<_> = ioctls.map(|it| (it.name, it.integer.value)).collect();
+        self.ioctls.values_mut().for_each(|all| all.retain(|it| !kept.contains(it)));
+        self
+    }
+
+    fn note_ioctl(
+        &mut self,
+        model: &Model,
+        ioctl: &'a str,
+        constant: &'a Constant,
+        target: Target,
+    ) {
+        let number = constant.value[target].value;
+        let is_sized = constant.uses.iter().any(|it| Topic::SIZED_IOCTL.lists(it));
+        let only_reads = constant.uses.iter().any(|it| it.ends_with("_IOR"));
+        for name in &constant.uses {
+            let Some(record) = model.record(name, target) else { continue };
+            *self.is_only_read.entry(name).or_insert(true) &= only_reads;
+            // One that is defined on a pointer holds the pointer's size.
+            if !is_sized && record.layout[target].size & 0x1fff == ioctl_size(number) {
+                self.ioctls.entry(name).or_default().push((ioctl, number));
+            }
+        }
     }
 
     fn note_call(&mut self, signature: &'a Signature) {
@@ -110,7 +139,7 @@ impl<'a> Usage<'a> {
             function.params.iter().zip(&function.signature.params).skip(1).map(Some).chain([None]);
         for (ty, next) in function.signature.params.iter().zip(next) {
             let is_size = next.is_some_and(|(it, ty)| {
-                matches!(ty, Type::Scalar(_)) && Topic::SizeParameter.lists(&it.name)
+                matches!(ty, Type::Scalar(_)) && Topic::SIZE_PARAMETER.lists(&it.name)
             });
             if let Some(name) = pointee(ty) {
                 *self.is_always_sized.entry(name).or_insert(true) &= is_size;
@@ -120,10 +149,17 @@ impl<'a> Usage<'a> {
 
     /// Whether the library can tell which members a caller knows.
     pub(super) fn is_extensible(&self, shape: &Shape<'_>) -> bool {
-        Topic::Extensible.lists(shape.name())
-            || shape.members.iter().any(|it| Topic::MaskMember.lists(&it.path))
+        Topic::EXTENSIBLE.lists(shape.name())
+            || shape.members.iter().any(|it| Topic::MASK_MEMBER.lists(&it.path))
             || has_own_size(shape)
             || self.is_always_sized.get(shape.name()) == Some(&true)
+    }
+
+    /// Whether only the kernel or the library writes it, so that its padding holds no leftovers.
+    pub(super) fn is_reply(&self, shape: &Shape<'_>) -> bool {
+        shape.is_reply()
+            || self.is_only_read.get(shape.name()) == Some(&true)
+                && !self.holders.contains_key(shape.name())
     }
 
     /// Whether a struct is a member of others, none of which grew with it.
@@ -142,12 +178,14 @@ impl<'a> Usage<'a> {
         if let Some(array) = self.arrays.get(name) {
             return Some((Rule::StrideChanged, format!("it is the element of the array {array}")));
         }
-        if Topic::Strided.lists(name) {
+        let says_its_size =
+            old.members.first().is_some_and(|it| it.path != "length") && has_own_size(old);
+        if Topic::STRIDED.lists(name) && !says_its_size {
             return Some((Rule::StrideChanged, "it is an entry of a ring or array".to_owned()));
         }
-        let reason = if let Some(ioctl) = self.ioctls.get(name) {
+        let reason = if let Some((ioctl, _)) = self.ioctls.get(name).and_then(|it| it.last()) {
             format!("its size is part of the ioctl number `{ioctl}`")
-        } else if Topic::Followed.lists(name) {
+        } else if Topic::FOLLOWED.lists(name) {
             "a payload follows it".to_owned()
         } else if self.is_allocated_by_callers(old) && !self.is_extensible(old) {
             "callers allocate it, and pass neither a mask nor its size".to_owned()
@@ -173,7 +211,7 @@ pub(super) fn has_own_size(shape: &Shape<'_>) -> bool {
     });
     let mut opening = shape.members.iter().take(2).map(|it| it.path.as_str());
     opening.any(|name| {
-        Topic::SizeMember.lists(name)
+        Topic::SIZE_MEMBER.lists(name)
             && !(is_plain(name) && has_buffer && shape.members[0].path != name)
     })
 }

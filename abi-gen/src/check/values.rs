@@ -7,6 +7,7 @@ use super::records::Bounds;
 use super::rule::Rule;
 use super::shape::Shape;
 use super::usage::{has_own_size, ioctl_size, is_ioctl};
+use super::versions::names_a_version;
 use super::words::{has_word, shared_words, words};
 use crate::model::{Model, NamedConstant};
 
@@ -38,7 +39,7 @@ impl Change<'_, '_> {
             Rule::DeclarationChanged
         } else if self.is_raised_version() {
             Rule::VersionRaised
-        } else if new > old && self.is_grown_sentinel() {
+        } else if new > old && self.is_grown_sentinel() || new < old && self.opens_a_grown_list() {
             Rule::SentinelGrew
         } else if self.is_grown_mask() {
             Rule::MaskGrew
@@ -53,34 +54,20 @@ impl Change<'_, '_> {
     fn is_grown_ioctl(&self) -> bool {
         let [old, new] = [self.was, self.is].map(|it| it.integer.value);
         let [was, is] = [old, new].map(ioctl_size);
-        self.is.uses.iter().any(|name| Topic::SizedIoctl.lists(name))
+        self.is.uses.iter().any(|name| Topic::SIZED_IOCTL.lists(name))
             && was < is
             && new - old == i128::from(is - was) << 16
     }
 
     fn is_raised_version(&self) -> bool {
-        let Self { was, is, .. } = self;
-        // An id among others, such as `CMD_VERSION`, has neighbours that are one away.
-        let is_id = |header: &Header<'_>, it: &NamedConstant<'_>| {
-            let at = header.position(it.name).unwrap_or_default();
-            let is_next = |first: Option<usize>| {
-                let Some([a, b]) = first.and_then(|it| header.constants.get(it..it + 2)) else {
-                    return false;
-                };
-                shared_words(a.name, b.name) > 0
-                    && a.item.is_tag() == b.item.is_tag()
-                    && has_word(a.name, Topic::VersionWord) != has_word(b.name, Topic::VersionWord)
-                    && a.integer.value + 1 == b.integer.value
-            };
-            is_next(at.checked_sub(1)) || is_next(Some(at))
-        };
+        let Self { was, is, old, new, .. } = self;
         // A lesser part starts again when a greater one rises.
         let has_risen =
-            is.integer.value > was.integer.value || has_word(is.name, Topic::LesserVersion);
-        names_a_version(is.name, &is.item.file)
+            is.integer.value > was.integer.value || has_word(is.name, Topic::LESSER_VERSION);
+        (names_a_version(is.name, &is.item.file) || new.is_part_of_a_version(is.name))
             && has_risen
             && !is.is_counted
-            && !(is_id(self.old, was) && is_id(self.new, is))
+            && !(old.is_id_among_others(was.name) && new.is_id_among_others(is.name))
     }
 
     fn is_grown_sentinel(&self) -> bool {
@@ -104,6 +91,15 @@ impl Change<'_, '_> {
                     || on_both(|it, name| it.ends_a_range(name)))
     }
 
+    /// Whether `X_MIN` is now the name of a new id, which comes before the others.
+    fn opens_a_grown_list(&self) -> bool {
+        let Self { was, is, .. } = self;
+        let is_new = |name: &String| self.gained.iter().any(|it| it.name == name);
+        words(is.name).last().is_some_and(|it| Topic::OPENING_WORD.lists(it))
+            && was.uses.len() == 1
+            && matches!(is.uses, [only] if is_new(only))
+    }
+
     /// Whether it is a set of flags, and took in or made way for none but new ones.
     fn is_grown_mask(&self) -> bool {
         let Self { was, is, .. } = self;
@@ -120,15 +116,19 @@ impl Change<'_, '_> {
             _ => 0,
         });
         let new_bits = bits.fold(0, |all, bits| all | bits);
-        let is_named = has_word(is.name, Topic::MaskWord);
+        let is_named = has_word(is.name, Topic::MASK_WORD);
         let is_union = is.uses.len() > 1 && was.uses.iter().all(|it| is.uses.contains(it));
         let is_complement = old < 0 || words(is.name).iter().any(|it| it == "RESERVED");
         let is_one_way =
             if is_complement && is_named { old & new == new } else { old & new == old };
         let follows_a_mask = was.uses == is.uses
-            && matches!(is.uses, [only] if has_word(only, Topic::MaskWord))
+            && matches!(is.uses, [only] if has_word(only, Topic::MASK_WORD))
             && new_bits != 0;
-        (is_named || is_union) && is_one_way && ((old ^ new) & !new_bits == 0 || follows_a_mask)
+        // `(1 << X_COUNT) - 1`
+        let follows_a_count =
+            was.uses == is.uses && is.uses.iter().any(|it| self.new.closes_a_list(it));
+        let has_only_new_bits = (old ^ new) & !new_bits == 0 || follows_a_mask || follows_a_count;
+        (is_named || is_union) && is_one_way && has_only_new_bits
     }
 
     /// Whether it is in the bound of arrays that could grow and of no other, itself or through a macro.
@@ -155,19 +155,4 @@ impl Change<'_, '_> {
         };
         is_size(self.sides.old, self.was) && is_size(self.sides.new, self.is)
     }
-}
-
-/// `X_VERSION`, `X_VERSION_MINOR` and `X_ABI_MINOR` do. `X_VERSION_MIN` sets a floor, and `X_MINOR`
-/// may be a device's.
-pub(super) fn names_a_version(name: &str, header: &str) -> bool {
-    let words = words(name);
-    let is_part =
-        |word: &&String| Topic::LesserVersion.lists(word) || Topic::VersionPart.lists(word);
-    let parts = words.iter().rev().take_while(is_part).count();
-    let is_version = match words.iter().rev().nth(parts) {
-        Some(word) if parts > 0 && matches!(&**word, "ABI" | "API" | "PROTO" | "PROTOCOL") => true,
-        word => word.is_some_and(|it| Topic::VersionWord.lists(it)),
-    };
-    // libibverbs refuses a device whose ABI version it does not know.
-    is_version && !(header.starts_with("rdma/") && name.ends_with("ABI_VERSION"))
 }

@@ -3,6 +3,9 @@
 //! Every `unsafe` block here calls libclang with handles that it gave us. The lifetime `'unit`
 //! keeps their translation unit alive, and [`Unit::parse`] has loaded the library on this thread,
 //! which the handles cannot leave.
+//!
+//! The `clang` crate cannot stand in for this. It allows one `Clang` in a process, which is neither
+//! `Send` nor `Sync`, and a survey parses on every core.
 
 #![allow(unsafe_code, non_upper_case_globals)]
 
@@ -67,6 +70,17 @@ pub(super) struct Place {
     pub(super) path: String,
     pub(super) line: u32,
     pub(super) column: u32,
+}
+
+impl Place {
+    /// The name that starts here.
+    pub(super) fn word(&self) -> Option<String> {
+        let text = std::fs::read(&self.path).ok()?;
+        let line = text.split(|&it| it == b'\n').nth(self.line.checked_sub(1)? as usize)?;
+        let rest = line.get(self.column.checked_sub(1)? as usize..)?;
+        let word = rest.split(|&it| !it.is_ascii_alphanumeric() && it != b'_').next()?;
+        Some(String::from_utf8_lossy(word).into_owned()).filter(|it| !it.is_empty())
+    }
 }
 
 fn place(location: CXSourceLocation) -> Place {

@@ -51,6 +51,17 @@ pub(super) fn macros(
         bodies.push(tokens);
         items.push(item);
     }
+    let functions = top_level.iter().filter(|it| it.kind() == CXCursor_FunctionDecl);
+    let callables = Callables {
+        macros: all.iter().map(|(name, it)| (name.as_str(), *it)).collect(),
+        functions: functions.map(|it| it.name()).collect(),
+    };
+    for (item, tokens) in items.iter_mut().zip(&bodies) {
+        let has_parameters = item.body.as_ref().is_some_and(|it| it.kind == BodyKind::Parameters);
+        if has_parameters && let Some(missing) = callables.missing_macro(tokens) {
+            item.body = body(tokens, BodyKind::Lacks(missing));
+        }
+    }
     if probed.is_empty() {
         return Ok(items);
     }
@@ -82,11 +93,6 @@ pub(super) fn macros(
         item.body = None;
     }
 
-    let functions = top_level.iter().filter(|it| it.kind() == CXCursor_FunctionDecl);
-    let callables = Callables {
-        macros: all.iter().map(|(name, it)| (name.as_str(), *it)).collect(),
-        functions: functions.map(|it| it.name()).collect(),
-    };
     for (line, position) in (first_line..).zip(probed) {
         let (item, tokens) = (&mut items[position], &bodies[position]);
         let Some(undeclared) =
@@ -122,7 +128,7 @@ pub(super) fn missing_name(message: &str) -> Option<String> {
 
 /// Whether it is named like a constant, and is neither a short name for a member nor an attribute.
 fn is_meant_as_constant(name: &str, tokens: &[Token]) -> bool {
-    !name.contains(char::is_lowercase)
+    name.trim_start_matches('_').starts_with(char::is_uppercase)
         && !tokens.iter().any(|it| matches!(&*it.text, "." | "->" | "__attribute__"))
 }
 
@@ -133,15 +139,34 @@ struct Callables<'a> {
 }
 
 impl Callables<'_> {
+    /// The macro that one with parameters calls, and nobody defines. A function is the program's to
+    /// declare, and is told by its lower case.
+    fn missing_macro(&self, tokens: &[Token]) -> Option<String> {
+        let end = tokens.iter().position(|it| it.text == ")")?;
+        let (parameters, body) = tokens.split_at(end + 1);
+        // What `##` pastes together has no name until the macro is used.
+        if body.iter().any(|it| it.text == "##") {
+            return None;
+        }
+        let is_called =
+            |name: &String| body.windows(2).any(|it| it[0].text == *name && it[1].text == "(");
+        self.first_missing(body, &mut HashSet::new()).filter(|name| {
+            !name.contains(char::is_lowercase)
+                && is_called(name)
+                && parameters.iter().all(|it| it.text != *name)
+        })
+    }
+
     /// Looks into the macros that `tokens` name too.
     fn first_missing(&self, tokens: &[Token], seen: &mut HashSet<String>) -> Option<String> {
         let next = tokens.iter().skip(1).map(Some).chain([None]);
         tokens.iter().zip(next).filter(|(it, _)| it.is_identifier).find_map(
             |(Token { text, .. }, next)| {
+                // One of the compiler's own has no tokens.
                 if let Some(inner) = self.macros.get(text.as_str()) {
                     return seen
                         .insert(text.clone())
-                        .then(|| self.first_missing(&inner.tokens()[1..], seen))?;
+                        .then(|| self.first_missing(inner.tokens().get(1..)?, seen))?;
                 }
                 let is_called = next.is_some_and(|it| it.text == "(");
                 (is_called && !text.starts_with("__builtin") && !self.functions.contains(text))
@@ -158,6 +183,8 @@ fn may_be_expression(body: &[Token]) -> bool {
         match token.text.as_str() {
             "(" | "[" => depth += 1,
             ")" | "]" if depth > 0 => depth -= 1,
+            // A list of initialisers or enumerators.
+            "," if depth == 0 => return false,
             ")" | "]" | "{" | "}" | ";" => return false,
             _ => {}
         }

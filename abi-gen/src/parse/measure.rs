@@ -194,11 +194,12 @@ impl<'a> Walk<'a> {
             }
             pending.extend(ty.parts().into_iter().map(|part| (part, depth + 1)));
         }
-        match (&self.stage.manner, translate(owner.declared_ty(), &self.names)) {
-            (Manner::Strict, _) => Ok(placeholder),
-            (_, Some(ty)) => Ok(ty),
+        let ty = translate(owner.declared_ty(), &self.names);
+        match (&self.stage.manner, ty, owner.ty().layout()) {
+            (Manner::Strict, ..) => Ok(placeholder),
+            (_, Some(ty), _) => Ok(ty),
             // A vector or a `long double` can still be judged as bytes.
-            (Manner::Tolerant, None) if let Some(layout) = owner.ty().layout() => {
+            (Manner::Tolerant, None, Some(layout)) => {
                 Ok(Type::Array { of: Box::new(Type::Scalar(Scalar::U8)), len: layout.size })
             }
             _ => Err(self.fault(owner, "uses a type that has no Rust form")),

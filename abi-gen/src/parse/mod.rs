@@ -136,7 +136,18 @@ impl Reader {
             names.sort_by_key(|name| {
                 (crate::model::VERBS_HEADERS.iter().position(|it| it == name), Path::new(*name))
             });
-            strict::read(tree, &names, targets, options, &mut merger)?;
+            let Err(cause) = strict::read(tree, &names, targets, options, &mut merger) else {
+                continue;
+            };
+            // `A = BIT(0)` in an enum is the mistake that it is in a macro, and is judged as one.
+            let is_finding = options.is_under_review
+                && options.keep.is_empty()
+                && cause.to_string().contains(stage::NOT_CONSTANT);
+            if !is_finding {
+                return Err(cause);
+            }
+            let names = names.into_iter().map(str::to_owned).collect();
+            Survey::new(tree, names, targets)?.read(options, &mut merger, &mut self.headers)?;
         }
         if let Some(survey) = &self.survey {
             survey.read(options, &mut merger, &mut self.headers)?;

@@ -27,6 +27,8 @@ pub(crate) struct Options {
     pub(crate) core_only: bool,
     /// The targets that the user asked for, if more are parsed.
     pub(crate) wanted: Targets,
+    /// It is the new side of a comparison, where an enumerator without a value is a finding.
+    pub(crate) is_under_review: bool,
     pub(crate) progress: Option<fn(&str)>,
 }
 

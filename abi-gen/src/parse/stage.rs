@@ -10,6 +10,9 @@ use crate::error::{Error, Result};
 use crate::model::{Def, Item};
 use crate::target::Target;
 
+/// clang takes a macro that nobody defines for a function, and says only this of its result.
+pub(super) const NOT_CONSTANT: &str = "is not an integer constant expression";
+
 pub(super) struct Stage {
     pub(super) target: Target,
     /// The C file, which [`write_main`](Self::write_main) makes.
@@ -140,6 +143,10 @@ impl Stage {
         if self.main_file == Path::new(path) {
             return Error::new(format!("at the end of the headers: {message}"));
         }
+        let message = match place.word().filter(|_| message.contains(NOT_CONSTANT)) {
+            Some(word) => format!("{message}; user space may lack `{word}`"),
+            None => message.to_owned(),
+        };
         let path = match (self.subjects.get(path), &self.manner) {
             (Some(original), _) => original,
             (None, Manner::Tolerant) => Path::new(self.include_name(path).unwrap_or(path)),

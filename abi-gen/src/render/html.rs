@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::json::target_names;
 use super::show::layout;
 use super::text::drawing;
-use crate::check::{Finding, Report, diff, is_reserved, show_integer};
+use crate::check::{Finding, Report, diff, is_reserved, lint, show_integer};
 use crate::error::Result;
 use crate::model::{Family, Item, Model, c_name};
 use crate::target::{Target, Targets};
@@ -24,14 +24,17 @@ pub fn html_report(series: &[Vec<(String, Model)>]) -> Result<String> {
         for (position, (label, model)) in columns.iter().enumerate() {
             let before = position.checked_sub(1).map(|it| &columns[it]);
             let report = before.map(|(_, old)| diff(old, model, Targets::ALL)).transpose()?;
+            // A source that is compared with none must still say what was not read of it.
+            let alone = (columns.len() == 1).then(|| lint(model, Targets::ALL)).transpose()?;
+            let coverage = report.as_ref().or(alone.as_ref());
             page.add_items(model);
             page.columns.push(json!({
                 "label": label,
                 "title": model.title(),
                 "series": number,
                 "before": before.map(|(label, _)| label),
-                "tally": report.as_ref().map(Report::header_tally),
-                "remarks": report.iter().flat_map(|it| it.remarks(false)).map(|it| format!("{}: {}", it.label, it.text)).collect::<Value>(),
+                "tally": coverage.map(Report::header_tally),
+                "remarks": coverage.iter().flat_map(|it| it.remarks(false)).map(|it| format!("{}: {}", it.label, it.text)).collect::<Value>(),
                 "findings": report.iter().flat_map(|it| &it.findings).map(finding).collect::<Value>(),
             }));
         }

@@ -1,16 +1,11 @@
 //! Judges a change as a reviewer has it: two sources, a tree and patches, or a range of commits.
 
-use super::files::Files;
+use super::blame::require_few;
 use super::load::{Found, load_found};
 use super::{Source, git, patch};
 use crate::check::{Report, diff};
 use crate::error::{Error, Result, bail};
-use crate::limits;
-use crate::model::Model;
 use crate::target::Target;
-
-/// One commit or mail: what it is called, and the files before and after it.
-type Step = (String, Files, Files);
 
 impl Source {
     /// Compares this source with `new`, on the targets of both. If `new` is a patch or a mailbox, it
@@ -109,8 +104,17 @@ impl Source {
         wide.targets(self.targets | Target::X86_64.into())
     }
 
-    fn compare(&self, new: &Self, was: Found, is: Found, is_whole: bool) -> Result<Report> {
-        let (was, is): (Model, Model) = load_found([(self.widened(), was), (new.widened(), is)])?;
+    /// Only the whole of a series must have a use for every setting.
+    pub(super) fn compare(
+        &self,
+        new: &Self,
+        was: Found,
+        is: Found,
+        is_whole: bool,
+    ) -> Result<Report> {
+        let mut under_review = new.widened();
+        under_review.options.is_under_review = true;
+        let (was, is) = load_found([(self.widened(), was), (under_review, is)])?;
         if is_whole {
             [self, new].iter().try_for_each(|source| source.require_use(&[&was, &is]))?;
         }
@@ -118,66 +122,4 @@ impl Source {
         let of_btf = [&was, &is].into_iter().filter(|it| it.is_btf).map(|it| it.targets);
         diff(&was, &is, of_btf.fold(self.targets & new.targets, |a, b| a & b))
     }
-
-    /// Gives each finding the last step that has it too, or else the last that touches its item.
-    fn lay_blame(
-        &self,
-        report: &mut Report,
-        count: usize,
-        steps: impl Iterator<Item = Result<Step>>,
-    ) -> Result<()> {
-        if report.findings.is_empty() {
-            return Ok(());
-        }
-        require_few(count)?;
-        let (mut closeness, mut last_readable) = (vec![1; report.findings.len()], None);
-        for (number, step) in (1..).zip(steps) {
-            let (label, before, after) = step?;
-            if count == 1 {
-                report.findings.iter_mut().for_each(|it| it.commit = Some(label.clone()));
-                break;
-            }
-            self.options.progress.inspect(|show| show(&format!("change {number} of {count}")));
-            let before = last_readable.take().unwrap_or(before);
-            let own = match self.compare(
-                self,
-                Found::Headers(before.clone()),
-                Found::Headers(after),
-                false,
-            ) {
-                Ok(own) => own,
-                Err(cause) => {
-                    report
-                        .coverage
-                        .notes
-                        .push(format!("\"{label}\" is judged with the change after it: {cause}"));
-                    last_readable = Some(before);
-                    continue;
-                }
-            };
-            for (finding, closest) in report.findings.iter_mut().zip(&mut closeness) {
-                let near = own
-                    .findings
-                    .iter()
-                    .filter(|it| it.header == finding.header && it.subject() == finding.subject());
-                let rank = near.map(|it| {
-                    1 + u8::from(it.item == finding.item) * (1 + u8::from(it.rule == finding.rule))
-                });
-                if let Some(rank) = rank.max().filter(|rank| rank >= closest) {
-                    (*closest, finding.commit) = (rank, Some(label.clone()));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn require_few(changes: usize) -> Result<()> {
-    if changes > limits::CHANGES {
-        bail!(
-            "{changes} changes are more than the limit of {}; compare the two ends instead",
-            limits::CHANGES
-        );
-    }
-    Ok(())
 }

@@ -102,6 +102,8 @@ impl Source {
                 btf::model(&bytes, self.targets, &self.options)
             } else if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
                 Err(Error::new("is saved as UTF-16; save it as UTF-8"))
+            } else if bytes.trim_ascii().is_empty() {
+                Err(Error::new("is empty, and so not a snapshot or a patch"))
             } else if is_patch(&bytes) {
                 return Ok(Found::Patch(bytes));
             } else {
@@ -210,5 +212,7 @@ impl Opened {
 
 fn is_patch(bytes: &[u8]) -> bool {
     let starts = ["diff --git ", "@@ -", "Subject: "].map(str::as_bytes);
-    bytes.split(|&byte| byte == b'\n').any(|line| starts.iter().any(|it| line.starts_with(it)))
+    bytes
+        .split(|byte| b"\r\n".contains(byte))
+        .any(|line| starts.iter().any(|it| line.starts_with(it)))
 }

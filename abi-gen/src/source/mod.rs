@@ -1,5 +1,7 @@
 //! What a command calls SOURCE: anything that a model can be loaded from.
 
+#[cfg(feature = "check")]
+mod blame;
 mod btf;
 #[cfg(feature = "check")]
 mod changes;

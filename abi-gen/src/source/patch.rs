@@ -22,6 +22,9 @@ pub(super) struct Patch {
 /// The patch itself, or those of a mailbox in order.
 pub(super) fn split(bytes: &[u8]) -> Result<Vec<Patch>> {
     let text = with_lf(bytes);
+    if !bytes.trim_ascii_end().contains(&b'\n') && bytes.contains(&b'\r') {
+        bail!("its lines end in CR alone; save it with LF or CRLF");
+    }
     let head = text.split(|&byte| byte == b'\n').take_while(|line| !line.is_empty());
     if !head.into_iter().any(|line| line.starts_with(b"Subject: ")) {
         return Ok(vec![Patch::new(None, text)]);
@@ -92,10 +95,17 @@ impl Patch {
 
         write(&folder.path().join("patch"), &self.text)?;
         let mut apply = git(&top.join(base));
-        apply.args(["apply", "--whitespace=nowarn", &format!("-p{strip}")]);
+        apply.args(["apply", "--numstat", "--apply", "--whitespace=nowarn", &format!("-p{strip}")]);
         apply.args(files.iter().map(|it| format!("--include={}", glob::Pattern::escape(it))));
-        run(apply.arg(folder.path().join("patch")))
+        let changed = run(apply.arg(folder.path().join("patch")))
             .map_err(|cause| self.failed_hunk(&cause).unwrap_or(cause))?;
+        // git passes over a file whose name it reads otherwise, without a word.
+        if changed.is_empty() {
+            bail!(
+                "git finds no change to {} in it; has a mailer added spaces to its lines?",
+                files[0]
+            );
+        }
 
         let shown = |name: fn(&Scratch) -> &String| match &tree.scratch {
             Some(it) => (tree.path.join("").to_string_lossy())
@@ -159,10 +169,9 @@ fn paths(text: &[u8]) -> Vec<String> {
     for pair in lines.windows(2) {
         let after = |old, new| pair[0].strip_prefix(old).zip(pair[1].strip_prefix(new));
         if let Some((old, new)) = after("--- ", "+++ ") {
-            paths.extend(
-                [old, new]
-                    .map(|it| it.split('\t').next().unwrap_or(it).trim_matches('"').to_owned()),
-            );
+            paths.extend([old, new].map(|it| {
+                it.split('\t').next().unwrap_or(it).trim_end().trim_matches('"').to_owned()
+            }));
         } else if let Some((old, new)) =
             after("rename from ", "rename to ").or(after("copy from ", "copy to "))
         {

@@ -123,6 +123,21 @@ fn a_patch_that_does_not_apply_names_its_hunk() {
 }
 
 #[test]
+fn a_mangled_patch_is_never_taken_for_one_that_changes_nothing() {
+    let scratch = repository();
+    let patch = scratch.git(&["diff", "base"]);
+    scratch.git(&["checkout", "base"]);
+    for (saved, cause) in [
+        (patch.replace('\n', "  \n"), "p: "),
+        (patch.replace('\n', "\r"), "end in CR alone"),
+        (String::new(), "is empty"),
+    ] {
+        scratch.write("p", saved);
+        scratch.abi_gen(&["diff", ".", "p", "--headers", "**"]).is_refused(&[cause]);
+    }
+}
+
+#[test]
 fn a_patch_may_add_a_header_and_never_writes_through_a_link() {
     let scratch = repository();
     scratch.write("real.h", "#define L 1\n");

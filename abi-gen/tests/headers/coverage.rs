@@ -39,6 +39,10 @@ fn every_format_names_a_differing_header_outside_the_choice_and_its_flag() {
         &scratch.abi_gen(&["report", "old", "new"]).succeeds(),
         &["1 header compared, 2 left out"],
     );
+    assert_contains(
+        &scratch.abi_gen(&["report", "new"]).succeeds(),
+        &["1 header read, 2 left out"],
+    );
     scratch.abi_gen(&["snapshot", "old", "-o", "old.abi"]).succeeds();
     for old in ["old", "old.abi"] {
         let headers = scratch.json(&["diff", old, "new"])["headers"].take();

@@ -9,9 +9,11 @@ use crate::common::{Scratch, list, named, run, text};
 fn the_system_headers_have_the_layouts_and_values_that_gcc_gives_them() {
     let scratch = Scratch::new();
     for (family, sample) in [("rdma", "mlx4_ib_create_qp"), ("infiniband", "ibv_context")] {
+        // Of the libraries that may be installed, some cannot be included with the others.
+        let folder = format!("/usr/include/{family}");
+        scratch.abi_gen(&["snapshot", &folder, "--format-1", "-o", "core.abi"]).succeeds();
         for (target, flag) in [("x86_64", "-m64"), ("i686", "-m32")] {
-            let listing =
-                scratch.json(&["show", &format!("/usr/include/{family}"), "--target", target]);
+            let listing = scratch.json(&["show", "core.abi", "--target", target]);
             named(&listing["structs"], sample);
             let (mut includes, mut claims) = (std::collections::BTreeSet::new(), Vec::new());
             for record in list(&listing["structs"]) {

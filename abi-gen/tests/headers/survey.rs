@@ -69,6 +69,15 @@ fn a_header_is_read_after_those_that_it_forgot() {
 }
 
 #[test]
+fn a_header_gets_the_macros_of_the_one_that_includes_it() {
+    let found = findings(&[
+        ("linux/bus.h", "#define BUS_ID(n) ((n) << 8)\n#include <linux/bus_ids.h>"),
+        ("linux/bus_ids.h", "#define BUS_CARD BUS_ID($)"),
+    ]);
+    assert_eq!(found, ["linux/bus_ids.h constant-changed BUS_CARD"]);
+}
+
+#[test]
 fn a_header_that_refuses_to_be_included_is_read_through_its_includer() {
     let inner = "#ifndef OUTER\n#error not directly\n#endif\n#define KEY $";
     assert_eq!(

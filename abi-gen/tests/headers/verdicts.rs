@@ -1,6 +1,6 @@
 //! Edits whose verdict is known.
 
-use abi_gen::{Model, Report, Rule, Source, Targets};
+use abi_gen::{Model, Report, Rule, Source, Target, Targets, Verdict};
 use serde_json::json;
 
 use crate::INCLUDES;
@@ -15,17 +15,28 @@ fn diff(header: &str, old: &str, new: &str) -> Report {
     abi_gen::diff(&model(old), &model(new), Targets::ALL).unwrap()
 }
 
-/// As `--headers` reads them.
-fn survey(old: &str, new: &str) -> Report {
+/// Compares two trees that are read with the same settings.
+fn compare(old: &str, new: &str, settings: fn(Source) -> Source) -> Report {
     let scratch = Scratch::new();
     scratch.tree("old", old).tree("new", new);
-    let [old, new] = ["old", "new"].map(|side| Source::new(scratch.path(side)).headers(["**"]));
+    let [old, new] = ["old", "new"].map(|side| settings(Source::new(scratch.path(side))));
     old.diff(&new).unwrap()
 }
 
 #[test]
 fn each_case_gets_its_verdict() {
-    let cases: toml::Table = include_str!("cases.toml").parse().unwrap();
+    require_verdicts(include_str!("cases.toml"), diff);
+}
+
+#[test]
+fn each_kind_of_edit_is_known_in_its_many_forms() {
+    require_verdicts(include_str!("kinds.toml"), |_, old, new| {
+        compare(old, new, |source| source.targets(Target::X86_64.into()))
+    });
+}
+
+fn require_verdicts(cases: &str, diff: fn(&str, &str, &str) -> Report) {
+    let cases: toml::Table = cases.parse().unwrap();
     let mut wrong = Vec::new();
     for case in cases["case"].as_array().unwrap() {
         let text = |key| case.get(key).and_then(|it| it.as_str()).unwrap_or_default();
@@ -35,18 +46,15 @@ fn each_case_gets_its_verdict() {
 
         let worst = report.worst().map_or("none", |it| it.name()).into();
         let is_right = case["verdict"] == worst
-            || case["verdict"].as_array().is_some_and(|it| it.contains(&worst));
+            || case["verdict"].as_array().is_some_and(|it| it.contains(&worst))
+            || text("verdict") == "clean" && report.worst() < Some(Verdict::Hazard);
         let mut named = report.findings.iter().filter(|it| Some(it.verdict()) == report.worst());
         let is_named = text("names").is_empty()
             || named.any(|it| {
                 format!("{} {} {}", it.rule, it.targets, it.message()).contains(text("names"))
             });
         if !is_right || !is_named {
-            wrong.push(format!(
-                "{}:\n{}",
-                text("name"),
-                report.to_text(abi_gen::Verdict::Compatible)
-            ));
+            wrong.push(format!("{}:\n{}", text("name"), report.to_text(Verdict::Compatible)));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -58,7 +66,7 @@ fn each_rule_finds_its_own_example_and_nothing_worse() {
     for &rule in Rule::ALL.iter().filter(|&&it| it != Rule::SymbolRemoved) {
         let example = rule.explain();
         let report = match rule {
-            Rule::HeaderBroken => survey(example.old, example.new),
+            Rule::HeaderBroken => compare(example.old, example.new, |it| it.headers(["**"])),
             _ => diff("rdma/case-abi.h", example.old, example.new),
         };
         assert!(report.findings.iter().any(|it| it.rule == rule), "{rule}: {:#?}", report.findings);

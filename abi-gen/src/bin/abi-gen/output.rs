@@ -10,7 +10,7 @@ use abi_gen::{Error, Result};
 /// To `file`, or else to standard output.
 pub(crate) fn write(file: Option<&Path>, text: &str) -> Result<()> {
     crate::progress::clear();
-    match file.filter(|&file| file != "-") {
+    match file.filter(|&file| file.as_os_str() != "-") {
         Some(file) => replace(file, text).map_err(|cause| Error::at(file, cause)),
         None => match io::stdout().write_all(text.as_bytes()) {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {

@@ -163,16 +163,17 @@ fn reach(start: impl IntoIterator<Item = FileId>, edges: &[Vec<FileId>]) -> Vec<
 pub(super) struct Definers(HashMap<Name, Vec<FileId>>);
 
 impl Definers {
-    /// The files that a program might include first to get `name`, the likeliest first.
+    /// The files that a program might include first to give `header` a `name`, the likeliest first.
     ///
-    /// A macro with parameters must come from a well-known one: that some driver's header has a
-    /// `BIT()` of its own does not give user space one.
-    pub(super) fn of(&self, name: Name, files: &Files<'_>) -> Vec<FileId> {
+    /// A macro with parameters must come from a well-known one, or from one that includes `header`:
+    /// that some driver's header has a `BIT()` of its own does not give user space one.
+    pub(super) fn of(&self, name: Name, header: FileId, files: &Files<'_>) -> Vec<FileId> {
         let is_ours = |id: FileId| files.files[id].path.is_none();
         let mut found = self.0.get(&name).cloned().unwrap_or_default();
         found.retain(|&id| {
             files.scan(id).callables.binary_search(&name).is_err()
                 || is_ours(id)
+                || files.includers(header).contains(&id)
                 || files.dependents([id]).len() > WELL_KNOWN
         });
         found.sort_by_key(|&id| (!is_ours(id), std::cmp::Reverse(files.includers(id).len()), id));

@@ -46,7 +46,7 @@ impl Lesson {
         let closure = job.closure(files);
         let mut firsts: Vec<FileId> = Vec::new();
         for name in &outcome.missing {
-            let candidates = definers.of(scan::name(name), files);
+            let candidates = definers.of(scan::name(name), job.header, files);
             if !candidates.iter().any(|it| firsts.contains(it)) {
                 // Its text may name the C library's under a condition that does not hold.
                 let is_absent =

@@ -156,7 +156,7 @@ function resultsView(results) {
 
 function coverageView() {
   return columns.filter((it) => it.tally).map((it) =>
-    element("details", {}, element("summary", {}, `${it.before} → ${it.label}: ${it.tally}`),
+    element("details", {}, element("summary", {}, `${it.before === null ? "" : `${it.before} → `}${it.label}: ${it.tally}`),
       list(it.remarks.map((text) => text.replaceAll("`", "")))));
 }
 

@@ -19,15 +19,15 @@ pub(super) fn check(old: Option<&Shape<'_>>, new: &Shape<'_>, findings: &mut Fin
     }
 }
 
-/// For each union that a struct spells out, the live bitfields that it declares itself.
+/// For each union that a struct spells out, the bitfields that it declares itself.
 fn bitfields_of_unions<'a>(shape: &Shape<'a>) -> Vec<Vec<&'a Field>> {
     let (mut pending, mut unions) = (vec![shape.record], Vec::new());
     while let Some(record) = pending.pop() {
-        let bitfields = record
-            .fields
-            .iter()
-            .filter(|it| record.is_union && it.is_bitfield && !is_reserved(&it.name));
-        unions.push(bitfields.collect());
+        let bitfields = record.fields.iter().filter(|it| record.is_union && it.is_bitfield);
+        let mut bitfields: Vec<_> = bitfields.collect();
+        // Reserved bits after the last live ones push nothing, and so mislead nobody.
+        while bitfields.pop_if(|it| is_reserved(&it.name)).is_some() {}
+        unions.push(bitfields);
         pending.extend(record.fields.iter().filter_map(|field| match field.ty.element() {
             Type::Record(name) if name.contains('.') => shape.model.record(name, shape.target),
             _ => None,
@@ -42,7 +42,9 @@ fn union_bitfields(old: Option<&Shape<'_>>, new: &Shape<'_>, findings: &mut Find
         known.iter().filter(|it| it.len() > 1).flatten().any(|it| it.name == field.name)
     };
     for fields in bitfields_of_unions(new) {
-        if let Some(field) = fields.iter().skip(1).find(|it| !is_known(it)) {
+        if let Some(field) =
+            fields.iter().skip(1).find(|it| !is_known(it) && !is_reserved(&it.name))
+        {
             let item = new.qualify(&field.name);
             let text = format!(
                 "`{item}` starts at the same bit as `{}`, since their union declares both",
