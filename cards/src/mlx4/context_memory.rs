@@ -41,8 +41,10 @@ pub(super) const COMMANDS: Commands = commands![
     },
     MLX4_CMD_UNMAP_ICM => |card, request| {
         let end = request.input.saturating_add(u64::from(request.number) * PAGE);
-        let unmapped = card.state.icm.0.extract_if(request.input..end, |_, _| true).count();
-        require!(unmapped > 0, "nothing is mapped at {:#x}", request.input);
+        let (icm, range) = (&mut card.state.icm.0, request.input..end);
+        let mapped = Vec::from_iter(icm.range(range).map(|(&start, _)| start));
+        mapped.iter().for_each(|start| _ = icm.remove(start));
+        require!(!mapped.is_empty(), "nothing is mapped at {:#x}", request.input);
         DONE
     },
 ];

@@ -25,7 +25,7 @@ pub(super) fn report(samples: &mut [Duration]) -> Result<()> {
     samples.iter().for_each(|sample| *counts.entry(bucket(sample)).or_default() += 1);
     let tallest = counts.values().copied().max().unwrap_or(1);
     for (bucket, count) in counts {
-        let bound = Duration::from_nanos_u128(2 << bucket);
+        let bound = Duration::from_nanos(2_u64.saturating_pow(bucket + 1));
         say!("  < {bound:>9.2?} {count:>9} {}", "#".repeat((count * BAR).div_ceil(tallest)));
     }
     Ok(())

@@ -65,10 +65,10 @@ impl Mailbox {
 
     fn flush(&mut self) {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        while let Some(letter) = self
-            .backlog
-            .pop_front_if(|letter| net::send(&self.sender, &letter.bytes, flags).is_ok())
-        {
+        while let Some(letter) = self.backlog.pop_front() {
+            if net::send(&self.sender, &letter.bytes, flags).is_err() {
+                return self.backlog.push_front(letter);
+            }
             if self.sent.len() == REMEMBERED {
                 self.sent.pop_front();
             }
