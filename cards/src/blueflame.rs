@@ -40,7 +40,7 @@ impl BlueFlame {
         let register = offset - offset % HALF;
         if offset == register {
             let earlier = self.0.insert(register, (data.to_vec(), deadline(data)));
-            return earlier.and_then(|(bytes, _)| doorbell(register, bytes));
+            return earlier.and_then(|(bytes, _)| doorbell(register, &bytes));
         }
         // What follows a copy that took too long, or pads a whole one, means nothing.
         let open = self.0.get_mut(&register);
@@ -57,8 +57,13 @@ impl BlueFlame {
     /// Ends the waits that are over, or `all` of them: those stores were plain doorbells.
     pub(crate) fn settle(&mut self, all: bool) -> Vec<Rung> {
         let now = Instant::now();
-        let over = self.0.extract_if(.., |_, (_, end)| all || *end <= now);
-        over.filter_map(|(register, (bytes, _))| doorbell(register, bytes)).collect()
+        let mut rung = Vec::new();
+        self.0.retain(|&register, (bytes, end)| {
+            let is_over = all || *end <= now;
+            rung.extend(doorbell(register, bytes).filter(|_| is_over));
+            !is_over
+        });
+        rung
     }
 
     /// How long it is until a wait ends.
@@ -73,6 +78,6 @@ fn deadline(bytes: &[u8]) -> Instant {
     Instant::now() + if is_patient { PATIENCE_FOR_NOP } else { PATIENCE }
 }
 
-fn doorbell(offset: u64, bytes: Vec<u8>) -> Option<Rung> {
+fn doorbell(offset: u64, bytes: &[u8]) -> Option<Rung> {
     Some(Rung { offset, bytes: bytes.get(..DOORBELL)?.to_vec() })
 }

@@ -60,6 +60,8 @@ fn under_traffic(card: &Card, remove: &str) {
         assert_eq!(error.kind(), ErrorKind::DeviceRemoved, "{error}");
     }
     assert_fails(open(&card.device()), ErrorKind::NoDevice, &[]);
+    // The kernel may take a program's regions before its QPs, and those before its doorbells.
+    card.expect_violations(&["key", "handle"]);
 }
 
 fn pci_folder(card: &Card) -> String {
