@@ -111,6 +111,7 @@ fn main() -> Result<()> {
         targets::record(&tables)?;
     }
     let (mut misses, mut aims) = (targets::risen(&tables)?, Vec::new());
+    misses.extend(tables.iter().flat_map(targets::lacking));
     for (required, miss) in tables.iter().flat_map(targets::missed) {
         if required { misses.push(miss) } else { aims.push(miss) }
     }

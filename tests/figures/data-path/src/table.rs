@@ -48,6 +48,10 @@ impl Table {
         self.cells.iter().position(|cell| (&*cell.0, cell.1) == (row, column))
     }
 
+    pub(crate) fn has(&self, row: &str, column: &str) -> bool {
+        self.position(row, column).is_some()
+    }
+
     pub(crate) fn get(&self, row: &str, column: &str, field: Field) -> Option<f64> {
         let mut cost = self.cells[self.position(row, column)?].2;
         *field(&mut cost)

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -23,6 +23,10 @@ const SCALE: f64 = 1.15;
 /// The most that a count may rise over the recorded one.
 const DRIFT: f64 = 1.05;
 
+/// The ends of the names of rows that are held to each other.
+const SAFE_AND_RAW: (&str, &str) = ("safe", "raw");
+const PRECOMPILED_AND_GENERAL: (&str, &str) = ("precompiled", "general");
+
 /// Each target that the table misses, and whether that is a failure. Those that are not are decided
 /// by a few registers or bytes, which the recorded counts keep from growing.
 pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
@@ -40,13 +44,13 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
         let count = |row: &str, column| table.get(row, column, INSTRUCTIONS);
         for row in &table.rows {
             let (ours, what) = (count(row, column), || format!("{row}, {column}"));
-            let twin = |of, twin| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
+            let twin = |(of, twin)| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
             let batch = if row.contains("x16") { 16.0 } else { 1.0 };
             let [bytes, stock_bytes] = [column, "stock"].map(|it| table.get(row, it, OTHER));
             let (required, ours, limit) = match table.suite {
                 "memory" => (false, bytes, stock_bytes),
-                "levels" => (batch > 1.0, ours, twin("safe", "raw").map(|raw| raw + SAFE_LEVEL)),
-                "variants" => (true, ours, twin("precompiled", "general").map(|it| it - 1.0)),
+                "levels" => (batch > 1.0, ours, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL)),
+                "variants" => (true, ours, twin(PRECOMPILED_AND_GENERAL).map(|it| it - 1.0)),
                 "scale" => (true, ours, count(&table.rows[0], column).map(|one| one * SCALE)),
                 _ => (true, ours, count(row, "stock").map(|stock| stock - 1.0)),
             };
@@ -70,12 +74,51 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
     misses
 }
 
+/// Each figure that a target needs and the table lacks, as it would if one side renamed a row.
+pub(crate) fn lacking(table: &Table) -> Vec<String> {
+    let compared = |column: &&&str| [NAMED, ANY, "stock", "floor"].contains(column);
+    let mut wanted = Vec::new();
+    for row in &table.rows {
+        wanted.extend(table.columns.iter().filter(compared).map(|&column| (row.clone(), column)));
+        for (suffix, twin) in [SAFE_AND_RAW, PRECOMPILED_AND_GENERAL] {
+            wanted.extend(row.strip_suffix(suffix).map(|stem| (format!("{stem}{twin}"), NAMED)));
+            wanted.extend(row.strip_suffix(twin).map(|stem| (format!("{stem}{suffix}"), NAMED)));
+        }
+    }
+    let Table { provider, suite, .. } = table;
+    let absent = wanted.iter().filter(|(row, column)| !table.has(row, column));
+    absent
+        .map(|(row, column)| format!("{provider} {suite}, {row}: {column} has no such row"))
+        .collect()
+}
+
+fn counts_folder() -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "counts"].iter().collect()
+}
+
 /// The file that holds this compiler's counts.
 fn record_path() -> Result<PathBuf> {
     let version = Command::new("rustc").arg("--version").output()?.stdout;
     let version = str::from_utf8(&version)?.split(' ').nth(1).context("rustc has no version")?;
-    let name = format!("counts/{}-rustc-{version}.tsv", env::consts::ARCH);
-    Ok([env!("CARGO_MANIFEST_DIR"), &name].iter().collect())
+    Ok(counts_folder().join(format!("{}-rustc-{version}.tsv", env::consts::ARCH)))
+}
+
+/// The file to which counts are held: this compiler's, or else that of the newest that has one.
+fn reference_path() -> Result<PathBuf> {
+    let own = record_path()?;
+    if own.exists() {
+        return Ok(own);
+    }
+    let version = |path: &PathBuf| -> Option<Vec<u32>> {
+        let name = path.file_stem()?.to_str()?.strip_prefix(env::consts::ARCH)?;
+        name.strip_prefix("-rustc-")?.split('.').map(|number| number.parse().ok()).collect()
+    };
+    let recorded = fs::read_dir(counts_folder())?.flatten().map(|entry| entry.path());
+    let newest = recorded.filter(|path| version(path).is_some()).max_by_key(version);
+    let newest =
+        newest.context("no counts are recorded for this processor; `--record` writes them")?;
+    println!("\nThis compiler has no counts of its own, and is held to {}.", newest.display());
+    Ok(newest)
 }
 
 /// Our own counts, each under the key that the record has for it.
@@ -95,16 +138,17 @@ pub(crate) fn record(tables: &[Table]) -> Result<()> {
     Ok(fs::write(record_path()?, text)?)
 }
 
-/// Each count that has risen too far over the recorded one, or has none.
+/// Each count that has risen too far over the recorded one, or has none, or is gone.
 pub(crate) fn risen(tables: &[Table]) -> Result<Vec<String>> {
-    let path = record_path()?;
-    match fs::read_to_string(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            println!("\nNo counts are recorded for this compiler. `--record` writes them.");
-            Ok(Vec::new())
-        }
-        recorded => Ok(risen_over(&recorded?, counts(tables))),
-    }
+    let recorded = fs::read_to_string(reference_path()?)?;
+    let is_of_a_table = |line: &&str| {
+        tables.iter().any(|it| line.starts_with(&format!("{}\t{}\t", it.provider, it.suite)))
+    };
+    let is_measured = |line: &&str| counts(tables).any(|(key, _)| line.starts_with(&key));
+    let gone = recorded.lines().filter(is_of_a_table).filter(|line| !is_measured(line));
+    let gone =
+        gone.map(|line| format!("{} is recorded, and was not measured", line.replace('\t', " ")));
+    Ok(risen_over(&recorded, counts(tables)).into_iter().chain(gone).collect())
 }
 
 fn risen_over(recorded: &str, counts: impl Iterator<Item = (String, f64)>) -> Vec<String> {
@@ -146,6 +190,15 @@ mod tests {
             missed(&table),
             [(true, "mlx4 levels, b x16, safe, named: 66.00 is over 65.00".into())]
         );
+    }
+
+    #[test]
+    fn a_row_that_one_side_has_renamed_fails() {
+        let mut table = Table::new("mlx4", "srq");
+        table.note(NAMED, INSTRUCTIONS, vec![("a".into(), 50.0), ("b, safe".into(), 50.0)]);
+        table.note("stock", INSTRUCTIONS, vec![("A".into(), 90.0), ("b, safe".into(), 90.0)]);
+        let absent = ["a: stock", "b, raw: named", "A: named"];
+        assert_eq!(lacking(&table), absent.map(|it| format!("mlx4 srq, {it} has no such row")));
     }
 
     #[test]
