@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::interoperation::{on_rdma, play};
 use crate::machine::*;
+use crate::suite::expected;
 
 /// The dynamically linked command, made to use libibverbs.
 fn forced() -> String {
@@ -66,13 +67,12 @@ fn it_passes_the_suite() {
         let summary = printed.lines().last().unwrap();
         println!("{device} through libibverbs: {summary}");
         assert_says(&printed, &["provider libibverbs", " 0 failed"]);
-        let passed: usize = summary.split(' ').next().unwrap().parse().unwrap();
-        let least = match device {
-            "rxe0" if kernel() < [6, 1] => 51,
-            "rxe0" => 58,
-            _ => 38,
+        // These drivers do not flush what follows a failure, and the library cannot post a batch whole.
+        let is_not_flushed = |case: &str| {
+            case == "faults/flush_after_error" && (device == "siw0" || kernel() < [6, 1])
         };
-        assert!(passed >= least, "{printed}");
+        let expected = expected(device).skipping("no-lib", is_not_flushed);
+        expected.for_any_reason().assert_met_by(&printed);
     }
 }
 

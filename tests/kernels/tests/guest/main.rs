@@ -1,9 +1,11 @@
-//! Tests against a real kernel's rxe and siw. They run one after another, in one boot.
+//! Tests under a real kernel. Those in `cards` need one of our PCI cards. The others need rxe and
+//! siw, and run one after another in one boot, so each leaves the guest as it found it.
 
 mod cards;
 mod connections;
 mod discovery;
 mod errors;
+mod expected;
 mod interoperation;
 mod libibverbs;
 mod machine;

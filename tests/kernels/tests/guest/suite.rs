@@ -9,17 +9,12 @@ use rdma_verbs::transport::{Mapping, Node, Protection, Transport};
 use rdma_verbs::*;
 use verbs_conformance::{Options, Outcome};
 
+use crate::expected::Expected;
 use crate::machine::*;
 
-/// The fewest cases that must pass. The rest must be skipped, and none may fail.
-fn expected(device: &str) -> usize {
-    match device {
-        // No windows, and the four faults in the suite's list of quirks.
-        "rxe0" if kernel() < [6, 1] => 41,
-        "rxe0" => 47,
-        // One more passes where the kernel checks a peer's right to read.
-        _ => 32,
-    }
+/// What the table says of a software device on this kernel.
+pub(crate) fn expected(device: &str) -> Expected {
+    Expected::of(if kernel() < [6, 1] { "rxe-5.10" } else { &device[..3] })
 }
 
 #[test]
@@ -27,15 +22,8 @@ fn selftest_passes_without_privilege_or_shared_libraries() {
     assert_says(&run("ldd /run/bin/verbs || true"), &["statically linked"]);
     for (device, _) in guest_devices() {
         let printed = run(&format!("{NOBODY} verbs selftest -d {device}"));
-        let summary: Vec<_> = printed.lines().last().unwrap().split(' ').collect();
-        let [passed, "passed,", "0", "failed,", skipped, "skipped"] = summary[..] else {
-            panic!("{printed}")
-        };
-        println!("{device}: {}", summary.join(" "));
-        assert!(passed.parse::<usize>().unwrap() >= expected(device), "{printed}");
-        let reasons =
-            printed.lines().filter(|line| line.starts_with("skip ") && line.contains(": "));
-        assert_eq!(reasons.count().to_string(), skipped);
+        println!("{device}: {}", printed.lines().last().unwrap());
+        expected(device).assert_met_by(&printed);
     }
 }
 
@@ -100,10 +88,13 @@ fn tapped(name: &str, has_ioctl: bool) -> (Device, impl Fn() -> [usize; 2]) {
 fn every_command_also_works_by_write() {
     for (name, _) in guest_devices() {
         let (device, calls) = tapped(name, false);
-        let summary = verbs_conformance::run(&device, &Options::default(), |case, outcome| {
-            assert!(!matches!(outcome, Outcome::Failed(_)), "{name} {case}: {outcome:?}");
+        let mut lines = String::new();
+        verbs_conformance::run(&device, &Options::default(), |case, outcome| match outcome {
+            Outcome::Passed => lines += &format!("ok    {case}\n"),
+            Outcome::Skipped(reason) => lines += &format!("skip  {case}: {reason}\n"),
+            Outcome::Failed(fault) => panic!("{name} {case}: {fault}"),
         });
-        assert!(summary.passed >= expected(name), "{name}: {summary}");
+        expected(name).assert_met_by(&lines);
         assert!(matches!(calls(), [(1000..), 0]));
         let table = |device: &Device| {
             device.gids(1).unwrap().iter().map(|e| (e.index, e.gid, e.gid_type)).collect::<Vec<_>>()

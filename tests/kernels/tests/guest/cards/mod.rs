@@ -5,7 +5,6 @@
 mod drivers;
 mod kernel_users;
 mod programs;
-mod pyverbs;
 mod removal;
 mod simulated_kernel;
 mod suite;
@@ -17,7 +16,7 @@ use crate::machine::*;
 /// A port of a card.
 #[derive(Clone, Copy, Debug)]
 struct Port {
-    /// Its column in the tables of what is expected.
+    /// Its column in `suite.txt`.
     name: &'static str,
     number: u8,
     /// The address by which the connection manager finds it.
@@ -136,40 +135,5 @@ impl Drop for Card {
             let report = format!("the card reported {violations:#?}, and the kernel {warnings:#?}");
             if thread::panicking() { println!("{report}") } else { panic!("{report}") }
         }
-    }
-}
-
-/// A table of what is expected: a line of headings, rows that start with a name, and lines
-/// `WORD = TEXT` that explain the words in the cells. `#` starts a comment.
-struct Table(&'static str);
-
-impl Table {
-    /// Each row's name and its cell in one column. A cell `OLD/NEW` differs on Linux 6.1.
-    fn column(&self, heading: &str) -> Vec<(&'static str, &'static str)> {
-        let lines = self
-            .0
-            .lines()
-            .filter(|line| !line.is_empty() && !line.starts_with('#') && !line.contains(" = "));
-        let mut rows = lines.map(|line| Vec::from_iter(line.split_whitespace()));
-        let at = rows.next().unwrap().iter().position(|found| *found == heading).unwrap();
-        let for_kernel = |cell: &'static str| match cell.split_once('/') {
-            Some((old, new)) => {
-                if kernel() <= [6, 1] {
-                    old
-                } else {
-                    new
-                }
-            }
-            None => cell,
-        };
-        rows.map(|row| (row[0], for_kernel(row[at]))).collect()
-    }
-
-    fn meaning(&self, word: &str) -> &'static str {
-        let mut explained = self.0.lines().filter_map(|line| line.split_once(" = "));
-        explained
-            .find(|(found, _)| found.trim() == word)
-            .unwrap_or_else(|| panic!("{word} is not explained"))
-            .1
     }
 }

@@ -1,5 +1,7 @@
 //! Programs that we did not write, on the stock providers, and ours against them.
 
+use std::process::Command;
+
 use super::*;
 use crate::interoperation::{on_rdma, on_tcp, play};
 
@@ -105,4 +107,24 @@ fn long_perftest_runs() {
             );
         }
     }
+}
+
+#[test]
+fn long_the_pyverbs_suite_passes() {
+    const FOR_ALL: &str =
+        "test_addr test_cq test_cq_events test_cqex test_device test_pd test_mr test_qp";
+    let card = Card::get();
+    let more = match card.is_efa() {
+        true => "test_efa_srd test_efadv",
+        false => "test_atomic test_qpex test_flow test_rdmacm",
+    };
+    let port = card.ports.last().unwrap().number;
+    let passed = Command::new(env::var("TESTS").unwrap() + "/stock/pyverbs")
+        .args([&card.name, &port.to_string()])
+        .args(FOR_ALL.split(' ').chain(more.split(' ')))
+        .status();
+    // Its tests of errors break the rules on purpose, and the drivers log what the firmware refuses.
+    card.expect_violations(&["key", "command"]);
+    card.warnings();
+    assert!(passed.unwrap().success());
 }

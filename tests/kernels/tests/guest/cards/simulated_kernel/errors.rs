@@ -8,6 +8,7 @@ use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 
 use super::tamper::{Change, Command, outcome};
 use super::{Card, Port, simulator};
+use crate::machine::kernel;
 
 const NO_HANDLE: u64 = 0x7777;
 const CORE: u32 = uverbs_attrs_invoke_write_cmd_attr_ids::UVERBS_ATTR_CORE_IN.0;
