@@ -13,9 +13,10 @@ need_packages() {
 	done
 	[[ ${#missing[@]} -gt 0 ]] || return 0
 	echo "installing ${missing[*]}" >&2
+	# Checks run side by side, and apt fails if it finds another at work.
 	# One unreachable third-party source must not stop us; a missing package fails below.
-	as_root apt-get update -qq || true
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+	as_root flock /var/lib/apt apt-get update -qq || true
+	as_root env DEBIAN_FRONTEND=noninteractive flock /var/lib/apt apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Installs what tests/kernels/qemu/boot needs.
@@ -28,6 +29,13 @@ need_guest_packages() {
 
 target_folder() {
 	realpath -m "${CARGO_TARGET_DIR:-${root:?}/target}"
+}
+
+# Copies the working tree, without what git ignores, into the new folder $1.
+copy_tree() {
+	mkdir -p "$1"
+	git -C "$root" ls-files -z --cached --others --exclude-standard |
+		tar -C "$root" --null --files-from - --ignore-failed-read -c | tar -C "$1" -x
 }
 
 # Prints where the standard library's source is: in the rust-src component, or else in
