@@ -100,7 +100,10 @@ fn efa_is_listed_described_and_tested() {
     let text = succeeds("info -d sim:efa");
     assert!(text.contains("Unspecified") && text.contains("max_rdma_write:"), "{text}");
     let out = succeeds("selftest -d sim:efa");
-    assert!(out.contains("\n17 passed, 0 failed,") && out.contains("has no RC QPs"), "{out}");
+    for line in out.lines().filter(|line| line.starts_with("skip")) {
+        assert!(!line.contains(" srd/") && !line.contains("datagrams: "), "{line}");
+    }
+    assert!(out.contains("ok    srd/messages\n") && out.contains("has no RC QPs"), "{out}");
     let (status, _, err) = verbs("pingpong -d sim:efa");
     assert!(status == 1 && err.contains("try --ud"), "{status} {err}");
     assert!(succeeds("pingpong -d sim:efa --ud -n 3").contains("3 messages verified"));

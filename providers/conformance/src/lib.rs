@@ -2,10 +2,10 @@
 //!
 //! It needs one device, whose QPs talk to each other. A simulated one must be running on a thread
 //! of its own. A case is skipped only when the device says that it lacks the feature, or its kernel
-//! driver is known to. Assert how many passed: a skip can hide a fault.
+//! driver is known to. Assert which cases passed: a skip can hide a fault.
 //!
 //! ```
-//! use verbs_conformance::Options;
+//! use verbs_conformance::{Options, Outcome};
 //!
 //! let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
 //! let _running = simulator.spawn();
@@ -14,9 +14,9 @@
 //! let mut options = Options::default();
 //! options.filter = "remote/".into();
 //! let summary = verbs_conformance::run(&device, &options, |case, outcome| {
-//!     println!("{case}: {outcome:?}");
+//!     assert_eq!(*outcome, Outcome::Passed, "{case}");
 //! });
-//! assert!(summary.failed == 0 && summary.passed >= 7, "{summary}");
+//! assert!(summary.passed > 0, "no case has that name");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -52,9 +52,7 @@ pub fn tour<P: Hardware>(sim: &Simulator, device: &Device<P>) -> Outcome {
         exchange(sim, &pd, &mut qp, &mut cq, &mr, Some(&mut srq))?;
         device.events()?.try_next()?;
     }
-    if device.attr().max_mw > 0 {
-        pd.alloc_mw()?;
-    }
+    optional(pd.alloc_mw())?;
     if let Some(raw) = optional(pd.raw_packet_qp(cq.handle()).create())? {
         let _rule = raw.activate()?.add_flow(&FlowRule::to_mac([2, 0, 0, 0, 0, 1]))?;
     }

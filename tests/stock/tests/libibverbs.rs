@@ -132,23 +132,34 @@ fn efa_keeps_its_rules() -> Result<()> {
     Ok(())
 }
 
+/// Every other case must be skipped. Port 1 is InfiniBand, and port 2 is Ethernet.
+fn must_pass(model: &str, port: u8, case: &str) -> bool {
+    match case {
+        "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" => true,
+        // Without its own kind of QP, efa has only datagrams.
+        _ if model == "sim:efa" => false,
+        "offloads/raw_frames" | "offloads/raw_checksums" => model == "sim:mlx4" || port == 2,
+        "offloads/datagram_checksums" => port == 1,
+        "offloads/inline_receive" => false,
+        _ => !case.starts_with("srd/") && !case.contains("/tso"),
+    }
+}
+
 fn the_suite_passes() {
-    // Without its own kind of QP, efa has only datagrams.
-    for (model, least) in [("sim:mlx4", 63), ("sim:mlx5", 63), ("sim:efa", 3)] {
+    for model in ["sim:mlx4", "sim:mlx5", "sim:efa"] {
         let (sim, device) = open(model);
         assert_eq!(device.attr().tso, None, "the library's TSO is faulty on {model}");
         let _running = sim.spawn();
         for port in 1..=device.attr().ports {
             let mut options = Options::default();
             options.port = port;
-            let summary = verbs_conformance::run(&device, &options, |case, outcome| {
-                assert!(
-                    !matches!(outcome, Outcome::Failed(_)),
-                    "{model}, port {port}, {case}: {outcome:?}"
-                );
+            verbs_conformance::run(&device, &options, |case, outcome| {
+                let as_expected = match must_pass(model, port, case) {
+                    true => matches!(outcome, Outcome::Passed),
+                    false => matches!(outcome, Outcome::Skipped(_)),
+                };
+                assert!(as_expected, "{model}, port {port}, {case}: {outcome:?}");
             });
-            println!("{model}, port {port}: {summary}");
-            assert!(summary.passed >= least, "{model}: {summary}");
         }
         assert_eq!(sim.violations(), []);
     }

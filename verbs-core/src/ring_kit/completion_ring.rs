@@ -160,7 +160,7 @@ impl<F: CqeFormat> CompletionRing<F> {
     fn decode_next(&mut self, fields: impl Selection) -> Option<Decoded> {
         if self.next == self.ring.end {
             self.next = self.ring.first;
-            self.lap = self.lap ^ F::OWNER;
+            self.lap ^= F::OWNER;
             self.ring.begin_lap(self.lap);
         }
         // SAFETY: `next` is an entry of the ring.

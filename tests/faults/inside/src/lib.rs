@@ -1,5 +1,7 @@
 //! verbs-core's own layers, compiled once more with the loom models and the fuzzers' entries beside
 //! them. Under test, `values::shared` takes its atomics and locks from loom.
+// Clippy spares the names of verbs-core's public methods, which are private here.
+#![allow(clippy::wrong_self_convention)]
 
 #[path = "../../../../verbs-core/src/contract/mod.rs"]
 mod contract;

@@ -194,8 +194,11 @@ impl<P: Vendor> Ours<P> {
                 boxed::<P, RawPacket>(qp, activate)
             }
         };
-        let window = (self.pd.device().attr().max_mw > 0).then(|| {
-            let mut window = self.pd.alloc_mw().unwrap();
+        let window = match self.pd.alloc_mw() {
+            Err(error) if error.kind() == ErrorKind::Unsupported => None,
+            window => Some(window.unwrap()),
+        };
+        let window = window.map(|mut window| {
             let binding = window.binding(qp.handle(), &self.mr, .., Access::REMOTE);
             (window, binding)
         });

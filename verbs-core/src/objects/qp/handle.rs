@@ -105,8 +105,12 @@ impl QpHandle {
         self.object.control().qp_state(self.object.handle())
     }
 
-    /// Puts it in the error state, so that all its requests complete as
+    /// Puts the QP in the error state, so that all its requests complete as
     /// [`Flushed`](crate::Status::Flushed).
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn flush(&self) -> Result<()> {
         self.change(&QpChange::to(QpState::Error))
     }

@@ -156,7 +156,7 @@ pub struct DeviceAttr {
     pub max_cqe: u32,
     /// The most memory regions.
     pub max_mr: u32,
-    /// The most memory windows.
+    /// The most memory windows. The mlx4 driver has them and still reports 0, so try to allocate one.
     pub max_mw: u32,
     /// The most protection domains.
     pub max_pd: u32,
