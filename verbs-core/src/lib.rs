@@ -72,5 +72,9 @@ pub mod level {
 /// What this project's crates share. It is no part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::values::{cold_path, lock};
+    pub use crate::contract::posting::with_copy;
+    pub use crate::contract::{Taken, copy_inline};
+    pub use crate::values::{
+        Data, Transfer, TransferOpcodes, cold_path, has_usual_length, keep_rolled, lock,
+    };
 }

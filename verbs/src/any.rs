@@ -7,17 +7,14 @@ use verbs_core::{DeviceInfo, Result};
 
 use crate::built_in::{Any, Providers};
 use crate::choice::choose;
-use crate::dispatch::{Chain, Link, Open};
+use crate::dispatch::{Chain, Link};
 use crate::options::{CqOptions, QpOptions};
 
 impl Any {
     /// Returns the provider as its own type if it is a `P`, whether it is built in or
     /// [registered](crate::register).
     pub fn downcast_ref<P: Provider>(&self) -> Option<&P> {
-        match self.as_open() {
-            Open::Inlined(provider) => provider.downcast_ref(),
-            Open::Boxed(provider) => provider.inner().downcast_ref(),
-        }
+        self.as_open().downcast()
     }
 
     /// Returns the name of the provider that would drive a device, or `None` if none would.

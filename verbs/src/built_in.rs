@@ -18,7 +18,8 @@ macro_rules! providers {
         )*}
         dispatched as $chain:ty;
         boxed {$(
-            $boxed_feature:literal: $boxed_crate:ident as $boxed_module:ident :: $boxed:ident;
+            $boxed_feature:literal: $boxed_crate:ident as $boxed_module:ident :: $boxed:ident
+            $(, polled by $poll_step:ident)?;
         )*}
     ) => {
         /// Any provider of this program. Match on it, or use [`downcast_ref`](Self::downcast_ref),
@@ -93,6 +94,13 @@ macro_rules! providers {
             )*};
         )*
 
+        $($(
+            #[cfg(feature = $boxed_feature)]
+            type $poll_step<Rest> = crate::dispatch::PollInlined<$boxed_crate::$boxed, Rest>;
+            #[cfg(not(feature = $boxed_feature))]
+            type $poll_step<Rest> = Rest;
+        )?)*
+
         pub(crate) type Providers = $chain;
     };
 }
@@ -106,11 +114,12 @@ providers! {
         "efa": verbs_efa as efa::Efa, EfaThen, [QpOptions];
     }
     // The commonest card comes first.
-    dispatched as Mlx5Then<Mlx4Then<EfaThen<Boxed>>>;
-    // These can afford an indirect call: they ring with a system call, or call a library.
+    dispatched as Mlx5Then<Mlx4Then<EfaThen<RxeThen<SiwThen<Boxed>>>>>;
+    // These can afford an indirect call: they ring with a system call, or call a library. A poll
+    // of rxe or siw only reads memory, so that has a step in the chain too.
     boxed {
-        "rxe": verbs_rxe as rxe::Rxe;
-        "siw": verbs_siw as siw::Siw;
+        "rxe": verbs_rxe as rxe::Rxe, polled by RxeThen;
+        "siw": verbs_siw as siw::Siw, polled by SiwThen;
         // It drives nearly any device, so it must be the last.
         "libibverbs": verbs_libibverbs as libibverbs::Libibverbs;
     }

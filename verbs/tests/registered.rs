@@ -25,10 +25,10 @@ fn it_passes_the_suite_with_its_own_options() {
     options.inline_receive =
         // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
         Some(|_| QpOptions::new(unsafe { mlx5::QpOptions::default().scatter_to_cqe() }));
-    let summary = verbs_conformance::run(&device, &options, |name, outcome| {
-        assert!(!matches!(outcome, Outcome::Failed(_)), "{name}: {outcome:?}");
+    verbs_conformance::run(&device, &options, |name, outcome| match outcome {
+        Outcome::Skipped(_) if name.starts_with("srd/") => {}
+        _ => assert_eq!(*outcome, Outcome::Passed, "{name}"),
     });
-    assert!(summary.passed >= 55, "{summary}");
     assert_eq!(simulator.violations(), []);
 }
 
@@ -47,6 +47,15 @@ fn it_is_asked_first_unless_another_is_named() {
     assert_eq!(open("mlx4").unwrap_err().kind(), ErrorKind::NoProvider);
     let unknown = open("mlx9").unwrap_err().to_string();
     assert!(unknown.contains("\"mlx9\"") && unknown.contains("outsider, mlx4"), "{unknown}");
+}
+
+#[test]
+fn its_poll_is_said_to_be_the_general_one() {
+    let (simulator, device) = registered();
+    let variant = |device: &Device| device.cq(8).fields::<()>().create().unwrap().variant();
+    assert_eq!(variant(&device), PollVariant::General);
+    let built_in = Device::open(&simulator.device_info().with_provider("mlx5")).unwrap();
+    assert_eq!(variant(&built_in), PollVariant::Typed(WcFlags::empty()));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use verbs_core::internal::cold_path;
+use verbs_core::internal::{cold_path, keep_rolled};
 use verbs_core::provider::{RecvEngine, barrier};
 use verbs_core::transport::Mapping;
 use verbs_core::{PostError, Sge};
@@ -41,6 +41,28 @@ impl RecvQueue {
         let mask = (descriptors - 1) as u16;
         Self { ring, mask, head: 0, fast_limit: START, ids, doorbell, link }
     }
+
+    /// Writes a request's descriptors. An id must be free.
+    #[inline(always)]
+    fn write(&mut self, wr_id: u64, sges: &[Sge]) {
+        let ring = self.ring.start().cast::<Descriptor>();
+        let mask = self.mask;
+        let head = self.head;
+        self.head = head.wrapping_add(sges.len() as u16);
+        let mut start =
+            u64::from(self.ids.take(wr_id, None)) << descriptor::ID_SHIFT | descriptor::FIRST;
+        for (nth, sge) in sges.iter().enumerate() {
+            keep_rolled();
+            // No message is as long as the longest buffer that a descriptor can name.
+            let control = std::mem::take(&mut start)
+                | u64::from(sge.len.min(0xffff)) << descriptor::LENGTH_SHIFT
+                | u64::from(sge.lkey & descriptor::KEY) << descriptor::KEY_SHIFT
+                | if nth + 1 == sges.len() { descriptor::LAST } else { 0 };
+            let index = head.wrapping_add(nth as u16) & mask;
+            // SAFETY: the index is masked to the ring. With an id free, the device has read it.
+            unsafe { ring.add(index.into()).write([sge.addr.to_le(), control.to_le()]) };
+        }
+    }
 }
 
 impl RecvEngine for RecvQueue {
@@ -54,23 +76,11 @@ impl RecvEngine for RecvQueue {
                 return Err(PostError::QueueFull);
             }
         }
-        // The device knows of a request only by its descriptors.
-        let sges = if sges.is_empty() { slice::from_ref(&NOTHING) } else { sges };
-        let ring = self.ring.start().cast::<Descriptor>();
-        let mask = self.mask;
-        let head = self.head;
-        self.head = head.wrapping_add(sges.len() as u16);
-        let mut start =
-            u64::from(self.ids.take(wr_id, None)) << descriptor::ID_SHIFT | descriptor::FIRST;
-        for (nth, sge) in sges.iter().enumerate() {
-            // No message is as long as the longest buffer that a descriptor can name.
-            let control = std::mem::take(&mut start)
-                | u64::from(sge.len.min(0xffff)) << descriptor::LENGTH_SHIFT
-                | u64::from(sge.lkey & descriptor::KEY) << descriptor::KEY_SHIFT
-                | if nth + 1 == sges.len() { descriptor::LAST } else { 0 };
-            let index = head.wrapping_add(nth as u16) & mask;
-            // SAFETY: the index is masked to the ring. With an id free, the device has read it.
-            unsafe { ring.add(index.into()).write([sge.addr.to_le(), control.to_le()]) };
+        match sges {
+            // One buffer needs no loop.
+            &[sge] => self.write(wr_id, &[sge]),
+            // The device knows of a request only by its descriptors.
+            _ => self.write(wr_id, if sges.is_empty() { slice::from_ref(&NOTHING) } else { sges }),
         }
         Ok(())
     }

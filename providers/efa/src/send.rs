@@ -5,10 +5,12 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use verbs_core::internal::cold_path;
+use verbs_core::internal::{Data, Taken, Transfer, cold_path, copy_inline};
 use verbs_core::provider::*;
 use verbs_core::transport::Mapping;
-use verbs_core::{Ah, Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge};
+use verbs_core::{
+    Ah, Destination, Opcode, Payload, PostError, QpType, Remote, Request, Result, Sge,
+};
 
 use crate::hardware::{Doorbell, WQE_INLINE, Wqe, wqe};
 use crate::link::Link;
@@ -78,7 +80,7 @@ pub struct SendQueue {
 
 // SAFETY: the pointers are into `_memory`, and are used only through `&mut self`.
 unsafe impl Send for SendQueue {}
-// SAFETY: as above.
+// SAFETY: a shared reference reaches neither the ring nor the doorbell.
 unsafe impl Sync for SendQueue {}
 
 impl SendQueue {
@@ -130,6 +132,56 @@ impl SendQueue {
         if room == 0 { Err(PostError::QueueFull) } else { Ok(()) }
     }
 
+    /// Stores a WQE, unless the queue is full. The peer's QP number must have 16 bits.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        wr_id: u64,
+        body: Body,
+        imm: Option<u32>,
+        to: Destination<'_>,
+    ) -> Result<Posted, PostError> {
+        if self.ids.taken() == self.fast_limit {
+            cold_path();
+            self.raise_fast_limit()?;
+        }
+        let slot = self.next;
+        let control = self.control | imm.map_or(0, |_| wqe::HAS_IMM);
+        // SAFETY: before the fast limit it is a slot of the ring.
+        self.next = unsafe { slot.add(1) };
+        let id = self.ids.take(wr_id, Some(body.what));
+        let first = u64::from(id) << wqe::ID_SHIFT
+            | control
+            | body.control
+            | u64::from(to.qp_num) << wqe::PEER_SHIFT;
+        let header = wqe::header(first, imm.unwrap_or(0), ah_number(to.ah), to.qkey);
+        let ([a, b, c, d], [e, f, g, h]) = (header.map(u64::to_le), body.words);
+        // SAFETY: a slot is such a block. With an id free, the device has read this one.
+        unsafe { write_block(slot.cast(), [a, b, c, d, e, f, g, h]) };
+        Ok(Posted::default())
+    }
+
+    /// Stores a transfer's WQE, or gives `None` if the general path must refuse it.
+    #[inline(always)]
+    fn write_transfer(&mut self, transfer: &Transfer<'_>) -> Option<Result<Posted, PostError>> {
+        let is_signaled_only = transfer.flags() == SendFlags::SIGNALED;
+        let to = transfer.destination().filter(|to| to.qp_num <= 0xffff && is_signaled_only)?;
+        let body = match (transfer.remote(), transfer.data().ok()?) {
+            (None, Data::One(sge)) => Body::message((&sge).into()),
+            (None, Data::List(sges)) => Body::message(sges.into()),
+            (None, Data::Inline(bytes)) => Body::message(Payload::Inline(bytes)),
+            (Some(remote), Data::One(sge)) => {
+                let (operation, bound) = match transfer.is_read() {
+                    true => (wqe::READ, self.limits.read_bound),
+                    false => (wqe::WRITE, self.limits.write_bound),
+                };
+                Body::transfer(operation, (&sge).into(), remote, bound).ok()?
+            }
+            (Some(_), Data::List(_) | Data::Inline(_)) | (_, Data::Empty(_)) => return None,
+        };
+        Some(self.write(transfer.wr_id(), body, transfer.immediate(), to))
+    }
+
     /// The WQEs must reach the device before the doorbell, and the next ones after it.
     #[inline(always)]
     fn ring_doorbell(&mut self) {
@@ -172,8 +224,9 @@ impl Body {
                 Self::new(wqe::SEND, sges.len(), [local(sges.first()), local(sges.get(1))], SENT)
             }
             Payload::Inline(bytes) => {
-                let (mut data, len) = ([[0; 8]; 4], bytes.len().min(WQE_INLINE));
-                data.as_flattened_mut()[..len].copy_from_slice(&bytes[..len]);
+                let (mut data, len) = ([[0_u8; 8]; WQE_INLINE / 8], bytes.len().min(WQE_INLINE));
+                // SAFETY: `data` holds `WQE_INLINE` bytes.
+                unsafe { copy_inline(&bytes[..len], NonNull::from(&mut data).cast()) };
                 let [a, b, c, d] = data.map(u64::from_ne_bytes);
                 Self::new(wqe::SEND | wqe::INLINE, len, [[a, b], [c, d]], SENT)
             }
@@ -217,6 +270,30 @@ impl SendEngine for SendQueue {
     }
 
     #[inline(always)]
+    fn takes_transfers(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer(&mut self, transfer: &Transfer<'_>) -> Taken {
+        match self.write_transfer(transfer) {
+            Some(Ok(token)) => Taken::Posted(token),
+            Some(Err(error)) => Taken::Refused(error),
+            None => Taken::Declined,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer_and_ring(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: the caller has made the transfer for this QP, and keeps its memory.
+        let taken = unsafe { self.post_transfer(transfer) };
+        if let Taken::Posted(_) = taken {
+            self.ring_doorbell();
+        }
+        taken
+    }
+
+    #[inline(always)]
     unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         let &Request { wr_id, operation, payload, flags, destination, .. } = request;
         let Limits { read_bound, write_bound, .. } = self.limits;
@@ -236,24 +313,7 @@ impl SendEngine for SendQueue {
             }
             _ => return refuse(PostError::Unsupported),
         };
-        if self.ids.taken() == self.fast_limit {
-            cold_path();
-            self.raise_fast_limit()?;
-        }
-        let slot = self.next;
-        let control = self.control | imm.map_or(0, |_| wqe::HAS_IMM);
-        // SAFETY: before the fast limit it is a slot of the ring.
-        self.next = unsafe { slot.add(1) };
-        let id = self.ids.take(wr_id, Some(body.what));
-        let first = u64::from(id) << wqe::ID_SHIFT
-            | control
-            | body.control
-            | u64::from(to.qp_num) << wqe::PEER_SHIFT;
-        let header = wqe::header(first, imm.unwrap_or(0), ah_number(to.ah), to.qkey);
-        let ([a, b, c, d], [e, f, g, h]) = (header.map(u64::to_le), body.words);
-        // SAFETY: a slot is such a block. With an id free, the device has read this one.
-        unsafe { write_block(slot.cast(), [a, b, c, d, e, f, g, h]) };
-        Ok(Posted::default())
+        self.write(wr_id, body, imm, to)
     }
 
     #[inline(always)]

@@ -41,7 +41,7 @@ impl Rig {
     }
 
     fn receive(&self, qp: &mut Qp<Efa, Srd>, ids: std::ops::Range<u64>) {
-        // SAFETY: see the module.
+        // SAFETY: each region and address handle outlives its requests.
         ids.for_each(|id| unsafe { qp.recv_queue().post(id, &[self.mr.sge(..)]) }.unwrap());
     }
 
@@ -61,7 +61,7 @@ impl Rig {
 }
 
 fn post(qp: &mut Qp<Efa, Srd>, request: Request<'_>) -> Result<(), PostError> {
-    // SAFETY: see the module.
+    // SAFETY: each region and address handle outlives its requests.
     unsafe { qp.send_queue().post(request) }
 }
 
@@ -102,7 +102,7 @@ fn a_long_batch_rings_as_often_as_the_device_needs() {
         let to = rig.to(&a);
         let mut batch = a.send_queue().batch();
         for id in 0..depth.into() {
-            // SAFETY: see the module.
+            // SAFETY: each region and address handle outlives its requests.
             unsafe { batch.post(Request::send(id, &[]).to(to)) }.unwrap();
             rig.sim.step();
         }
@@ -132,7 +132,7 @@ fn a_receive_names_the_handle_for_its_sender_and_a_read_needs_one() {
     let open = other.alloc_mr_with(4096, Access::LOCAL_WRITE | Access::REMOTE_READ).unwrap();
     let (mut a, mut b) = (rig.qp(), rig.qp_in(&other));
     let mut exchange = |rig: &mut Rig| {
-        // SAFETY: see the module.
+        // SAFETY: each region and address handle outlives its requests.
         unsafe { b.recv_queue().post(1, &[open.sge(..)]) }.unwrap();
         post(&mut a, Request::send(2, &[]).to(rig.to(&b))).unwrap();
         let sender = rig.poll().into_iter().find_map(|entry| entry.unwrap().slid());

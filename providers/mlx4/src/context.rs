@@ -15,7 +15,7 @@ const OLDEST_ABI: u32 = 2;
 /// What every queue of a device needs.
 #[derive(Debug)]
 pub(crate) struct Context {
-    pub(crate) blueflame: Option<BlueFlame>,
+    pub(crate) blueflame: BlueFlame,
     _blueflame_page: Option<Mapping>,
     pub(crate) doorbells: Mapping,
     pub(crate) records: RecordPool,
@@ -56,6 +56,7 @@ impl Context {
         // SAFETY: the register is at the start of the page, fits it, and is dropped before it.
         let blueflame =
             page.as_ref().map(|page| unsafe { BlueFlame::new(page.start(), register as u32 / 2) });
+        let blueflame = blueflame.unwrap_or(BlueFlame::absent());
         let records = RecordPool::default();
         Ok(Self { blueflame, _blueflame_page: page, doorbells, records, cqe_size, kernel })
     }

@@ -75,10 +75,7 @@ impl<'r> Encoding<'r> {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<[Be32; 2], PostError> {
-        let bits = |flag, bits: i32| if request.flags.contains(flag) { bits as u32 } else { 0 };
-        let mut flags = bits(SendFlags::SIGNALED, MLX4_WQE_CTRL_CQ_UPDATE)
-            | bits(SendFlags::SOLICITED, MLX4_WQE_CTRL_SOLICIT)
-            | bits(SendFlags::CHECKSUM, MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM);
+        let mut flags = control_flags(request.flags);
         let mut immediate = self.immediate;
         if let Segments::Bind(_) | Segments::Invalidate(_) = self.segments {
             flags |= MLX4_WQE_CTRL_STRONG_ORDER as u32;
@@ -119,6 +116,22 @@ impl<'r> Encoding<'r> {
             (_, Payload::Inline(bytes)) => wqe.inline(bytes),
         }
     }
+}
+
+/// The flags of a control segment's third word.
+#[inline(always)]
+pub(crate) const fn control_flags(flags: SendFlags) -> u32 {
+    let mut word = 0;
+    if flags.contains(SendFlags::SIGNALED) {
+        word |= MLX4_WQE_CTRL_CQ_UPDATE;
+    }
+    if flags.contains(SendFlags::SOLICITED) {
+        word |= MLX4_WQE_CTRL_SOLICIT;
+    }
+    if flags.contains(SendFlags::CHECKSUM) {
+        word |= MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM;
+    }
+    word as u32
 }
 
 /// BlueFlame pays when the device then has nothing more to fetch before it can send.

@@ -4,21 +4,40 @@
 //! So that word, which is a length, is always written after the rest of its chunk.
 #![allow(unsafe_code)] // Writes into a ring.
 
-use std::hint::black_box;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
 use verbs_abi::rdma_core::v65::*;
 use verbs_abi::{Be32, Be64};
-use verbs_core::internal::cold_path;
-use verbs_core::provider::barrier;
+use verbs_core::internal::{copy_inline, keep_rolled};
+use verbs_core::provider::{SendFlags, barrier};
 use verbs_core::ring_kit::ScatterFormat;
 use verbs_core::{Access, Binding, Destination, Remote, Sge};
 
 use crate::hardware::{CHUNK, TSO_MSS_SHIFT, UNIT};
 
+const INLINE_HEADER: usize = size_of::<mlx4_wqe_inline_seg>();
+
 pub(crate) fn tso_segment_size(header: usize) -> usize {
     (size_of::<mlx4_wqe_lso_seg>() + header).next_multiple_of(UNIT)
+}
+
+/// What is left to say of a WQE whose other segments are written.
+#[derive(Clone, Copy)]
+pub(crate) struct Control {
+    pub(crate) opcode: u8,
+    /// The fence bit of `fence_size`, or 0.
+    pub(crate) fence: u8,
+    /// Whether the device has nothing more to fetch before it can send, so that BlueFlame pays.
+    pub(crate) is_self_contained: bool,
+}
+
+impl Control {
+    #[inline(always)]
+    pub(crate) fn new(opcode: u8, flags: SendFlags, is_self_contained: bool) -> Self {
+        let fence = if flags.contains(SendFlags::FENCE) { MLX4_WQE_CTRL_FENCE as u8 } else { 0 };
+        Self { opcode, fence, is_self_contained }
+    }
 }
 
 /// Appends segments to one slot of a send ring, after its control segment.
@@ -34,6 +53,22 @@ impl Writer {
     #[inline(always)]
     pub(crate) unsafe fn new(slot: NonNull<u8>) -> Self {
         Self { slot, end: size_of::<mlx4_wqe_ctrl_seg>() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self) -> NonNull<u8> {
+        self.slot
+    }
+
+    /// Writes the second half of the control segment, which counts only once the first is valid.
+    #[inline(always)]
+    pub(crate) fn flags_and_immediate(&self, flags_word: Be32, immediate: Be32) {
+        let segment = self.slot.cast::<mlx4_wqe_ctrl_seg>().as_ptr();
+        // SAFETY: the slot is ours, and starts with that segment.
+        unsafe {
+            *(*segment).srcrb_flags_mut() = flags_word;
+            (*segment).imm = immediate;
+        }
     }
 
     /// The WQE's size so far, in bytes.
@@ -66,11 +101,8 @@ impl Writer {
 
     #[inline(always)]
     fn copy(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: the bytes are part of a segment, so they fit the slot, and no reference points
-        // into a ring.
-        unsafe {
-            self.at(offset).copy_from_nonoverlapping(NonNull::from(bytes).cast::<u8>(), bytes.len())
-        };
+        // SAFETY: `new` was promised that the slot holds them, and no reference points into a ring.
+        unsafe { copy_inline(bytes, self.at(offset)) };
     }
 
     #[inline(always)]
@@ -117,37 +149,62 @@ impl Writer {
         });
     }
 
-    /// Last to first, so that a chunk's first length follows the rest of the chunk.
     #[inline(always)]
-    pub(crate) fn gather(&mut self, sges: &[Sge]) {
+    fn put_buffer(&self, offset: usize, addr: u64, lkey: u32, first_word: u32) {
+        let segment = self.at::<mlx4_wqe_data_seg>(offset).as_ptr();
+        // SAFETY: `new` was promised that the slot holds all that is appended.
+        unsafe {
+            (*segment).lkey = Be32::new(lkey);
+            (*segment).addr = Be64::new(addr);
+        }
+        self.validate(offset, first_word);
+    }
+
+    /// Appends one buffer, whose first word is its length.
+    #[inline(always)]
+    pub(crate) fn buffer(&mut self, addr: u64, lkey: u32, first_word: u32) {
+        self.put_buffer(self.end, addr, lkey, first_word);
+        self.end += UNIT;
+    }
+
+    /// Appends a buffer for each SGE, with the first word that `length` gives. They are written from
+    /// the last to the first, so that a chunk's first length follows the rest of the chunk.
+    #[inline(always)]
+    pub(crate) fn gather_with(&mut self, sges: &[Sge], length: impl Fn(u32) -> u32) {
         for (index, sge) in sges.iter().enumerate().rev() {
-            let offset = self.end + index * UNIT;
-            let segment = self.at::<mlx4_wqe_data_seg>(offset).as_ptr();
-            // SAFETY: the segment is aligned, and the slot is ours and holds one for each SGE.
-            unsafe {
-                ((*segment).lkey, (*segment).addr) = (Be32::new(sge.lkey), Be64::new(sge.addr))
-            };
-            if sge.len == 0 {
-                // A length of 0 means 2 GiB. An empty inline segment means nothing. Hiding the
-                // constant keeps this a branch, which is shorter than a conditional move.
-                cold_path();
-                self.validate(offset, black_box(MLX4_INLINE_SEG));
-            } else {
-                self.validate(offset, sge.len);
-            }
+            keep_rolled();
+            self.put_buffer(self.end + index * UNIT, sge.addr, sge.lkey, length(sge.len));
         }
         self.end += sges.len() * UNIT;
     }
 
-    /// One inline segment for each chunk that the bytes reach, since none may cross a boundary.
+    /// A length of 0 means 2 GiB, so an empty SGE becomes an empty inline segment.
+    #[inline(always)]
+    pub(crate) fn gather(&mut self, sges: &[Sge]) {
+        self.gather_with(sges, |len| if len == 0 { MLX4_INLINE_SEG } else { len });
+    }
+
+    /// How many bytes the next inline segment can hold, since none may cross a chunk's end.
+    #[inline(always)]
+    pub(crate) fn inline_room(&self) -> usize {
+        CHUNK - self.end % CHUNK - INLINE_HEADER
+    }
+
+    /// Appends one inline segment, which must have room for the bytes.
+    #[inline(always)]
+    pub(crate) fn inline_piece(&mut self, bytes: &[u8]) {
+        self.copy(self.end + INLINE_HEADER, bytes);
+        self.validate(self.end, MLX4_INLINE_SEG | bytes.len() as u32);
+        self.end += (INLINE_HEADER + bytes.len() + UNIT - 1) & !(UNIT - 1);
+    }
+
+    /// Appends one inline segment for each chunk that the bytes reach.
     #[inline(always)]
     pub(crate) fn inline(&mut self, mut bytes: &[u8]) {
-        const LENGTH: usize = size_of::<mlx4_wqe_inline_seg>();
         while !bytes.is_empty() {
-            let (piece, rest) = bytes.split_at(bytes.len().min(CHUNK - self.end % CHUNK - LENGTH));
-            self.copy(self.end + LENGTH, piece);
-            self.validate(self.end, MLX4_INLINE_SEG | piece.len() as u32);
-            self.end += (LENGTH + piece.len()).next_multiple_of(UNIT);
+            keep_rolled();
+            let (piece, rest) = bytes.split_at(bytes.len().min(self.inline_room()));
+            self.inline_piece(piece);
             bytes = rest;
         }
     }

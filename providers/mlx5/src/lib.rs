@@ -35,6 +35,7 @@ mod request;
 mod scatter;
 mod send;
 mod uar;
+mod usage;
 mod user_index;
 mod wqe;
 

@@ -121,7 +121,7 @@ pub(crate) fn create(
     let user_index = (limits.cqe_version != 0).then(|| context.user_indexes.take());
     let key = user_index.as_ref().map(|index| index.number);
     let uar = context.uars.choose(kernel);
-    let page_id = uar.as_ref().and_then(|uar| uar.page_id);
+    let page_id = uar.as_ref().and_then(|lease| lease.uar.page_id);
     let loopback = (MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC) as u32;
     let mut request = mlx5_ib_create_qp {
         buf_addr: recv_start.as_ptr() as u64,

@@ -7,7 +7,7 @@ use verbs_core::provider::{Operation, SendFlags};
 use verbs_core::{Binding, PostError, Remote, Request};
 
 use crate::hardware::{ETHERNET_HEADER, INLINE_HEADER, QP_NUM_SHIFT};
-use crate::wqe::Writer;
+use crate::wqe::{Control, Writer};
 
 /// The segments that an operation needs between the control segment and the payload.
 #[derive(Clone, Copy)]
@@ -75,8 +75,6 @@ pub(crate) struct Checked<'r> {
     raw: bool,
     encoding: Encoding<'r>,
     frame_start: Option<[u8; INLINE_HEADER]>,
-    /// Whether it is known that no SGE is empty.
-    pub(crate) none_empty: bool,
     pub(crate) follows_key_change: bool,
 }
 
@@ -97,7 +95,7 @@ impl<'r> Checked<'r> {
             true => unsafe { inline_header(request, headers_inline) }?,
             false => None,
         };
-        Ok(Self { raw, encoding, frame_start, none_empty: false, follows_key_change: false })
+        Ok(Self { raw, encoding, frame_start, follows_key_change: false })
     }
 
     #[inline(always)]
@@ -108,7 +106,7 @@ impl<'r> Checked<'r> {
     /// Writes the request's WQE, and gives its size. `qp_word` is the QP's number, as a WQE has it.
     #[inline(always)]
     pub(crate) fn write(self, request: &Request<'_>, mut wqe: Writer<'_>, qp_word: Be32) -> u32 {
-        let Self { raw, none_empty, encoding, frame_start, .. } = self;
+        let Self { raw, encoding, frame_start, .. } = self;
         let Encoding { opcode, immediate, segments } = encoding;
         let checksum = request.flags.contains(SendFlags::CHECKSUM);
         if let Some(destination) = request.destination {
@@ -130,19 +128,28 @@ impl<'r> Checked<'r> {
             Segments::Invalidate => wqe.invalidate(),
         }
         let skip = frame_start.map_or(0, |header| header.len() as u32);
-        wqe.payload(request.payload, skip, none_empty);
+        wqe.payload(request.payload, skip);
 
-        let bit = |flag, bit: i32| if request.flags.contains(flag) { bit as u8 } else { 0 };
-        let fence = match (request.flags.contains(SendFlags::FENCE), self.follows_key_change) {
-            (true, _) => MLX5_WQE_CTRL_FENCE as u8,
-            (false, true) => MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE as u8,
-            (false, false) => 0,
-        };
-        let flags = fence
-            | bit(SendFlags::SIGNALED, MLX5_WQE_CTRL_CQ_UPDATE)
-            | bit(SendFlags::SOLICITED, MLX5_WQE_CTRL_SOLICITED);
-        wqe.finish(opcode as u32, qp_word, flags, immediate)
+        let flags_word = flags_word(request.flags, self.follows_key_change);
+        wqe.finish(Control { opcode: opcode as u32, flags_word, immediate }, qp_word)
     }
+}
+
+/// The word of a control segment that ends with its flags.
+#[inline(always)]
+pub(crate) const fn flags_word(flags: SendFlags, follows_key_change: bool) -> Be32 {
+    let mut word = match (flags.contains(SendFlags::FENCE), follows_key_change) {
+        (true, _) => MLX5_WQE_CTRL_FENCE,
+        (false, true) => MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE,
+        (false, false) => 0,
+    };
+    if flags.contains(SendFlags::SIGNALED) {
+        word |= MLX5_WQE_CTRL_CQ_UPDATE;
+    }
+    if flags.contains(SendFlags::SOLICITED) {
+        word |= MLX5_WQE_CTRL_SOLICITED;
+    }
+    Be32::new(word as u32)
 }
 
 /// The start of a frame, if the device needs it in the WQE.

@@ -2,6 +2,7 @@
 //!
 //! A QP may use any register of its UAR. The first takes plain doorbells, from any thread and
 //! without a lock. The second takes BlueFlame copies, so that no doorbell can land inside one.
+//! The first QPs each have a UAR to themselves, and so need no lock for those copies either.
 #![allow(unsafe_code)] // Writes the device's registers.
 
 use std::sync::{Arc, Mutex};
@@ -20,14 +21,16 @@ use crate::hardware::{BLOCK, MMAP_INDEX_BITS, REGISTERS, REGISTERS_PER_UAR, UAR_
 
 pub(crate) const OPEN: &str = "open the device";
 
-/// Beyond so many QPs, they share UARs.
-const MAX_UARS: usize = 8;
+/// So many QPs own a UAR each.
+const OWNED_UARS: usize = 8;
+/// All other QPs share up to so many.
+const SHARED_UARS: usize = 8;
 /// What a driver that cannot allocate UARs later is asked to set aside: two in each.
-pub(crate) const STATIC_REGISTERS: u32 = 2 * MAX_UARS as u32;
+pub(crate) const STATIC_REGISTERS: u32 = 2 * SHARED_UARS as u32;
 
 #[derive(Debug)]
 pub(crate) struct Uar {
-    pub(crate) blueflame: Option<BlueFlame>,
+    pub(crate) blueflame: BlueFlame,
     doorbell: Register64,
     arming: Register64,
     /// The number by which commands name it, if it was allocated by ioctl.
@@ -47,8 +50,10 @@ impl Uar {
             let usable = register.is_power_of_two()
                 && (2 * BLOCK..=(UAR_SIZE - REGISTERS) / 2).contains(&(register as usize));
             Ok(Self {
-                blueflame: usable
-                    .then(|| BlueFlame::new(at(REGISTERS + register as usize), register / 2)),
+                blueflame: match usable {
+                    true => BlueFlame::new(at(REGISTERS + register as usize), register / 2),
+                    false => BlueFlame::absent(),
+                },
                 doorbell: Register64::new(at(REGISTERS)),
                 arming: Register64::new(at(MLX5_CQ_DOORBELL as usize)),
                 page_id,
@@ -76,12 +81,23 @@ fn write_through(register: &Register64, words: [Be32; 2]) {
     barrier::flush_write_combining();
 }
 
+/// A QP's right to a UAR.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pub(crate) uar: Arc<Uar>,
+    /// Whether no other QP has the UAR while this lease lasts.
+    pub(crate) is_sole: bool,
+}
+
 /// A context's UARs. They live as long as it does.
 #[derive(Debug)]
 pub(crate) struct Uars {
     /// The one that CQs are armed through.
     pub(crate) first: Arc<Uar>,
-    all: Mutex<Vec<Arc<Uar>>>,
+    /// Those that several QPs may have. There is at least one, the first.
+    shared: Mutex<Vec<Arc<Uar>>>,
+    /// Those that are lent to one QP at a time.
+    owned: Mutex<Vec<Arc<Uar>>>,
     register: u32,
     /// How many a page of the system holds: 16 if that has 64 KiB.
     per_page: u32,
@@ -95,30 +111,43 @@ impl Uars {
             0 => allocate(kernel, register, per_page)?,
             _ => map_static(kernel, limits)?,
         };
-        Ok(Self { first: all[0].clone(), all: Mutex::new(all), register, per_page })
+        let (first, shared) = (all[0].clone(), Mutex::new(all));
+        Ok(Self { first, shared, owned: Mutex::default(), register, per_page })
     }
 
-    /// The UAR for a new QP, unless the driver picks one itself.
-    pub(crate) fn choose(&self, kernel: &Uverbs) -> Option<Arc<Uar>> {
+    /// The UAR for a new QP, unless the driver picks one itself. If the kernel has no more, the QP
+    /// shares one, which is slower but no reason to fail.
+    pub(crate) fn choose(&self, kernel: &Uverbs) -> Option<Lease> {
         self.first.page_id?;
-        let mut all = lock(&self.all);
+        let grow = |uars: &mut Vec<Arc<Uar>>, most| {
+            if self.first.blueflame.capacity() != 0 && uars.len() < most {
+                uars.extend(allocate(kernel, self.register, self.per_page).unwrap_or_default());
+            }
+        };
+        // `get_mut` also orders the last owner's writes before the next one's.
+        let free =
+            |uars: &mut Vec<Arc<Uar>>| uars.iter_mut().position(|it| Arc::get_mut(it).is_some());
+        let mut owned = lock(&self.owned);
+        if free(&mut owned).is_none() {
+            grow(&mut owned, OWNED_UARS);
+        }
+        if let Some(at) = free(&mut owned) {
+            return Some(Lease { uar: owned[at].clone(), is_sole: true });
+        }
+        let mut shared = lock(&self.shared);
         let qps = |uar: &&Arc<Uar>| {
             Arc::strong_count(uar) - 1 - usize::from(Arc::ptr_eq(uar, &self.first))
         };
-        if self.first.blueflame.is_some()
-            && all.len() < MAX_UARS
-            && all.iter().all(|uar| qps(&uar) > 0)
-        {
-            // Sharing one is slower, but no reason to fail.
-            all.extend(allocate(kernel, self.register, self.per_page).unwrap_or_default());
+        if shared.iter().all(|uar| qps(&uar) > 0) {
+            grow(&mut shared, SHARED_UARS);
         }
-        all.iter().min_by_key(qps).cloned()
+        Some(Lease { uar: shared.iter().min_by_key(qps)?.clone(), is_sole: false })
     }
 
     /// The UAR of a register that the driver picked.
-    pub(crate) fn of_register(&self, register: u32) -> Option<Arc<Uar>> {
-        let all = lock(&self.all);
-        all.get((register / REGISTERS_PER_UAR) as usize).cloned()
+    pub(crate) fn of_register(&self, register: u32) -> Option<Lease> {
+        let uar = lock(&self.shared).get((register / REGISTERS_PER_UAR) as usize)?.clone();
+        Some(Lease { uar, is_sole: false })
     }
 }
 

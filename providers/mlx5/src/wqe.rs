@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 use verbs_abi::rdma_core::v65::*;
 use verbs_abi::{Be16, Be32, Be64};
-use verbs_core::internal::cold_path;
+use verbs_core::internal::{cold_path, keep_rolled};
 use verbs_core::ring_kit::{ScatterFormat, WorkRing};
 use verbs_core::{Access, Binding, Destination, Payload, Remote, Sge};
 
@@ -45,6 +45,59 @@ impl ScatterFormat for DataSegments {
     }
 }
 
+/// What a control segment says, apart from the QP and the WQE's index and size.
+#[derive(Clone, Copy)]
+pub(crate) struct Control {
+    pub(crate) opcode: u32,
+    /// The flags, and the unused fields before them.
+    pub(crate) flags_word: Be32,
+    pub(crate) immediate: u32,
+}
+
+impl Control {
+    /// Writes all of the segment but the word that has the WQE's size.
+    ///
+    /// # Safety
+    ///
+    /// `block` must be the ring's at `index`, and ours to write.
+    #[inline(always)]
+    pub(crate) unsafe fn write(self, block: NonNull<u8>, index: u32) {
+        let control = block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
+        // SAFETY: the segment is at the start of the block, which the caller lets us write.
+        unsafe {
+            (*control).opmod_idx_opcode =
+                Be32::new((index & WQE_INDEX_MASK) << WQE_INDEX_SHIFT | self.opcode);
+            control.byte_add(FLAGS_WORD).cast::<Be32>().write(self.flags_word);
+            (*control).imm = Be32::new(self.immediate);
+        }
+    }
+}
+
+/// Completes a control segment with the QP's number, as that word has it, and a size in bytes.
+///
+/// # Safety
+///
+/// `block` must be the first of a WQE that is ours to write.
+#[inline(always)]
+pub(crate) unsafe fn write_size(block: NonNull<u8>, qp_word: Be32, size: u32) {
+    let word = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
+    // SAFETY: the segment is at the start of the block, which the caller lets us write.
+    unsafe { (*block.cast::<mlx5_wqe_ctrl_seg>().as_ptr()).qpn_ds = word };
+}
+
+#[inline(always)]
+pub(crate) fn remote_segment(Remote { addr, rkey }: Remote) -> mlx5_wqe_raddr_seg {
+    mlx5_wqe_raddr_seg { raddr: Be64::new(addr), rkey: Be32::new(rkey), reserved: Be32::new(0) }
+}
+
+#[inline(always)]
+pub(crate) fn datagram_segment(to: Destination<'_>) -> mlx5_wqe_datagram_seg {
+    let mut av: mlx5_wqe_av = to.ah.vector().get();
+    av.key.qkey_mut().qkey = Be32::new(to.qkey);
+    av.dqp_dct = Be32::new(to.qp_num | MLX5_EXTENDED_UD_AV);
+    mlx5_wqe_datagram_seg { av }
+}
+
 /// The place that is `offset` bytes into the WQE at `index`.
 #[inline(always)]
 pub(crate) fn place(ring: &WorkRing, index: u32, offset: usize) -> NonNull<u8> {
@@ -73,19 +126,22 @@ impl<'r> Writer<'r> {
 
     /// Writes the control segment, and gives the WQE's size in bytes.
     #[inline(always)]
-    pub(crate) fn finish(self, opcode: u32, qp_word: Be32, flags: u8, immediate: u32) -> u32 {
+    pub(crate) fn finish(self, control: Control, qp_word: Be32) -> u32 {
         let size = self.end as u32;
-        let control = self.first_block.cast::<mlx5_wqe_ctrl_seg>().as_ptr();
-        // SAFETY: the first block is ours to write, and starts with the control segment.
+        // SAFETY: `new` was promised that the first block is ours to write.
         unsafe {
-            (*control).opmod_idx_opcode =
-                Be32::new((self.index & WQE_INDEX_MASK) << WQE_INDEX_SHIFT | opcode);
-            (*control).qpn_ds = Be32::from_raw(qp_word.raw() | Be32::new(size / UNIT as u32).raw());
-            // One store for the flags and the unused fields before them.
-            control.byte_add(FLAGS_WORD).cast::<Be32>().write(Be32::new(flags.into()));
-            (*control).imm = Be32::new(immediate);
+            control.write(self.first_block, self.index);
+            write_size(self.first_block, qp_word, size);
         }
         size
+    }
+
+    /// Appends a payload to the `written` bytes that the WQE has, and gives its size then.
+    #[inline(always)]
+    pub(crate) fn resume(mut self, written: usize, payload: Payload<'_>) -> u32 {
+        self.end = written;
+        self.payload(payload, 0);
+        self.end as u32
     }
 
     /// Writes `value` at the end, and leaves the end where it is.
@@ -136,12 +192,8 @@ impl<'r> Writer<'r> {
     }
 
     #[inline(always)]
-    pub(crate) fn remote(&mut self, Remote { addr, rkey }: Remote) {
-        self.append(mlx5_wqe_raddr_seg {
-            raddr: Be64::new(addr),
-            rkey: Be32::new(rkey),
-            reserved: Be32::new(0),
-        });
+    pub(crate) fn remote(&mut self, remote: Remote) {
+        self.append(remote_segment(remote));
     }
 
     #[inline(always)]
@@ -154,10 +206,7 @@ impl<'r> Writer<'r> {
 
     #[inline(always)]
     pub(crate) fn datagram(&mut self, to: Destination<'_>) {
-        let mut av: mlx5_wqe_av = to.ah.vector().get();
-        av.key.qkey_mut().qkey = Be32::new(to.qkey);
-        av.dqp_dct = Be32::new(to.qp_num | MLX5_EXTENDED_UD_AV);
-        self.append(mlx5_wqe_datagram_seg { av });
+        self.append(datagram_segment(to));
     }
 
     /// `header` is the start of the frame, or of each one if there is an `mss`.
@@ -174,10 +223,9 @@ impl<'r> Writer<'r> {
     }
 
     /// The payload after its first `skip` bytes. The device would take an empty SGE for 2 GiB, so
-    /// it looks for those unless there are known to be none.
+    /// those are left out.
     #[inline(always)]
-    pub(crate) fn payload(&mut self, payload: Payload<'_>, mut skip: u32, none_empty: bool) {
-        let all_count = none_empty && skip == 0;
+    pub(crate) fn payload(&mut self, payload: Payload<'_>, mut skip: u32) {
         match payload {
             Payload::Inline(bytes) => {
                 if let Some(rest @ [_, ..]) = bytes.get(skip as usize..) {
@@ -187,7 +235,8 @@ impl<'r> Writer<'r> {
             }
             Payload::Gather(sges) => {
                 for sge in sges {
-                    if !all_count && sge.len <= skip {
+                    keep_rolled();
+                    if sge.len <= skip {
                         cold_path();
                         skip -= sge.len;
                         continue;

@@ -83,7 +83,7 @@ fn the_depth_counts_requests_whatever_their_sizes() {
     for round in 0..200 {
         let mut batch = qp.send_queue().batch();
         for (_, size) in (0..free).zip(&mut sizes) {
-            // SAFETY: see the module.
+            // SAFETY: the region outlives the QPs, and is read only between steps.
             unsafe { batch.post(rig.write(0, &[1; 100][..size])) }.unwrap();
         }
         assert_eq!(batch.send_inline(0, &[]), Err(PostError::QueueFull));
@@ -98,7 +98,7 @@ fn a_lone_request_goes_by_blueflame_and_a_batch_by_the_plain_register() {
     let mut qp = rig.qp(|qp| qp);
     let mut post = |count| {
         let mut batch = qp.send_queue().batch();
-        // SAFETY: see the module.
+        // SAFETY: the region outlives the QPs, and is read only between steps.
         (0..count).for_each(|_| unsafe { batch.post(rig.write(0, &[1; 100])) }.unwrap());
         drop(batch);
         rig.doorbells()
@@ -127,7 +127,7 @@ fn a_forgotten_batch_is_rung_by_the_next() {
     let mut qp = rig.qp(|qp| qp);
     let mut batch = qp.send_queue().batch();
     for size in [100, 8, 100] {
-        // SAFETY: see the module.
+        // SAFETY: the region outlives the QPs, and is read only between steps.
         unsafe { batch.post(rig.write(0, &[1; 100][..size])) }.unwrap();
     }
     mem::forget(batch);
@@ -145,7 +145,7 @@ fn a_refused_request_leaves_the_fence_for_the_next() {
     let binding = window.binding(&qp, &region, .., Access::REMOTE_WRITE);
     let too_long = Sge { len: 1 << 31, ..rig.mr.sge(..8) };
     let mut batch = qp.send_queue().batch();
-    // SAFETY: see the module.
+    // SAFETY: the region outlives the QPs, and is read only between steps.
     unsafe {
         batch.post(Request::bind(1, &binding)).unwrap();
         assert_eq!(batch.send(2, too_long), Err(PostError::MessageTooLong));
@@ -164,7 +164,7 @@ fn more_qps_than_registers_post_from_their_own_threads() {
         thread::scope(|scope| {
             for qp in &mut qps {
                 scope.spawn(move || {
-                    // SAFETY: see the module.
+                    // SAFETY: the region outlives the QPs, and is read only between steps.
                     (0..20).for_each(|_| unsafe { qp.send_queue().post(request) }.unwrap())
                 });
             }
@@ -183,13 +183,16 @@ fn every_uar_of_a_page_is_used_before_another_page() {
         counter.fetch_add((call == Call::Map).into(), Ordering::Relaxed);
         Ok(())
     });
-    for mut qp in Vec::from_iter((0..8).map(|_| rig.qp(|qp| qp))) {
-        // SAFETY: see the module.
-        unsafe { qp.send_queue().post(rig.write(1, b"through its own UAR")) }.unwrap();
-        assert_eq!(rig.poll(1), [Ok(None)]);
+    // The second eight QPs get the UARs that the first eight have given back.
+    for _ in 0..2 {
+        for mut qp in Vec::from_iter((0..8).map(|_| rig.qp(|qp| qp))) {
+            // SAFETY: the region outlives the QPs, and is read only between steps.
+            unsafe { qp.send_queue().post(rig.write(1, b"through its own UAR")) }.unwrap();
+            assert_eq!(rig.poll(1), [Ok(None)]);
+        }
     }
     let pages = (8 * 4096_usize).div_ceil(rustix::param::page_size());
-    assert_eq!(1 + maps.load(Ordering::Relaxed), pages);
+    assert_eq!(maps.load(Ordering::Relaxed), pages);
 }
 
 #[test]
@@ -203,7 +206,7 @@ fn an_srq_hands_out_its_wqes_in_runs_in_whatever_order_they_came_back() {
         let itself = qp.endpoint().unwrap();
         (qp.connect(&itself).unwrap(), cq)
     }));
-    // SAFETY: see the module.
+    // SAFETY: the region outlives the QPs, and is read only between steps.
     let refill =
         |count| (0..count).for_each(|_| unsafe { srq.post(0, &[rig.mr.sge(..)]) }.unwrap());
     refill(DEPTH);
@@ -234,9 +237,9 @@ fn a_message_in_a_cqe_arrives_with_the_poll_and_a_longer_one_before() {
     for (options, most) in [(CqOptions::default(), 32), (CqOptions::default().wide_entries(), 64)] {
         for len in [1, most, most + 1] {
             let mut rig = Rig::new(|config| config, options);
-            // SAFETY: see the module.
+            // SAFETY: the region outlives the QPs, and is read only between steps.
             let mut qp = rig.qp(|qp| qp.options(unsafe { QpOptions::default().scatter_to_cqe() }));
-            // SAFETY: as above.
+            // SAFETY: the region outlives the QPs, and is read only between steps.
             unsafe { qp.recv_queue().post(1, &[rig.mr.sge(200..201), rig.mr.sge(..99)]) }.unwrap();
             qp.send_queue().batch().send_inline(2, &[7; 65][..len]).unwrap();
             rig.sim.step();
@@ -254,7 +257,7 @@ fn a_message_in_a_cqe_arrives_with_the_poll_and_a_longer_one_before() {
 fn a_message_in_a_cqe_stays_within_the_buffers_of_its_receive() {
     let mut rig = Rig::in_lockstep();
     let mut srq = rig.pd.srq(1).sges(3).create(rig.cq.handle()).unwrap();
-    // SAFETY: see the module.
+    // SAFETY: the region outlives the QPs, and is read only between steps.
     let options = unsafe { QpOptions::default().scatter_to_cqe() };
     let mut qp = rig.qp(|qp| qp.srq(srq.handle()).options(options));
     // The short list replaces a longer one, whose end is still in the WQE.
@@ -264,7 +267,7 @@ fn a_message_in_a_cqe_stays_within_the_buffers_of_its_receive() {
         (2, &long, Ok(Some(16))),
         (3, &long[..1], Err(Status::LocalLength)),
     ] {
-        // SAFETY: as above.
+        // SAFETY: the region outlives the QPs, and is read only between steps.
         unsafe { srq.post(1, sges) }.unwrap();
         qp.send_queue().batch().send_inline(2, &[byte; 16]).unwrap();
         assert_eq!(rig.poll(2), [expected, Ok(None)]);
@@ -275,14 +278,14 @@ fn a_message_in_a_cqe_stays_within_the_buffers_of_its_receive() {
 #[test]
 fn responses_in_wide_cqes_reach_lists_that_wrap_round_the_ring() {
     let mut rig = Rig::new(|config| config, CqOptions::default().wide_entries());
-    // SAFETY: see the module.
+    // SAFETY: the region outlives the QPs, and is read only between steps.
     let options = unsafe { QpOptions::default().scatter_responses_to_cqe() };
     let mut qp = rig.qp(|qp| qp.send_depth(2).send_sges(8).options(options));
     for round in 1..=16 {
         rig.mr.write(0, &[round; 64]);
         // Three blocks, so that the WQE starts everywhere in the ring of eight.
         let sges = Vec::from_iter((0..8).map(|nth| rig.mr.sge(64 + 8 * nth..72 + 8 * nth)));
-        // SAFETY: as above.
+        // SAFETY: the region outlives the QPs, and is read only between steps.
         unsafe { qp.send_queue().post(Request::read(1, &sges, rig.mr.remote())) }.unwrap();
         rig.sim.step();
         assert_eq!(rig.bytes(64, 64), [round - 1; 64]);

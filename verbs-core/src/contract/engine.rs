@@ -5,9 +5,12 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 
 use super::declared::{SendProfile, UNDECLARED_FIELDS};
+use super::posting;
 use crate::values::fields::Selection;
+use crate::values::kind::Kind;
 use crate::values::{
-    Entry, Error, Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped, WcFlags,
+    Entry, Error, Failure, PollError, PostError, QpCaps, QpType, Request, Result, Sge, Stopped,
+    Transfer, WcFlags,
 };
 
 /// A decoded completion: the outcome of a request, or the reason why the entry makes no sense.
@@ -17,6 +20,18 @@ pub type Decoded = Result<Result<Entry, Failure>, PollError>;
 /// verbs-core hands the latest one back when it rings the doorbell.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Posted(pub u32);
+
+/// What an engine did with a transfer.
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)] // With a tag of its own, the compiler takes each outcome straight to its branch.
+pub enum Taken {
+    /// It is in the queue.
+    Posted(Posted),
+    /// It cannot be posted, and the device sees nothing of it.
+    Refused(PostError),
+    /// It is left to [`SendEngine::post`].
+    Declined,
+}
 
 /// The posting end of a send queue.
 pub trait SendEngine: Debug + Send + Sync + 'static {
@@ -96,26 +111,77 @@ pub trait SendEngine: Debug + Send + Sync + 'static {
     where
         Self: Sized,
     {
-        let mut last = Posted::default();
-        let mut posted = 0;
-        let error = loop {
-            let note = match next() {
-                None => break None,
-                // SAFETY: the caller keeps the contract of `post` for each request that `next`
-                // returns.
-                Some(Ok(request)) => unsafe { self.post(qp_type, &request) },
-                Some(Err(error)) => Err(error),
-            };
-            match note {
-                Ok(note) => (last, posted) = (note, posted + 1),
-                Err(error) => break Some(error),
-            }
-        };
-        // SAFETY: the token is that of the latest post.
-        match unsafe { self.ring((posted != 0).then_some(last)) }.err().or(error) {
-            None => Ok(()),
-            Some(error) => Err(Stopped { posted, error }),
+        // SAFETY: the caller keeps the contract of `post` for each request, and `post` gives its token.
+        unsafe {
+            posting::post_each(
+                self,
+                #[inline(always)]
+                |engine, last| match next()? {
+                    Ok(request) => Some(engine.post(qp_type, &request).map(|token| *last = token)),
+                    Err(error) => Some(Err(error)),
+                },
+            )
         }
+    }
+
+    /// Whether requests should be offered to [`post_transfer`](Self::post_transfer) first, and
+    /// [`post`](Self::post) be kept out of the caller's code. It must be a constant.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn takes_transfers(&self) -> bool {
+        false
+    }
+
+    /// Does the upkeep for which it declined a transfer, and says whether it may now take that.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn catch_up(&mut self) -> bool {
+        false
+    }
+
+    /// Writes a transfer, refuses it, or declines it and leaves it to [`post`](Self::post). It must decline what its
+    /// [`profile`](Self::profile) lacks.
+    ///
+    /// # Safety
+    ///
+    /// The transfer must have been made for this QP, and the contract of
+    /// [`SendBatch::post`](crate::SendBatch::post) must hold.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn post_transfer(&mut self, _: &Transfer<'_>) -> Taken {
+        Taken::Declined
+    }
+
+    /// The same as [`post_transfer`](Self::post_transfer), but it rings if it has written the transfer.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`post_transfer`](Self::post_transfer) must hold.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn post_transfer_and_ring(&mut self, _: &Transfer<'_>) -> Taken {
+        Taken::Declined
+    }
+
+    /// Checks and posts a list, and rings. An engine that forwards to another overrides this, to
+    /// choose that one once.
+    ///
+    /// # Safety
+    ///
+    /// This QP must be of kind `K` and have these `caps`, and the contract of
+    /// [`SendBatch::post`](crate::SendBatch::post) must hold for each request.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn post_list<'r, K: Kind>(
+        &mut self,
+        caps: &QpCaps,
+        requests: impl Iterator<Item = Request<'r>>,
+    ) -> Result<(), Stopped>
+    where
+        Self: Sized,
+    {
+        // SAFETY: the two functions have the same contract.
+        unsafe { posting::post_list::<K, _>(self, caps, requests) }
     }
 
     /// Returns the queue to its first slot. The QP has been reset, and its completions purged.
@@ -212,6 +278,13 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
             #[inline(always)]
             |outcome| deliver(outcome.map(|entry| entry.marked(declared))),
         )
+    }
+
+    /// Whether [`poll`](Self::poll) is compiled for the fields that it is given. It is not where a
+    /// pointer lies between the caller and the provider.
+    #[doc(hidden)]
+    fn is_specialised(&self) -> bool {
+        true
     }
 
     /// Removes the waiting completions of a stopped QP. If it is `gone`, it will be destroyed and

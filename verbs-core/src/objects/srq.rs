@@ -193,7 +193,7 @@ impl<P: Provider> Srq<P> {
     #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
-        unsafe { self.batch().post(wr_id, sges) }
+        unsafe { self.receiver.post_and_ring(wr_id, sges) }
     }
 }
 

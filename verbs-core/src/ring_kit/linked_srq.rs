@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 
 use verbs_abi::Be16;
 
-use super::recv_ring::write_list;
+use super::recv_ring::{write_list, write_usual_list};
 use super::{Ledger, Record, RecordPool, ScatterFormat, WorkRing, check_lengths};
 use crate::contract::{NewSrq, RecvEngine, barrier};
 use crate::kernel::Uverbs;
@@ -202,21 +202,26 @@ impl<S: ScatterFormat> RecvEngine for LinkedSrq<S> {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let slots = &*self.slots;
-        check_lengths(sges)?;
         if self.posted == self.fast_limit {
+            cold_path();
             self.fast_limit =
                 slots.returned.load(Ordering::Acquire).wrapping_add(slots.ring.slots() - 1);
             if self.posted == self.fast_limit {
-                return Err(PostError::QueueFull);
+                return check_lengths(sges).and(Err(PostError::QueueFull));
             }
         }
         let taken = self.head;
         let in_use = slots.in_use(self.head);
+        let link = slots.next_of(taken);
         let list = slots.ring.claim(taken, wr_id).cast::<S::Entry>();
-        // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit.
+        // SAFETY: the head is free and not the tail, and the caller promises that the SGEs fit. The
+        // device does not look at it before the record counts it.
         unsafe {
-            self.head = slots.next_of(taken).read_volatile().get().into();
-            write_list::<S>(list.add(1), slots.room, sges);
+            if !write_usual_list::<S>(list.add(1), &slots.room, sges) {
+                check_lengths(sges)?;
+                write_list::<S>(list.add(1), slots.room, sges);
+            }
+            self.head = link.read_volatile().get().into();
         }
         in_use.store(true, Ordering::Release);
         if S::LIKES_ORDER && self.head != taken + 1 {

@@ -1,14 +1,14 @@
 //! Device registers that take more than a plain 32-bit store.
 
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use verbs_abi::Be32;
 
 use crate::contract::{barrier, copy_block};
 use crate::kernel::Uverbs;
 use crate::kernel::transport::{Mapping, Protection};
-use crate::values::{Error, Result, cold_path, lock};
+use crate::values::{Error, Result, cold_path, keep_rolled, lock};
 
 /// A register that takes two words at once.
 #[derive(Debug)]
@@ -55,19 +55,19 @@ impl Register64 {
 #[repr(align(64))]
 #[doc(hidden)]
 pub struct BlueFlame {
-    start: NonNull<u8>,
+    /// The half to use next, or null while the register is busy.
+    turn: AtomicPtr<u8>,
+    /// The bits in which the addresses of the two halves differ.
+    to_other_half: usize,
     half: u32,
-    /// The offset of the half to use next, or `BUSY`.
-    turn: AtomicU32,
 }
 
-// SAFETY: the register is written only by the thread that holds `turn`.
-unsafe impl Send for BlueFlame {}
-// SAFETY: the try-lock in `turn` admits one writer at a time.
-unsafe impl Sync for BlueFlame {}
-
 impl BlueFlame {
-    const BUSY: u32 = u32::MAX;
+    /// Stands in for a register that the device lacks. It is always busy, which saves each post a
+    /// test.
+    pub const fn absent() -> Self {
+        Self { turn: AtomicPtr::new(ptr::null_mut()), to_other_half: 0, half: 0 }
+    }
 
     /// The register at `start`, whose halves are `half` bytes each.
     ///
@@ -76,7 +76,9 @@ impl BlueFlame {
     /// It must be aligned to 64, and stay mapped for writing while this is used. `half` must be
     /// a multiple of 64.
     pub unsafe fn new(start: NonNull<u8>, half: u32) -> Self {
-        Self { start, half, turn: AtomicU32::new(0) }
+        let first = start.addr().get();
+        let to_other_half = first ^ (first + half as usize);
+        Self { turn: AtomicPtr::new(start.as_ptr()), to_other_half, half }
     }
 
     /// The size of the largest WQE that it takes.
@@ -98,19 +100,41 @@ impl BlueFlame {
         prepare: impl FnOnce(),
         block: impl Fn(u32) -> NonNull<u8>,
     ) -> bool {
-        let offset = self.turn.swap(Self::BUSY, Ordering::Acquire);
-        if offset == Self::BUSY {
+        // SAFETY: the caller answers for the blocks, and the lock is taken.
+        unsafe { self.try_write_as(false, blocks, prepare, block) }
+    }
+
+    /// The same as [`try_write`](Self::try_write), but the register's owner takes no lock.
+    ///
+    /// # Safety
+    ///
+    /// The blocks must fit [`capacity`](Self::capacity), and each be readable and aligned to 64. If
+    /// `is_owner`, nobody else may use the register meanwhile.
+    #[inline(always)]
+    pub unsafe fn try_write_as(
+        &self,
+        is_owner: bool,
+        blocks: u32,
+        prepare: impl FnOnce(),
+        block: impl Fn(u32) -> NonNull<u8>,
+    ) -> bool {
+        let half = match is_owner {
+            true => self.turn.load(Ordering::Relaxed),
+            false => self.turn.swap(ptr::null_mut(), Ordering::Acquire),
+        };
+        let Some(half) = NonNull::new(half) else {
             cold_path();
             return false;
-        }
+        };
         prepare();
         barrier::flush_write_combining();
         for index in 0..blocks {
+            keep_rolled();
             // SAFETY: the caller promises that the block fits the half, and is readable.
-            unsafe { copy_block(block(index), self.start.add((offset + index * 64) as usize)) };
+            unsafe { copy_block(block(index), half.add(index as usize * 64)) };
         }
         barrier::flush_write_combining();
-        self.turn.store(offset ^ self.half, Ordering::Release);
+        self.turn.store(half.as_ptr().map_addr(|at| at ^ self.to_other_half), Ordering::Release);
         true
     }
 }

@@ -10,7 +10,7 @@ use verbs_abi::Be32;
 
 use super::{Ledger, WorkRing};
 use crate::contract::barrier;
-use crate::values::{PostError, Sge, cold_path};
+use crate::values::{PostError, Sge, cold_path, has_usual_length, keep_rolled};
 
 /// How a device lists buffers. Its entries can say neither 0 bytes nor 2 GiB or more.
 #[doc(hidden)]
@@ -26,6 +26,16 @@ pub trait ScatterFormat: Debug + Send + Sync + 'static {
     fn entry(sge: &Sge) -> Self::Entry;
 }
 
+/// Whether no buffer is empty, or has 2 GiB or more.
+#[inline(always)]
+#[doc(hidden)]
+pub fn usual_lengths(sges: &[Sge]) -> bool {
+    sges.iter().all(|sge| {
+        keep_rolled();
+        has_usual_length(sge)
+    })
+}
+
 /// Refuses a buffer of 2 GiB or more.
 #[inline(always)]
 #[doc(hidden)]
@@ -35,17 +45,6 @@ pub fn check_lengths(sges: &[Sge]) -> Result<(), PostError> {
         return Err(PostError::MessageTooLong);
     }
     Ok(())
-}
-
-/// Whether no buffer is empty or too long. One test for each then rules out both.
-#[inline(always)]
-#[doc(hidden)]
-pub fn usual_lengths(sges: &[Sge]) -> bool {
-    if sges.iter().any(|sge| sge.len.cast_signed() <= 0) {
-        cold_path();
-        return false;
-    }
-    true
 }
 
 /// Writes a scatter list without its empty buffers, and ends it if it is shorter than `room`.
@@ -61,6 +60,7 @@ pub(super) unsafe fn write_list<S: ScatterFormat>(
 ) {
     let mut count = 0;
     for sge in sges {
+        keep_rolled();
         // SAFETY: the caller owns the list, which has room for every SGE.
         unsafe { list.add(count).write(S::entry(sge)) };
         // An empty one is overwritten by the next, or by the end.
@@ -70,6 +70,35 @@ pub(super) unsafe fn write_list<S: ScatterFormat>(
         // SAFETY: there is room for one more.
         unsafe { list.add(count).write(S::END) };
     }
+}
+
+/// Does the same in one pass if each buffer has a usual length, and otherwise gives up halfway.
+///
+/// # Safety
+///
+/// `list` must be ours to write and hold `room` entries, which is no less than there are SGEs.
+#[inline(always)]
+pub(super) unsafe fn write_usual_list<S: ScatterFormat>(
+    mut list: NonNull<S::Entry>,
+    room: &u32,
+    sges: &[Sge],
+) -> bool {
+    // SAFETY: the caller owns the list, which has room for every SGE, and for the end if it is due.
+    unsafe {
+        for sge in sges {
+            keep_rolled();
+            if !has_usual_length(sge) {
+                cold_path();
+                return false;
+            }
+            list.write(S::entry(sge));
+            list = list.add(1);
+        }
+        if (sges.len() as u32) < *room {
+            list.write(S::END);
+        }
+    }
+    true
 }
 
 /// The posting end of such a queue.
@@ -128,19 +157,43 @@ impl<S: ScatterFormat> RecvRing<S> {
         sges: &[Sge],
         room: impl Fn(u32, u32, Option<&[Sge]>) -> u32,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller keeps the SGEs within a slot, and each path writes only after `room`
-        // has granted one.
+        // SAFETY: the caller has counted the SGEs, and `room` grants only free slots.
         unsafe {
-            if usual_lengths(sges) && self.has_room(&room, None) {
-                self.write(wr_id, sges);
-                return Ok(());
-            }
             match *sges {
-                // A copy, so that a lone SGE need not be in memory on the fast path.
+                // One buffer needs no loop. The slow path gets a copy, so it need not be in memory.
+                [sge] if has_usual_length(&sge) && self.post_usual(wr_id, &[sge], &room) => Ok(()),
                 [sge] => self.post_slow(wr_id, &[sge], room),
+                _ if self.post_usual(wr_id, sges, &room) => Ok(()),
                 _ => self.post_slow(wr_id, sges, room),
             }
         }
+    }
+
+    /// Writes a request if there is room, and none of its buffers is empty or too long.
+    ///
+    /// # Safety
+    ///
+    /// The SGEs must fit a slot, and the slots that `room` grants must be free.
+    #[inline(always)]
+    unsafe fn post_usual(
+        &mut self,
+        wr_id: u64,
+        sges: &[Sge],
+        room: &impl Fn(u32, u32, Option<&[Sge]>) -> u32,
+    ) -> bool {
+        if !self.has_room(room, None) {
+            return false;
+        }
+        let index = self.head;
+        // SAFETY: the slot is free, and holds `entries`, which is no less than there are SGEs. The
+        // device does not look at it before the head has passed it.
+        if !unsafe {
+            write_usual_list::<S>(self.ring.claim(index, wr_id).cast(), &self.entries, sges)
+        } {
+            return false;
+        }
+        self.head = index.wrapping_add(1);
+        true
     }
 
     /// # Safety
@@ -158,9 +211,8 @@ impl<S: ScatterFormat> RecvRing<S> {
         if !self.has_room(&room, Some(sges)) {
             return Err(PostError::QueueFull);
         }
-        // SAFETY: the caller keeps the SGEs within a slot, and `room` has just granted the one at
-        // `head`.
-        unsafe { self.write(wr_id, sges) };
+        // SAFETY: the slot is free, and the caller has counted the SGEs.
+        unsafe { write_list::<S>(self.claim(wr_id), self.entries, sges) };
         Ok(())
     }
 
@@ -180,15 +232,13 @@ impl<S: ScatterFormat> RecvRing<S> {
         room != 0
     }
 
-    /// # Safety
-    ///
-    /// The SGEs must fit a slot, and the one at `head` must be free.
+    /// Takes the slot at `head` for a request.
     #[inline(always)]
-    unsafe fn write(&mut self, wr_id: u64, sges: &[Sge]) {
+    fn claim(&mut self, wr_id: u64) -> NonNull<S::Entry> {
         let index = self.head;
+        let slot = self.ring.claim(index, wr_id);
         self.head = index.wrapping_add(1);
-        // SAFETY: the caller keeps the SGEs within a slot, and has found this one free.
-        unsafe { write_list::<S>(self.ring.claim(index, wr_id).cast(), self.entries, sges) };
+        slot.cast()
     }
 
     /// Tells the device of every request posted so far.

@@ -95,8 +95,9 @@ impl Buffer {
     #[inline]
     #[track_caller]
     pub fn set_len(&mut self, len: usize) {
+        // The message takes copies, so that the values need not be in memory when they fit.
         let capacity = self.capacity();
-        assert!(len <= capacity, "{len} bytes do not fit a buffer of {capacity}");
+        assert!(len <= capacity, "{} bytes do not fit a buffer of {}", { len }, { capacity });
         self.header_mut().len = len as u32;
     }
 

@@ -2,6 +2,7 @@
 
 use super::{
     Error, Operation, Payload, PostError, QpType, Request, Result, SendFlags, at_most, cold_path,
+    keep_rolled,
 };
 
 /// The sizes and the offloads of one QP.
@@ -58,7 +59,12 @@ pub(crate) fn ensure(holds: bool, otherwise: PostError) -> Result<(), PostError>
 /// One SGE always fits, so the usual request needs no look at the limit.
 #[inline(always)]
 pub(crate) fn ensure_sges(count: usize, limit: &u32) -> Result<(), PostError> {
-    ensure(count <= 1 || count <= *limit as usize, PostError::TooManySges)
+    if count <= 1 {
+        return Ok(());
+    }
+    // The compiler would otherwise make both tests, and combine their results.
+    keep_rolled();
+    ensure(count <= *limit as usize, PostError::TooManySges)
 }
 
 impl QpCaps {

@@ -416,7 +416,7 @@ impl<F: Selection> Slot<F> {
         to.flags = from.flags;
         macro_rules! copy {
             ($($flag:ident: $field:ident),*) => {$(
-                if decoded.has(WcFlags::$flag) && !from.lacks(WcFlags::$flag) {
+                if decoded.has(WcFlags::$flag) {
                     to.$field = from.$field;
                 }
             )*};

@@ -20,6 +20,7 @@ mod spec;
 pub mod state;
 mod status;
 mod sync;
+mod transfer;
 mod tuning;
 
 pub use ah::{AddressVector, Ah};
@@ -41,5 +42,6 @@ pub use request::{Destination, Operation, Payload, Request, SendFlags};
 pub use spec::{CqSpec, Keys, MrSource, MrSpec, ObjectKind, PdId, QpSpec, SrqSpec};
 pub use state::QpState;
 pub use status::{Failure, PollError, Status};
-pub use sync::{Apart, cold_path, lock};
+pub use sync::{Apart, cold_path, keep_rolled, lock};
+pub use transfer::{Data, Transfer, TransferOpcodes, has_usual_length};
 pub use tuning::Tuning;

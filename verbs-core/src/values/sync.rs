@@ -14,6 +14,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[inline(always)]
 pub fn cold_path() {}
 
+/// Keeps the compiler from unrolling or vectorising the loop that calls this, unless its count is a
+/// constant. The data path's loops are short, and are inlined into every post.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn keep_rolled() {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("", options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// Keeps what different threads write on cache lines of their own.
 #[derive(Debug)]
 #[repr(align(64))]

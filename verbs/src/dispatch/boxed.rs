@@ -105,16 +105,11 @@ impl<P: Provider> DynProvider for P {
         options: &QpOptions,
     ) -> Result<NewQp<SendQueue, RecvQueue>> {
         let new = super::create_qp(self, spec, links, options)?;
-        let caps = new.caps;
-        Ok(new.map(
-            |send| SendQueue::new(send, spec.qp_type, &caps),
-            |recv| RecvQueue::new(recv, caps.max_recv_sge),
-        ))
+        Ok(new.map(|send| SendQueue(Box::new(send)), |recv| RecvQueue(Box::new(recv))))
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq<RecvQueue, Link>> {
         let new = Provider::create_srq(self, spec)?;
-        let max_sge = new.max_sge;
-        Ok(new.map(|engine| RecvQueue::new(engine, max_sge), Link::new))
+        Ok(new.map(|engine| RecvQueue(Box::new(engine)), Link::new))
     }
 }

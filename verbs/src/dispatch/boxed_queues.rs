@@ -2,63 +2,19 @@
 //!
 //! These methods are inlined beside those of the built-in providers. Were an indirect call given
 //! the address of the caller's request, SGEs or closure, the compiler would have to keep that in
-//! memory on every provider's path. So the calls get only copies, which each queue has room for.
+//! memory on every provider's path. So the calls get copies.
 #![allow(unsafe_code)] // Passes the provider's contracts on, unchanged.
 
 use std::collections::{HashSet, VecDeque};
 use std::fmt::Debug;
 
 use verbs_core::fields::Selection;
+use verbs_core::internal::with_copy;
 use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine, SendProfile};
-use verbs_core::{
-    Failure, Payload, PollError, PostError, QpCaps, QpType, Request, Result, Sge, WcFlags,
-};
-
-use super::Checked;
-
-/// Room for a copy of a request's SGEs or inline bytes.
-#[derive(Debug)]
-struct Scratch<T>(Box<[T]>);
-
-impl<T: Copy + Default> Scratch<T> {
-    fn new(len: u32) -> Self {
-        Self(vec![T::default(); len.max(1) as usize].into())
-    }
-
-    #[inline(always)]
-    fn copy(&mut self, items: &[T]) -> &[T] {
-        let copy = &mut self.0[..items.len()];
-        // Unlike `copy_from_slice`, this is always inlined before `items` is found to escape.
-        copy.iter_mut().zip(items).for_each(|(to, from)| *to = *from);
-        copy
-    }
-}
+use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, WcFlags};
 
 #[derive(Debug)]
-pub struct SendQueue {
-    engine: Box<dyn SendEngine>,
-    qp_type: QpType,
-    sges: Scratch<Sge>,
-    inline: Scratch<u8>,
-}
-
-impl SendQueue {
-    pub(super) fn new(engine: Checked<impl SendEngine>, qp_type: QpType, caps: &QpCaps) -> Self {
-        let sges = Scratch::new(caps.max_send_sge);
-        let inline = Scratch::new(caps.max_inline_data);
-        Self { engine: Box::new(engine), qp_type, sges, inline }
-    }
-
-    #[inline(always)]
-    fn stage<'a>(&'a mut self, request: &Request<'a>) -> (&'a mut dyn SendEngine, Request<'a>) {
-        let mut copy = *request;
-        copy.payload = match request.payload {
-            Payload::Gather(sges) => Payload::Gather(self.sges.copy(sges)),
-            Payload::Inline(bytes) => Payload::Inline(self.inline.copy(bytes)),
-        };
-        (&mut *self.engine, copy)
-    }
-}
+pub struct SendQueue(pub(super) Box<dyn SendEngine>);
 
 impl SendEngine for SendQueue {
     #[inline(always)]
@@ -66,67 +22,72 @@ impl SendEngine for SendQueue {
         SendProfile::FORWARDED
     }
 
+    /// It declines them all, which keeps the indirect call out of the caller's code.
     #[inline(always)]
-    unsafe fn post(&mut self, _: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
+    fn takes_transfers(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
         // SAFETY: the copy names the same memory as the request that the caller answers for.
-        unsafe { engine.post(qp_type, &request) }
+        with_copy(request, |request| unsafe { self.0.post(qp_type, request) })
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, last: Option<Posted>) -> Result<(), PostError> {
         // SAFETY: `last` came from our latest post, which returned what the engine's did.
-        unsafe { self.engine.ring(last) }
+        unsafe { self.0.ring(last) }
     }
 
     #[inline(always)]
-    unsafe fn post_and_ring(&mut self, _: QpType, request: &Request<'_>) -> Result<(), PostError> {
-        let (qp_type, (engine, request)) = (self.qp_type, self.stage(request));
+    unsafe fn post_and_ring(
+        &mut self,
+        qp_type: QpType,
+        request: &Request<'_>,
+    ) -> Result<(), PostError> {
         // SAFETY: the copy names the same memory as the request that the caller answers for.
-        unsafe { engine.post_and_ring(qp_type, &request) }
+        with_copy(request, |request| unsafe { self.0.post_and_ring(qp_type, request) })
     }
 
     fn restart(&mut self) {
-        self.engine.restart();
+        self.0.restart();
     }
 }
 
 #[derive(Debug)]
-pub struct RecvQueue {
-    engine: Box<dyn RecvEngine>,
-    sges: Scratch<Sge>,
-}
+pub struct RecvQueue(pub(super) Box<dyn RecvEngine>);
 
-impl RecvQueue {
-    pub(super) fn new(engine: impl RecvEngine, max_sge: u32) -> Self {
-        Self { engine: Box::new(engine), sges: Scratch::new(max_sge) }
-    }
+/// Gives `then` the SGEs, or a copy of a lone one.
+#[inline(always)]
+fn with_sges<T>(sges: &[Sge], then: impl FnOnce(&[Sge]) -> T) -> T {
+    if let [sge] = *sges { then(&[sge]) } else { then(sges) }
 }
 
 impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the copy names the same memory as the request that the caller answers for.
-        unsafe { self.engine.post(wr_id, self.sges.copy(sges)) }
+        with_sges(sges, |sges| unsafe { self.0.post(wr_id, sges) })
     }
 
     #[inline(always)]
     fn ring(&mut self) {
-        self.engine.ring();
+        self.0.ring();
     }
 
     #[inline(always)]
     unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the copy names the same memory as the request that the caller answers for.
-        unsafe { self.engine.post_and_ring(wr_id, self.sges.copy(sges)) }
+        with_sges(sges, |sges| unsafe { self.0.post_and_ring(wr_id, sges) })
     }
 
     fn start(&mut self) {
-        self.engine.start();
+        self.0.start();
     }
 
     fn restart(&mut self) {
-        self.engine.restart();
+        self.0.restart();
     }
 }
 
@@ -158,6 +119,10 @@ impl Cq {
 impl CqEngine for Cq {
     fn fields(&self) -> WcFlags {
         self.declared
+    }
+
+    fn is_specialised(&self) -> bool {
+        false
     }
 
     /// The entries were marked as they were fetched.

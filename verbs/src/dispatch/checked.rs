@@ -1,10 +1,13 @@
 //! Holding each request to what its own provider declares, once the dispatch has found that.
 #![allow(unsafe_code)] // Passes the engine's contracts on.
 
+use verbs_core::internal::{Taken, Transfer};
+use verbs_core::kind::Kind;
 use verbs_core::provider::{Posted, SendEngine, SendProfile};
-use verbs_core::{PostError, QpType, Request, Stopped};
+use verbs_core::{PostError, QpCaps, QpType, Request, Stopped};
 
-/// A provider's send queue, behind a check of its [`SendProfile`].
+/// A provider's send queue, behind a check of its [`SendProfile`]. Transfers and lists need
+/// none here: the engine declines the former, and checks the latter itself.
 #[derive(Debug)]
 pub struct Checked<E>(pub(super) E);
 
@@ -39,23 +42,35 @@ impl<E: SendEngine> SendEngine for Checked<E> {
     }
 
     #[inline(always)]
-    unsafe fn post_all_and_ring<'r>(
+    fn takes_transfers(&self) -> bool {
+        self.0.takes_transfers()
+    }
+
+    #[inline(always)]
+    fn catch_up(&mut self) -> bool {
+        self.0.catch_up()
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
+        unsafe { self.0.post_transfer(transfer) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer_and_ring(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
+        unsafe { self.0.post_transfer_and_ring(transfer) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_list<'r, K: Kind>(
         &mut self,
-        qp_type: QpType,
-        mut next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+        caps: &QpCaps,
+        requests: impl Iterator<Item = Request<'r>>,
     ) -> Result<(), Stopped> {
-        let profile = self.0.profile(qp_type);
-        // SAFETY: each request is checked against the profile here, and against its caps by `next`.
-        unsafe {
-            self.0.post_all_and_ring(
-                qp_type,
-                #[inline(always)]
-                || match next()? {
-                    Ok(request) => Some(profile.check(&request).and(Ok(request))),
-                    refused => Some(refused),
-                },
-            )
-        }
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
+        unsafe { self.0.post_list::<K>(caps, requests) }
     }
 
     fn restart(&mut self) {

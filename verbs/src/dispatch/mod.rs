@@ -3,6 +3,7 @@
 //! The providers form a chain of types, such as `Inlined<Mlx5, Inlined<Mlx4, Boxed>>`. Its queues
 //! are then `Or<mlx5's, Or<mlx4's, a box>>`: a post tests for each inlined provider in turn, and
 //! reaches all the others by an indirect call.
+#![allow(unreachable_pub)] // Which of these types `Any` shows depends on the features.
 
 mod boxed;
 mod boxed_queues;
@@ -31,6 +32,14 @@ pub enum Open<'p> {
 }
 
 impl<'p> Open<'p> {
+    /// The provider as its own type if it is a `P`, wherever it is kept.
+    pub(crate) fn downcast<P: Provider>(self) -> Option<&'p P> {
+        match self {
+            Self::Inlined(provider) => provider.downcast_ref(),
+            Self::Boxed(provider) => provider.inner().downcast_ref(),
+        }
+    }
+
     fn inlined<P: Provider>(self) -> Option<&'p P> {
         match self {
             Self::Inlined(provider) => provider.downcast_ref(),
@@ -111,6 +120,43 @@ impl<P: Provider, Rest: Chain> Chain for Inlined<P, Rest> {
             Some(provider) => provider.create_srq(spec)?.map(Or::First, Link::new),
             None => Rest::create_srq(open, spec)?.map(Or::Rest, |link| link),
         })
+    }
+}
+
+/// The provider `P`, whose poll alone is inlined, and then the chain `Rest`, which has its other
+/// queues behind a pointer.
+#[derive(Debug)]
+#[allow(dead_code)] // A build may have no such provider.
+pub struct PollInlined<P, Rest>(PhantomData<(P, Rest)>);
+
+impl<P: Provider, Rest: Chain> Chain for PollInlined<P, Rest> {
+    type Cq = Or<P::Cq, Rest::Cq>;
+    type SendQueue = Rest::SendQueue;
+    type RecvQueue = Rest::RecvQueue;
+    type Srq = Rest::Srq;
+
+    fn create_cq(
+        open: Open<'_>,
+        spec: &CqSpec<'_>,
+        options: &CqOptions,
+    ) -> Result<NewCq<Self::Cq, Link>> {
+        Ok(match open.downcast::<P>() {
+            Some(provider) => create_cq(provider, spec, options)?.map(Or::First, Link::new),
+            None => Rest::create_cq(open, spec, options)?.map(Or::Rest, |link| link),
+        })
+    }
+
+    fn create_qp(
+        open: Open<'_>,
+        spec: &QpSpec,
+        links: QpLinks<'_, Link, Link>,
+        options: &QpOptions,
+    ) -> Result<NewQp<Self::SendQueue, Self::RecvQueue>> {
+        Rest::create_qp(open, spec, links, options)
+    }
+
+    fn create_srq(open: Open<'_>, spec: &SrqSpec) -> Result<NewSrq<Self::Srq, Link>> {
+        Rest::create_srq(open, spec)
     }
 }
 

@@ -5,8 +5,12 @@ use std::collections::HashSet;
 use std::fmt;
 
 use verbs_core::fields::Selection;
+use verbs_core::internal::{Taken, Transfer};
+use verbs_core::kind::Kind;
 use verbs_core::provider::{CqEngine, Entry, Posted, RecvEngine, SendEngine, SendProfile};
-use verbs_core::{Failure, PollError, PostError, QpType, Request, Result, Sge, Stopped, WcFlags};
+use verbs_core::{
+    Failure, PollError, PostError, QpCaps, QpType, Request, Result, Sge, Stopped, WcFlags,
+};
 
 /// Each step of a chain has its own tag, and takes two instructions to pass. Searching one tag for
 /// all the providers would take five or more.
@@ -62,13 +66,35 @@ impl<A: SendEngine, B: SendEngine> SendEngine for Or<A, B> {
     }
 
     #[inline(always)]
-    unsafe fn post_all_and_ring<'r>(
+    fn takes_transfers(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn catch_up(&mut self) -> bool {
+        either!(self, queue => queue.catch_up())
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
+        either!(self, queue => unsafe { queue.post_transfer(transfer) })
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer_and_ring(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: this is the queue for which the caller keeps the same method's contract.
+        either!(self, queue => unsafe { queue.post_transfer_and_ring(transfer) })
+    }
+
+    #[inline(always)]
+    unsafe fn post_list<'r, K: Kind>(
         &mut self,
-        qp_type: QpType,
-        next: impl FnMut() -> Option<Result<Request<'r>, PostError>>,
+        caps: &QpCaps,
+        requests: impl Iterator<Item = Request<'r>>,
     ) -> Result<(), Stopped> {
         // SAFETY: this is the queue for which the caller keeps the same method's contract.
-        either!(self, queue => unsafe { queue.post_all_and_ring(qp_type, next) })
+        either!(self, queue => unsafe { queue.post_list::<K>(caps, requests) })
     }
 
     fn restart(&mut self) {
@@ -126,6 +152,10 @@ impl<A: CqEngine, B: CqEngine> CqEngine for Or<A, B> {
         deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
         either!(self, cq => cq.poll(fields, max, deliver))
+    }
+
+    fn is_specialised(&self) -> bool {
+        either!(self, cq => cq.is_specialised())
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {

@@ -111,10 +111,10 @@ impl<P: Provider, F: Selection, L: Level> Cq<P, F, L> {
 
     /// Returns the poll routine that was chosen for it.
     ///
-    /// In `rdma-verbs`, only mlx4, mlx5 and efa are compiled into that routine. Every other
-    /// provider is called through a pointer, and is told the fields at run time whatever this says.
+    /// `rdma-verbs` calls libibverbs and registered providers through a pointer, and tells them the
+    /// fields at run time. Their routine is always [`General`](PollVariant::General).
     pub fn variant(&self) -> PollVariant {
-        self.variant
+        if self.engine.is_specialised() { self.variant } else { PollVariant::General }
     }
 
     /// Asks for one event on the CQ's channel, at the next completion. Poll once more after arming,

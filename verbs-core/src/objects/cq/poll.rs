@@ -83,10 +83,11 @@ impl<F: Selection, C: FnMut(Result<&Completion<F>, Failure>)> Sink<F> for Call<C
 
 impl<F: Selection> Sink<F> for slice::IterMut<'_, Slot<F>> {
     #[inline(always)]
+    #[allow(unsafe_code)] // A check here costs each entry two instructions and a register.
     fn accept(&mut self, fields: F, decoded: impl Selection, entry: Result<Entry, Failure>) {
-        self.next()
-            .expect("a provider delivers no more than it is asked for")
-            .fill(fields, decoded, entry);
+        // SAFETY: `poll_into` asks for no more entries than there are slots, and a `Provider`
+        // promises that its engine delivers no more than it is asked for.
+        unsafe { self.next().unwrap_unchecked() }.fill(fields, decoded, entry);
     }
 }
 

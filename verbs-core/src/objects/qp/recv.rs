@@ -27,6 +27,19 @@ impl<E> Receiver<E> {
     pub(crate) fn new(engine: E, max_sge: u32) -> Self {
         Self { engine, max_sge }
     }
+
+    /// # Safety
+    ///
+    /// The SGEs' memory must not be touched until the request completes.
+    #[inline(always)]
+    pub(crate) unsafe fn post_and_ring(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError>
+    where
+        E: RecvEngine,
+    {
+        ensure_sges(sges.len(), &self.max_sge)?;
+        // SAFETY: the SGEs were counted just now, and the caller keeps their memory untouched.
+        unsafe { self.engine.post_and_ring(wr_id, sges) }
+    }
 }
 
 /// The receive queue of a QP. It has one owner, who posts to it without a lock.
@@ -90,10 +103,8 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
         // SAFETY: `new` has checked that.
         unsafe { assert_unchecked(L::HAS_SRQS || self.receiver.is_some()) };
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
-        ensure_sges(sges.len(), &receiver.max_sge)?;
-        // SAFETY: the SGEs were counted just now, and the caller keeps the SGEs' memory untouched
-        // until the request completes.
-        unsafe { receiver.engine.post_and_ring(wr_id, sges) }
+        // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
+        unsafe { receiver.post_and_ring(wr_id, sges) }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::QpHandle;
 use super::handle::Shared;
-use crate::contract::{Posted, Provider, SendEngine};
+use crate::contract::{Posted, Provider, SendEngine, posting};
 use crate::objects::{Level, Raw};
 use crate::values::kind::{Kind, Rc};
 use crate::values::{Payload, PostError, QpCaps, Remote, Request, Sge, Stopped};
@@ -65,21 +65,13 @@ impl<P: Provider, K: Kind, L: Level> SendQueue<P, K, L> {
         SendBatch { queue: self, last: None }
     }
 
-    #[inline(always)]
-    fn admit(&self, request: &Request<'_>) -> Result<(), PostError> {
-        self.caps.admit(K::TYPE, request)?;
-        self.engine.profile(K::TYPE).check(request)
-    }
-
     /// # Safety
     ///
     /// As for the raw [`SendBatch::post`].
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
-        self.admit(request)?;
-        // SAFETY: the request was checked just now, and the caller keeps its memory and address
-        // handle until it completes.
-        unsafe { self.engine.post_and_ring(K::TYPE, request) }
+        // SAFETY: the kind and the caps are this engine's QP's, and the caller keeps the memory.
+        unsafe { posting::post::<K, true>(&mut self.engine, &self.caps, request, drop) }
     }
 }
 
@@ -147,23 +139,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
         &mut self,
         requests: impl IntoIterator<Item = Request<'r>>,
     ) -> Result<(), Stopped> {
-        let mut requests = requests.into_iter();
-        let caps = &self.caps;
-        let profile = self.engine.profile(K::TYPE);
-        // SAFETY: each request is checked first, and the caller keeps its memory and address handle
-        // until it completes.
-        unsafe {
-            self.engine.post_all_and_ring(
-                K::TYPE,
-                #[inline(always)]
-                || {
-                    let request = requests.next()?;
-                    Some(
-                        caps.admit(K::TYPE, &request).and(profile.check(&request)).and(Ok(request)),
-                    )
-                },
-            )
-        }
+        // SAFETY: the kind and the caps are this engine's QP's, and the caller keeps the memory.
+        unsafe { self.engine.post_list::<K>(&self.caps, requests.into_iter()) }
     }
 }
 
@@ -303,11 +280,9 @@ impl<P: Provider, K: Kind, L: Level> SendBatch<'_, P, K, L> {
     /// As for the raw [`post`](Self::post).
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, request: &Request<'_>) -> Result<(), PostError> {
-        self.queue.admit(request)?;
-        // SAFETY: the request was checked just now, and the caller keeps its memory and address
-        // handle until it completes.
-        self.last = Some(unsafe { self.queue.engine.post(K::TYPE, request) }?);
-        Ok(())
+        let SendQueue { engine, caps, .. } = self.queue;
+        // SAFETY: the kind and the caps are this engine's QP's, and the caller keeps the memory.
+        unsafe { posting::post::<K, false>(engine, caps, request, |token| self.last = Some(token)) }
     }
 
     /// Rings the doorbell, as dropping the batch does.

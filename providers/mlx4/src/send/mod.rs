@@ -1,12 +1,14 @@
 //! The send queue: a ring of WQEs of one size, each made valid by its first word.
 #![allow(unsafe_code)] // Writes into a ring and to the device's registers.
 
+mod transfer;
+
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
-use verbs_core::internal::cold_path;
+use verbs_core::internal::{Taken, Transfer, cold_path, keep_rolled};
 use verbs_core::provider::{Operations, Posted, SendEngine, SendFlags, SendProfile, barrier};
 use verbs_core::ring_kit::{Ledger, WorkRing, check_lengths};
 use verbs_core::{Payload, PostError, QpType, Request};
@@ -18,10 +20,13 @@ use crate::hardware::{
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::request::{Encoding, self_contained};
-use crate::wqe::Writer;
+use crate::wqe::{Control, Writer};
 
 /// The bits of `fence_size` that are the size.
 const SIZE_MASK: u8 = (MAX_WQE / UNIT) as u8;
+
+/// The most slots that one post stamps, so that none takes long.
+const STAMPS_AT_ONCE: u32 = 64;
 
 /// A WQE in the ring.
 #[derive(Clone, Copy)]
@@ -47,8 +52,8 @@ pub struct SendQueue {
     owner: Be32,
     /// The `head` that the device was last told of.
     rung: u32,
-    /// For how many more posts the slot ahead may hold a WQE of several chunks.
-    stamps_due: u32,
+    /// The index after the last WQE of several chunks. Slots need stamping up to there.
+    long_until: u32,
     headroom: u32,
     doorbell: NonNull<Be32>,
     doorbell_value: Be32,
@@ -59,7 +64,7 @@ pub struct SendQueue {
 
 // SAFETY: the doorbell is a register, which `context` keeps mapped; all writes need `&mut self`.
 unsafe impl Send for SendQueue {}
-// SAFETY: as above.
+// SAFETY: a shared reference reaches neither the ring nor the register.
 unsafe impl Sync for SendQueue {}
 
 impl SendQueue {
@@ -74,7 +79,7 @@ impl SendQueue {
             fast_limit: 0,
             owner: Be32::new(0),
             rung: 0,
-            stamps_due: 0,
+            long_until: 0,
             headroom: headroom(ring.stride()),
             wqes: ring,
             // SAFETY: the register is within the page.
@@ -88,24 +93,45 @@ impl SendQueue {
         queue
     }
 
-    /// Makes the slot at `head` ready, and moves the fast limit as far as that is known to hold.
+    /// How many slots from `head` on are free, up to the end of the lap.
     #[inline(always)]
-    fn prepare(&mut self) -> Result<(), PostError> {
-        let head = self.head;
-        let slots = self.wqes.slots();
-        let mut run = self.link.sends.0.room(head, slots - self.headroom);
-        if run == 0 {
-            return Err(PostError::QueueFull);
+    fn free_run(&self) -> u32 {
+        let (head, slots) = (self.head, self.wqes.slots());
+        self.link.sends.0.room(head, slots - self.headroom).min(slots - (head & (slots - 1)))
+    }
+
+    /// Each post brings one more slot within the device's prefetch. This is the index of the WQE
+    /// that was last in the next such slot.
+    #[inline(always)]
+    fn next_to_stamp(&self) -> u32 {
+        self.head.wrapping_add(self.headroom).wrapping_sub(self.wqes.slots())
+    }
+
+    #[inline(always)]
+    fn needs_stamps(&self) -> bool {
+        self.long_until.wrapping_sub(self.next_to_stamp()) <= self.wqes.slots()
+    }
+
+    /// Moves the fast limit past a `run` of slots that are ready, and says whether there are any.
+    #[inline(always)]
+    fn advance_limit(&mut self, run: u32) -> bool {
+        self.owner = Be32::new(if self.head & self.wqes.slots() == 0 { 0 } else { WQE_OWNER });
+        self.fast_limit = self.head.wrapping_add(run);
+        run != 0
+    }
+
+    /// Makes some slots from `head` on ready, and says whether any were free.
+    fn prepare(&mut self) -> bool {
+        let mut run = self.free_run();
+        if self.needs_stamps() {
+            run = run.min(STAMPS_AT_ONCE);
+            let first = self.next_to_stamp();
+            for nth in 0..run {
+                // SAFETY: there is room for `run` requests, so as many of these have completed.
+                unsafe { stamp(self.wqes.slot(first.wrapping_add(nth))) };
+            }
         }
-        if self.stamps_due != 0 {
-            self.stamps_due -= 1;
-            // SAFETY: with room for a request, the slot just beyond the headroom has completed.
-            unsafe { stamp(self.wqes.slot(head.wrapping_add(self.headroom))) };
-            run = 1;
-        }
-        self.owner = Be32::new(if head & slots == 0 { 0 } else { WQE_OWNER });
-        self.fast_limit = head.wrapping_add(run.min(slots - (head & (slots - 1))));
-        Ok(())
+        self.advance_limit(run)
     }
 
     /// Tells the device of the WQEs up to `latest`.
@@ -117,7 +143,7 @@ impl SendQueue {
     unsafe fn ring_doorbell(&mut self, latest: PostedWqe) {
         let alone = self.rung == latest.index;
         self.rung = latest.index.wrapping_add(1);
-        // SAFETY: the caller's promise.
+        // SAFETY: `latest` is the WQE before the head, as this function requires too.
         if !(latest.blueflame_size != 0 && alone && unsafe { self.push(latest) }) {
             barrier::before_doorbell();
             // SAFETY: the register is mapped while `context` lives.
@@ -132,7 +158,7 @@ impl SendQueue {
     /// It must be the one before `head`.
     #[inline(always)]
     unsafe fn push(&self, PostedWqe { index, slot: wqe, blueflame_size: size }: PostedWqe) -> bool {
-        let Some(blueflame) = &self.context.blueflame else { return false };
+        let blueflame = &self.context.blueflame;
         // With no doorbell to say so, the WQE must name its place and its QP itself.
         let address = || {
             for (word, bits) in
@@ -148,7 +174,7 @@ impl SendQueue {
             }
         };
         // A half of the register is never smaller than a chunk.
-        let chunks = size.div_ceil(CHUNK as u32);
+        let chunks = if size <= CHUNK as u32 { 1 } else { (size - 1) / CHUNK as u32 + 1 };
         // SAFETY: the chunks fit the register, and are within the WQE's slot.
         (chunks == 1 || size <= blueflame.capacity())
             && unsafe {
@@ -164,12 +190,13 @@ impl SendQueue {
 /// The slot must be ours to write, and its size field within it.
 #[inline(always)]
 unsafe fn stamp(slot: NonNull<u8>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot is ours, and each stamp lies within the size that it records.
     unsafe {
         let size =
             usize::from(slot.cast::<mlx4_wqe_ctrl_seg>().as_ref().fence_size() & SIZE_MASK) * UNIT;
         let mut offset = CHUNK;
         while offset < size {
+            keep_rolled();
             slot.add(offset).cast::<u32>().write_volatile(STAMP);
             offset += CHUNK;
         }
@@ -190,40 +217,46 @@ impl SendQueue {
         if let Payload::Gather(sges) = request.payload {
             check_lengths(sges)?;
         }
-        // SAFETY: the caller's promise.
-        let [flags, immediate] = unsafe { encoding.flags_and_immediate(qp_type, request) }?;
-        if self.head == self.fast_limit {
-            cold_path();
-            self.prepare()?;
-        }
-
+        // SAFETY: on a raw packet QP the caller keeps the frame's first bytes readable.
+        let [flags_word, immediate] = unsafe { encoding.flags_and_immediate(qp_type, request) }?;
         let index = self.head;
-        let owner = self.owner;
-        self.head = index.wrapping_add(1);
+        if index == self.fast_limit {
+            cold_path();
+            if !self.prepare() {
+                return Err(PostError::QueueFull);
+            }
+        }
         let slot = self.wqes.claim(index, request.wr_id);
         // SAFETY: the slot is free, and was sized for any request within the QP's caps.
         let mut wqe = unsafe { Writer::new(slot) };
+        wqe.flags_and_immediate(flags_word, immediate);
         encoding.write_segments(&mut wqe, request);
-        if wqe.size() > CHUNK {
-            // This slot needs stamping when the ring has come round, a headroom before its reuse.
-            self.stamps_due = self.wqes.slots() - self.headroom;
-            self.fast_limit = self.head;
-        }
+        let control = Control::new(encoding.opcode as u8, request.flags, self_contained(request));
+        // SAFETY: that is the free slot at the head, and it holds the segments.
+        Ok(unsafe { self.commit(index, &wqe, control) })
+    }
 
-        let fence =
-            if request.flags.contains(SendFlags::FENCE) { MLX4_WQE_CTRL_FENCE as u8 } else { 0 };
-        let control = slot.cast::<mlx4_wqe_ctrl_seg>().as_ptr();
+    /// Completes a WQE's control segment, whose first word gives it to the device.
+    ///
+    /// # Safety
+    ///
+    /// `index` must be the head, and below the fast limit. `wqe` must have written its slot.
+    #[inline(always)]
+    unsafe fn commit(&mut self, index: u32, wqe: &Writer, control: Control) -> PostedWqe {
+        let (slot, size) = (wqe.slot(), wqe.size() as u32);
+        let first_word = Be32::from_raw(self.owner.raw() | Be32::new(control.opcode.into()).raw());
+        if size > CHUNK as u32 {
+            self.long_until = index.wrapping_add(1);
+        }
+        self.head = index.wrapping_add(1);
+        let segment = slot.cast::<mlx4_wqe_ctrl_seg>().as_ptr();
         // SAFETY: the slot is ours until its first word is stored.
         unsafe {
-            *(*control).fence_size_mut() = fence | (wqe.size() / UNIT) as u8;
-            *(*control).srcrb_flags_mut() = flags;
-            (*control).imm = immediate;
+            *(*segment).fence_size_mut() = control.fence | (size / UNIT as u32) as u8;
             barrier::before_handover();
-            (&raw mut (*control).owner_opcode)
-                .write_volatile(Be32::from_raw(owner.raw() | Be32::new(encoding.opcode).raw()));
+            (&raw mut (*segment).owner_opcode).write_volatile(first_word);
         }
-        let blueflame_size = if self_contained(request) { wqe.size() as u32 } else { 0 };
-        Ok(PostedWqe { index, slot, blueflame_size })
+        PostedWqe { index, slot, blueflame_size: if control.is_self_contained { size } else { 0 } }
     }
 }
 
@@ -236,10 +269,32 @@ impl SendEngine for SendQueue {
         )
     }
 
+    #[inline(always)]
+    fn takes_transfers(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn catch_up(&mut self) -> bool {
+        self.head == self.fast_limit && self.prepare()
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: the caller has made the transfer for this QP.
+        unsafe { self.take_transfer::<false>(transfer) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_transfer_and_ring(&mut self, transfer: &Transfer<'_>) -> Taken {
+        // SAFETY: the caller has made the transfer for this QP.
+        unsafe { self.take_transfer::<true>(transfer) }
+    }
+
     /// The token is the WQE's `blueflame_size`.
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has checked the request against this QP's caps, and keeps its memory.
         Ok(Posted(unsafe { self.write(qp_type, request) }?.blueflame_size))
     }
 
@@ -250,7 +305,7 @@ impl SendEngine for SendQueue {
         qp_type: QpType,
         request: &Request<'_>,
     ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise, and the WQE is the latest.
+        // SAFETY: the caller has checked the request against this QP's caps, and its WQE is the latest.
         unsafe {
             self.write(qp_type, request).map(
                 #[inline(always)]
@@ -284,7 +339,7 @@ impl SendEngine for SendQueue {
             }
         }
         [self.head, self.fast_limit, self.rung] = [Ledger::FIRST; 3];
-        self.stamps_due = 0;
+        self.long_until = Ledger::FIRST.wrapping_sub(self.wqes.slots());
         self.link.sends.0.restart();
     }
 }
