@@ -1,8 +1,6 @@
 /* Takes the place of stock.c's RC set-up when that is built with -DEFA: the rows of srd.rs. */
 #include <infiniband/efadv.h>
 
-enum { QKEY = 7 };
-
 static struct ibv_qp *srd_qp(struct ibv_pd *pd, struct ibv_cq *cq, bool builder)
 {
 	struct ibv_qp_init_attr_ex init = {
@@ -10,13 +8,8 @@ static struct ibv_qp *srd_qp(struct ibv_pd *pd, struct ibv_cq *cq, bool builder)
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (builder ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.send_ops_flags = IBV_QP_EX_WITH_SEND };
 	struct efadv_qp_init_attr srd = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
-	struct ibv_qp *qp = MUST(efadv_create_qp_ex(pd->context, &init, &srd, sizeof(srd)));
-	struct ibv_qp_attr attr = { .port_num = 1, .qkey = QKEY };
-	const int masks[] = { [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, [IBV_QPS_RTS] = IBV_QP_SQ_PSN };
 
-	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
-	return qp;
+	return activate(MUST(efadv_create_qp_ex(pd->context, &init, &srd, sizeof(srd))));
 }
 
 /* Gives the context, or nothing if efa lacks what the row needs. It has no single-threaded mode. */

@@ -5,25 +5,14 @@
  * MODE is "default", or "single": a single-threaded CQ and, where there is one, a thread domain.
  * Or it is "srq", for the rows of shared.rs, or "memory", which prints the bytes that a QP takes.
  */
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-#include <unistd.h>
+#include "harness.h"
 
-void verbs_sim_step(void);
-
-enum { DEPTH = 256, BATCH = 16, MESSAGE = 32, MAX_ROUNDS = 1000 };
+enum { MESSAGE = 32 };
 enum {
 	NO_FIELDS = 0,
 	LEN = IBV_WC_EX_WITH_BYTE_LEN,
 	LEN_QPN_TS = LEN | IBV_WC_EX_WITH_QP_NUM | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP,
 };
-
-#define INLINE static inline __attribute__((always_inline))
-#define MUST(x) ({ __auto_type v_ = (x); if (!v_) { fprintf(stderr, "line %d: %s\n", __LINE__, #x); exit(1); } v_; })
 
 /* Reached through a pointer, as an application's queues would be. */
 struct state {
@@ -108,10 +97,6 @@ MEASURED(len16, poll_by_getters(s, LEN, BATCH) - BATCH)
 MEASURED(all1, poll_by_getters(s, LEN_QPN_TS, 1) - 1)
 MEASURED(all16, poll_by_getters(s, LEN_QPN_TS, BATCH) - BATCH)
 
-/* Callgrind starts and ends a row's count at these. */
-__attribute__((noipa)) void row_begins(void) {}
-__attribute__((noipa)) void row_ends(void) {}
-
 enum stage { IDLE, POST_SENDS, POST_WRITES, POST_RECVS, POLL_SENDS, POLL_RECVS };
 
 static const struct row {
@@ -152,24 +137,6 @@ static const struct row {
 #ifdef EFA
 #include "stock-efa.h"
 #else
-static void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
-{
-	struct ibv_port_attr port;
-
-	MUST(!ibv_query_port(qp->context, 1, &port));
-	struct ibv_qp_attr attr = { .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE, .path_mtu = port.active_mtu,
-				    .dest_qp_num = peer->qp_num, .ah_attr = { .dlid = port.lid, .port_num = 1 },
-				    .timeout = 14, .retry_cnt = 7, .rnr_retry = 7 };
-	const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY,
-	};
-	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
-}
-
 /* Gives the context, or nothing if the provider lacks what the row needs. */
 static struct ibv_context *set_up(struct state *s, const struct row *row, bool single)
 {
@@ -245,14 +212,6 @@ static int drain(struct state *s, struct ibv_cq *cq)
 	return total;
 }
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * 1e9 + time.tv_nsec;
-}
-
 /* One queue's worth of calls, with the device's work before or after. Gives the time per entry. */
 static double run_round(struct state *s, const struct row *row)
 {
@@ -276,11 +235,6 @@ static double run_round(struct state *s, const struct row *row)
 		drain(s, s->peer_cq);
 	}
 	return elapsed / DEPTH;
-}
-
-static int ascending(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 /* The process's writable memory, whether it has been touched or not. */
@@ -332,8 +286,7 @@ int main(int argc, char **argv)
 		for (int round = 0; round < rounds; round++)
 			times[round] = run_round(&state, row);
 		row_ends();
-		qsort(times, rounds, sizeof(times[0]), ascending);
-		printf("%s\t%d\t%.3f\n", row->name, rounds * DEPTH, times[rounds / 2]);
+		print_row(row->name, times, rounds);
 		ibv_close_device(context);
 	}
 	return 0;

@@ -1,23 +1,32 @@
 //! Measures posting and polling beside the stock providers. Run it through `tests/bench`.
 
+mod call_site;
+mod callgrind;
 mod rows;
+mod suites;
 mod table;
 mod targets;
 mod worker;
 
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use rdma_verbs::{Any, efa, mlx4, mlx5};
+use rdma_verbs::{efa, mlx4, mlx5};
 
-use crate::table::{INSTRUCTIONS, OTHER, Table};
-use crate::worker::Worker;
+use crate::table::Table;
 
 /// The columns of our own: with the provider named as a type, and found at run time.
 const NAMED: &str = "named";
 const ANY: &str = "rdma-verbs";
+/// `rdma-verbs` through its libibverbs provider.
+const OVER_LIBRARY: &str = "via libibverbs";
+/// The columns that ours are compared with.
+const STOCK: &str = "stock";
+const PLAIN: &str = "plain C";
+const UCX: &str = "UCX";
+const PEERS: [&str; 3] = [STOCK, PLAIN, UCX];
 
 /// Runs a suite on a model for some rounds.
 type Run = fn(&str, &str, usize) -> Result<()>;
@@ -26,30 +35,26 @@ struct Subject {
     provider: &'static str,
     suites: &'static [&'static str],
     named: Run,
-    any: Run,
 }
-
-const ALL: &[&str] = &["baseline", "levels", "srq", "variants", "scale", "memory", "threads"];
 
 const SUBJECTS: &[Subject] = &[
     Subject {
         provider: "mlx4",
-        suites: ALL,
+        suites: &[
+            "run-time", "baseline", "levels", "srq", "variants", "scale", "caches", "library",
+            "memory", "threads",
+        ],
         named: rows::run_named::<mlx4::Mlx4>,
-        any: rows::run::<Any>,
     },
     Subject {
         provider: "mlx5",
-        suites: ALL,
+        suites: &[
+            "run-time", "code", "ucx", "baseline", "levels", "srq", "variants", "scale", "caches",
+            "library", "memory", "threads",
+        ],
         named: rows::run_named::<mlx5::Mlx5>,
-        any: rows::run::<Any>,
     },
-    Subject {
-        provider: "efa",
-        suites: &["srd"],
-        named: rows::run::<efa::Efa>,
-        any: rows::run::<Any>,
-    },
+    Subject { provider: "efa", suites: &["run-time", "srd"], named: rows::run_on_srd::<efa::Efa> },
 ];
 
 #[derive(Parser)]
@@ -90,14 +95,18 @@ fn main() -> Result<()> {
     if let [provider, column, suite, rounds] = &args.worker[..] {
         let subject =
             SUBJECTS.iter().find(|it| it.provider == provider).context("no such provider")?;
-        let run = if column == ANY { subject.any } else { subject.named };
+        let run = match &**column {
+            NAMED => subject.named,
+            ANY => rows::run_any,
+            _ => rows::run_over_library,
+        };
         return run(&format!("sim:{provider}"), suite, rounds.parse()?);
     }
 
-    let mut tables = Vec::new();
+    let (mut tables, mut disassemblies) = (Vec::new(), Default::default());
     for Subject { provider, suites, .. } in SUBJECTS {
         for suite in suites.iter().filter(|suite| args.wants(provider, suite)) {
-            tables.push(measure(provider, suite, &args)?);
+            tables.push(suites::measure(provider, suite, &args, &mut disassemblies)?);
             tables.last().inspect(|table| table.print());
         }
     }
@@ -120,56 +129,4 @@ fn main() -> Result<()> {
     }
     ensure!(misses.is_empty(), "{}", misses.join("\n"));
     Ok(())
-}
-
-fn measure(provider: &'static str, suite: &'static str, args: &Args) -> Result<Table> {
-    let this = env::current_exe()?;
-    let worker = |program, arguments: &[&str], environment| Worker {
-        program,
-        arguments: arguments.iter().map(|&it| it.into()).collect(),
-        environment,
-    };
-    let ours =
-        |column, suite| worker(this.clone(), &["--worker", provider, column, suite], Vec::new());
-    let stock = |mode| {
-        let mut environment = vec![
-            ("VERBS_SIM", format!("sim:{provider}")),
-            ("MLX5_SINGLE_THREADED", u8::from(mode != "default").to_string()),
-            // Otherwise stock's polls would also copy each message, which ours are not asked to.
-            ("MLX5_SCATTER_TO_CQE", "0".into()),
-        ];
-        let libraries =
-            args.rdma_core.iter().map(|prefix| prefix.join("lib").display().to_string());
-        environment.extend(libraries.map(|folder| ("LD_LIBRARY_PATH", folder)));
-        let program = if provider == "efa" { "stock-efa-benchmark" } else { "stock-benchmark" };
-        ("stock", worker(this.with_file_name(program), &[mode], environment))
-    };
-
-    // Those that are both counted and timed, only counted, and only asked.
-    let (mut both, mut counted, mut asked) = (vec![(NAMED, ours(NAMED, suite))], vec![], vec![]);
-    match suite {
-        "baseline" => {
-            both.extend([(ANY, ours(ANY, suite)), stock("default"), stock("single")]);
-            counted.push((
-                "floor",
-                worker(this.with_file_name("floor-benchmark"), &[provider], vec![]),
-            ));
-            asked.push(("named + lfence", ours(NAMED, "lfence")));
-        }
-        "levels" => both.push((ANY, ours(ANY, suite))),
-        "srd" => both.extend([(ANY, ours(ANY, suite)), stock("default")]),
-        "srq" => both.push(stock("srq")),
-        "memory" => asked.extend(both.drain(..).chain([stock("memory")])),
-        "threads" => asked.append(&mut both),
-        _ => {}
-    }
-    let mut table = Table::new(provider, suite);
-    for (column, worker) in both.iter().chain(&counted) {
-        table.note(column, INSTRUCTIONS, worker.count()?);
-    }
-    let repeats = if suite == "memory" { 1 } else { args.repeats };
-    for (column, worker) in (0..repeats).flat_map(|_| both.iter().chain(&asked)) {
-        table.note(column, OTHER, worker.time()?);
-    }
-    Ok(table)
 }

@@ -1,116 +1,129 @@
 //! The figures of one provider in one suite.
 
-use serde_json::{Value, json};
+use std::collections::HashMap;
 
-/// What a cell holds. Each is the least that any run gave.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Cost {
-    pub(crate) instructions: Option<f64>,
-    /// Nanoseconds, or bytes.
-    pub(crate) other: Option<f64>,
+use serde_json::{Map, Value, json};
+
+/// What a figure says of one request or completion.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Measure {
+    Instructions,
+    Nanoseconds,
+    Locked,
+    Fences,
+    CodeMisses,
+    DataMisses,
+    /// The memory of a QP, or the code of a call site.
+    Bytes,
 }
 
-pub(crate) type Field = fn(&mut Cost) -> &mut Option<f64>;
-pub(crate) const INSTRUCTIONS: Field = |cost| &mut cost.instructions;
-pub(crate) const OTHER: Field = |cost| &mut cost.other;
+use Measure::*;
+
+/// The measures that are printed side by side, each with its name and its number of decimals.
+const PAIRS: [&[(Measure, &str, usize)]; 4] = [
+    &[(Instructions, "instructions", 0), (Nanoseconds, "ns", 1)],
+    &[(Locked, "locked", 2), (Fences, "fences", 2)],
+    &[(CodeMisses, "code misses", 2), (DataMisses, "data misses", 2)],
+    &[(Bytes, "bytes", 0)],
+];
+
+/// One row's figure.
+pub(crate) type Figure = (String, Measure, f64);
 
 pub(crate) struct Table {
     pub(crate) provider: &'static str,
     pub(crate) suite: &'static str,
     pub(crate) rows: Vec<String>,
     pub(crate) columns: Vec<&'static str>,
-    cells: Vec<(String, &'static str, Cost)>,
+    /// Each is the least that any run gave.
+    cells: HashMap<(String, &'static str), HashMap<Measure, f64>>,
 }
 
 impl Table {
     pub(crate) fn new(provider: &'static str, suite: &'static str) -> Self {
-        Self { provider, suite, rows: Vec::new(), columns: Vec::new(), cells: Vec::new() }
+        Self { provider, suite, rows: Vec::new(), columns: Vec::new(), cells: HashMap::new() }
     }
 
-    pub(crate) fn note(&mut self, column: &'static str, field: Field, found: Vec<(String, f64)>) {
+    pub(crate) fn note(&mut self, column: &'static str, found: Vec<Figure>) {
         if !self.columns.contains(&column) {
             self.columns.push(column);
         }
-        for (row, value) in found {
+        for (row, measure, value) in found {
             if !self.rows.contains(&row) {
                 self.rows.push(row.clone());
             }
-            let at = self.position(&row, column).unwrap_or_else(|| {
-                self.cells.push((row, column, Cost::default()));
-                self.cells.len() - 1
-            });
-            let least = field(&mut self.cells[at].2);
-            *least = Some(least.map_or(value, |least| least.min(value)));
+            let least =
+                self.cells.entry((row, column)).or_default().entry(measure).or_insert(value);
+            *least = least.min(value);
         }
     }
 
-    fn position(&self, row: &str, column: &str) -> Option<usize> {
-        self.cells.iter().position(|cell| (&*cell.0, cell.1) == (row, column))
+    pub(crate) fn has(&self, row: &str, column: &'static str) -> bool {
+        self.cells.contains_key(&(row.to_owned(), column))
     }
 
-    pub(crate) fn has(&self, row: &str, column: &str) -> bool {
-        self.position(row, column).is_some()
-    }
-
-    pub(crate) fn get(&self, row: &str, column: &str, field: Field) -> Option<f64> {
-        let mut cost = self.cells[self.position(row, column)?].2;
-        *field(&mut cost)
+    pub(crate) fn get(&self, row: &str, column: &'static str, measure: Measure) -> Option<f64> {
+        self.cells.get(&(row.to_owned(), column))?.get(&measure).copied()
     }
 
     /// The geometric mean of one column over another.
-    pub(crate) fn ratio(&self, over: &str, under: &str, field: Field) -> Option<f64> {
+    pub(crate) fn ratio(
+        &self,
+        over: &'static str,
+        under: &'static str,
+        of: Measure,
+    ) -> Option<f64> {
         let logarithm =
-            |row: &String| Some((self.get(row, over, field)? / self.get(row, under, field)?).ln());
+            |row: &String| Some((self.get(row, over, of)? / self.get(row, under, of)?).ln());
         Some((self.rows.iter().map(logarithm).sum::<Option<f64>>()? / self.rows.len() as f64).exp())
     }
 
-    fn unit(&self) -> &'static str {
-        if self.suite == "memory" { "bytes" } else { "ns" }
-    }
-
     pub(crate) fn print(&self) {
-        let line = |name: &str, cell: &dyn Fn(&str) -> String| {
-            let cells: String = self.columns.iter().map(|it| format!("{:>16}", cell(it))).collect();
-            println!("{name:40}{cells}");
-        };
-        let both = |first: Option<String>, second: Option<String>| {
-            [first, second].into_iter().flatten().collect::<Vec<_>>().join(" / ")
-        };
-        println!();
-        line(
-            &format!("{} {} (instructions / {})", self.provider, self.suite, self.unit()),
-            &str::to_owned,
-        );
-        for row in &self.rows {
-            line(row, &|column| {
-                let [instructions, other] =
-                    [INSTRUCTIONS, OTHER].map(|it| self.get(row, column, it));
-                both(instructions.map(|it| format!("{it:.0}")), other.map(|it| format!("{it:5.1}")))
+        let is_measured = |measure| self.cells.values().any(|cell| cell.get(&measure) > Some(&0.0));
+        for pair in PAIRS.into_iter().filter(|pair| pair.iter().any(|it| is_measured(it.0))) {
+            let line =
+                |name: &str, cell: &dyn Fn(&'static str, Measure, usize) -> Option<String>| {
+                    let cells = self.columns.iter().map(|column| {
+                        let parts =
+                            pair.iter().filter_map(|&(of, _, places)| cell(column, of, places));
+                        format!("{:>16}", Vec::from_iter(parts).join(" / "))
+                    });
+                    println!("{name:48}{}", String::from_iter(cells));
+                };
+            let names = Vec::from_iter(pair.iter().map(|it| it.1)).join(" / ");
+            println!();
+            line(&format!("{} {} ({names})", self.provider, self.suite), &|column, of, _| {
+                (of == pair[0].0).then(|| column.to_owned())
             });
-        }
-        let means = |name, ratio: &dyn Fn(&str, Field) -> Option<f64>| {
-            line(name, &|column| {
-                let [a, b] =
-                    [INSTRUCTIONS, OTHER].map(|it| Some(format!("{:.2}x", ratio(column, it)?)));
-                both(a, b)
-            });
-        };
-        if self.columns.contains(&"stock") {
-            means("stock over this, geometric mean", &|it, field| self.ratio("stock", it, field));
-        }
-        if self.columns.contains(&"floor") {
-            means("this over the floor, geometric mean", &|it, field| {
-                self.ratio(it, "floor", field)
-            });
+            for row in &self.rows {
+                line(row, &|column, of, places| {
+                    self.get(row, column, of).map(|it| format!("{it:5.places$}"))
+                });
+            }
+            for peer in crate::PEERS.into_iter().filter(|peer| self.columns.contains(peer)) {
+                if pair[0].0 == Instructions {
+                    line(&format!("{peer} over this, geometric mean"), &|column, of, _| {
+                        Some(format!("{:.2}x", self.ratio(peer, column, of)?))
+                    });
+                }
+            }
         }
     }
 
     pub(crate) fn to_json(&self) -> impl Iterator<Item = Value> {
-        self.cells.iter().map(|(row, column, cost)| {
-            json!({
-                "provider": self.provider, "suite": self.suite, "row": row, "column": column,
-                "instructions": cost.instructions, self.unit(): cost.other,
-            })
+        let cells = self.rows.iter().flat_map(|row| self.columns.iter().map(move |&it| (row, it)));
+        cells.filter(|&(row, column)| self.has(row, column)).map(|(row, column)| {
+            let place = [
+                ("provider", self.provider),
+                ("suite", self.suite),
+                ("row", row),
+                ("column", column),
+            ];
+            let place = place.map(|(key, name)| (key, json!(name)));
+            let figures = PAIRS.into_iter().flatten();
+            let figures = figures.map(|&(of, key, _)| (key, json!(self.get(row, column, of))));
+            Map::from_iter(place.into_iter().chain(figures).map(|(key, it)| (key.into(), it)))
+                .into()
         })
     }
 }

@@ -7,13 +7,16 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::table::{INSTRUCTIONS, OTHER, Table};
-use crate::{ANY, NAMED};
+use crate::table::Measure::{Bytes, CodeMisses, DataMisses, Instructions, Locked};
+use crate::table::Table;
+use crate::{ANY, NAMED, OVER_LIBRARY, PEERS, PLAIN, STOCK, UCX};
 
-/// The least that the geometric mean of stock's instructions over ours must be.
+/// The least that the geometric mean of stock's instructions over ours must be, for constant requests.
 const OVER_STOCK: f64 = 2.0;
-/// The most that the geometric mean of our instructions over the floor's should be.
-const OVER_FLOOR: f64 = 1.25;
+/// The most that the geometric mean of our instructions over those of plain C should be.
+const OVER_PLAIN: f64 = 1.25;
+/// The most bytes of code that one post should take.
+const CALL_SITE: f64 = 2048.0;
 /// The most instructions that finding the vendor should add to a call.
 const DISPATCH: f64 = 10.0;
 /// The most instructions that the safe level may add to a message.
@@ -22,6 +25,12 @@ const SAFE_LEVEL: f64 = 15.0;
 const SCALE: f64 = 1.15;
 /// The most that a count may rise over the recorded one.
 const DRIFT: f64 = 1.05;
+
+/// What stock's instructions over ours should be for requests that are built at run time: in the
+/// geometric mean, and in each row.
+fn run_time_aims(provider: &str) -> (f64, f64) {
+    if provider == "efa" { (2.0, 1.4) } else { (2.5, 1.8) }
+}
 
 /// The ends of the names of rows that are held to each other.
 const SAFE_AND_RAW: (&str, &str) = ("safe", "raw");
@@ -41,42 +50,60 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
         }
     };
     for &column in table.columns.iter().filter(|column| [NAMED, ANY].contains(column)) {
-        let count = |row: &str, column| table.get(row, column, INSTRUCTIONS);
+        let count = |row: &str, column| table.get(row, column, Instructions);
+        let (mean_aim, row_aim) = run_time_aims(table.provider);
         for row in &table.rows {
             let (ours, what) = (count(row, column), || format!("{row}, {column}"));
             let twin = |(of, twin)| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
             let batch = if row.contains("x16") { 16.0 } else { 1.0 };
-            let [bytes, stock_bytes] = [column, "stock"].map(|it| table.get(row, it, OTHER));
-            let (required, ours, limit) = match table.suite {
-                "memory" => (false, bytes, stock_bytes),
-                "levels" => (batch > 1.0, ours, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL)),
-                "variants" => (true, ours, twin(PRECOMPILED_AND_GENERAL).map(|it| it - 1.0)),
-                "scale" => (true, ours, count(&table.rows[0], column).map(|one| one * SCALE)),
-                _ => (true, ours, count(row, "stock").map(|stock| stock - 1.0)),
+            let (required, limit) = match table.suite {
+                "levels" => {
+                    // Only the safe level checks a length that comes from the application's table.
+                    let is_like_for_like = batch > 1.0 && !row.starts_with("write or read");
+                    (is_like_for_like, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL))
+                }
+                "variants" => (true, twin(PRECOMPILED_AND_GENERAL).map(|it| it - 1.0)),
+                "scale" => (true, count(&table.rows[0], column).map(|one| one * SCALE)),
+                "run-time" => (false, None),
+                "ucx" => (false, count(row, UCX)),
+                _ => (true, count(row, STOCK).map(|stock| stock - 1.0)),
             };
             hold(required, what(), ours, limit);
-            let limit = match column {
-                NAMED => count(row, "floor").map(|floor| (floor * 1.35).max(floor + 15.0)),
-                _ => count(row, NAMED).map(|named| named + DISPATCH / batch),
+            let aim = match (table.suite, column) {
+                ("run-time", _) => count(row, STOCK).map(|stock| stock / row_aim),
+                ("baseline", NAMED) => count(row, PLAIN).map(|it| (it * 1.35).max(it + 15.0)),
+                ("baseline" | "srd", ANY) => count(row, NAMED).map(|it| it + DISPATCH / batch),
+                _ => None,
             };
-            hold(false, what(), ours, limit.filter(|_| matches!(table.suite, "baseline" | "srd")));
+            hold(false, what(), ours, aim);
+            let of_stock = |measure| table.get(row, STOCK, measure);
+            for (measure, name) in [(CodeMisses, "code misses"), (DataMisses, "data misses")] {
+                let ours = table.get(row, column, measure);
+                hold(false, format!("{}, {name}", what()), ours, of_stock(measure));
+            }
+            let bytes = if table.suite == "code" { Some(CALL_SITE) } else { of_stock(Bytes) };
+            hold(false, format!("{}, bytes", what()), table.get(row, column, Bytes), bytes);
+            // These rows' QPs are among the first of their device, and so own their registers.
+            let owns_register = (table.provider, table.suite) == ("mlx5", "baseline");
+            let locked = table.get(row, column, Locked);
+            hold(true, format!("{}, locked", what()), locked, owns_register.then_some(0.0));
         }
-        let over =
-            |other| table.ratio(column, other, INSTRUCTIONS).filter(|_| table.suite == "baseline");
-        hold(true, format!("{column} over stock"), over("stock"), Some(1.0 / OVER_STOCK));
-        hold(
-            false,
-            format!("{column} over the floor"),
-            over("floor"),
-            (column == NAMED).then_some(OVER_FLOOR),
-        );
+        let over = |other| table.ratio(column, other, Instructions);
+        let (required, least) = match table.suite {
+            "baseline" => (true, Some(OVER_STOCK)),
+            suite => (false, (suite == "run-time").then_some(mean_aim)),
+        };
+        hold(required, format!("{column} over stock"), over(STOCK), least.map(f64::recip));
+        let most = (column == NAMED).then_some(OVER_PLAIN);
+        hold(false, format!("{column} over plain C"), over(PLAIN), most);
     }
     misses
 }
 
 /// Each figure that a target needs and the table lacks, as it would if one side renamed a row.
 pub(crate) fn lacking(table: &Table) -> Vec<String> {
-    let compared = |column: &&&str| [NAMED, ANY, "stock", "floor"].contains(column);
+    let compared =
+        |column: &&&str| [NAMED, ANY, OVER_LIBRARY].contains(column) || PEERS.contains(column);
     let mut wanted = Vec::new();
     for row in &table.rows {
         wanted.extend(table.columns.iter().filter(compared).map(|&column| (row.clone(), column)));
@@ -127,7 +154,7 @@ fn counts(tables: &[Table]) -> impl Iterator<Item = (String, f64)> {
         let cells = table.rows.iter().flat_map(|row| [(row, NAMED), (row, ANY)]);
         cells.filter_map(|(row, column)| {
             let key = format!("{}\t{}\t{row}\t{column}\t", table.provider, table.suite);
-            Some((key, table.get(row, column, INSTRUCTIONS)?))
+            Some((key, table.get(row, column, Instructions)?))
         })
     })
 }
@@ -168,6 +195,10 @@ fn risen_over(recorded: &str, counts: impl Iterator<Item = (String, f64)>) -> Ve
 mod tests {
     use super::*;
 
+    fn counted(rows: &[(&str, f64)]) -> Vec<crate::table::Figure> {
+        rows.iter().map(|&(row, count)| (row.into(), Instructions, count)).collect()
+    }
+
     #[test]
     fn a_rise_of_more_than_five_percent_fails_and_so_does_a_new_row() {
         let counts = [("a\t", 105.0), ("b\t", 105.1), ("c\t", 1.0)];
@@ -185,7 +216,7 @@ mod tests {
             ("b x16, raw", 50.0),
             ("b x16, safe", 66.0),
         ];
-        table.note(NAMED, INSTRUCTIONS, rows.map(|(row, count)| (row.into(), count)).into());
+        table.note(NAMED, counted(&rows));
         assert_eq!(
             missed(&table),
             [(true, "mlx4 levels, b x16, safe, named: 66.00 is over 65.00".into())]
@@ -195,8 +226,8 @@ mod tests {
     #[test]
     fn a_row_that_one_side_has_renamed_fails() {
         let mut table = Table::new("mlx4", "srq");
-        table.note(NAMED, INSTRUCTIONS, vec![("a".into(), 50.0), ("b, safe".into(), 50.0)]);
-        table.note("stock", INSTRUCTIONS, vec![("A".into(), 90.0), ("b, safe".into(), 90.0)]);
+        table.note(NAMED, counted(&[("a", 50.0), ("b, safe", 50.0)]));
+        table.note(STOCK, counted(&[("A", 90.0), ("b, safe", 90.0)]));
         let absent = ["a: stock", "b, raw: named", "A: named"];
         assert_eq!(lacking(&table), absent.map(|it| format!("mlx4 srq, {it} has no such row")));
     }
@@ -205,8 +236,8 @@ mod tests {
     fn the_cost_of_finding_the_vendor_is_reported_for_each_provider() {
         for (provider, suite) in [("mlx5", "baseline"), ("efa", "srd")] {
             let mut table = Table::new(provider, suite);
-            table.note(NAMED, INSTRUCTIONS, vec![("a".into(), 50.0), ("b".into(), 50.0)]);
-            table.note(ANY, INSTRUCTIONS, vec![("a".into(), 60.0), ("b".into(), 61.0)]);
+            table.note(NAMED, counted(&[("a", 50.0), ("b", 50.0)]));
+            table.note(ANY, counted(&[("a", 60.0), ("b", 61.0)]));
             let miss = format!("{provider} {suite}, b, rdma-verbs: 61.00 is over 60.00");
             assert_eq!(missed(&table), [(false, miss)]);
         }

@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::callgrind::{CACHES, Disassemblies, PLAIN_DUMPS};
+use crate::table::{Figure, Measure};
+
 const COUNTED_ROUNDS: usize = 8;
 const TIMED_ROUNDS: usize = 100;
 
@@ -19,12 +22,16 @@ pub(crate) struct Worker {
 struct Line {
     row: String,
     entries: f64,
-    nanoseconds: f64,
+    figure: f64,
 }
 
 impl Worker {
-    /// Each row's instructions per entry.
-    pub(crate) fn count(&self) -> Result<Vec<(String, f64)>> {
+    /// Each row's counts for one entry, with the misses if it `simulates_caches`.
+    pub(crate) fn count(
+        &self,
+        disassemblies: &mut Disassemblies,
+        simulates_caches: bool,
+    ) -> Result<Vec<Figure>> {
         let folder = tempfile::tempdir()?;
         let dumps = folder.path().join("dump").display().to_string();
         let mut callgrind = Command::new("valgrind");
@@ -34,29 +41,25 @@ impl Worker {
                 "--toggle-collect=measured_*",
                 "--toggle-collect=verbs_benchmark::rows::measured*",
             ])
+            .args(PLAIN_DUMPS)
+            .args(CACHES.iter().filter(|_| simulates_caches))
             .arg(format!("--callgrind-out-file={dumps}"))
             .arg(&self.program);
-        let count = |(at, line): (usize, Line)| {
-            let dump = fs::read_to_string(format!("{dumps}.{}", at + 1))?;
-            let total: f64 = dump
-                .lines()
-                .find_map(|line| line.strip_prefix("totals: "))
-                .context("no total")?
-                .parse()?;
-            ensure!(
-                total >= line.entries,
-                "callgrind did not find the measured calls of {}",
-                line.row
-            );
-            Ok((line.row, total / line.entries))
-        };
-        self.run(callgrind, COUNTED_ROUNDS)?.into_iter().enumerate().map(count).collect()
+        let mut figures = Vec::new();
+        for (at, Line { row, entries, .. }) in (1..).zip(self.run(callgrind, COUNTED_ROUNDS)?) {
+            let totals = disassemblies.totals(&fs::read_to_string(format!("{dumps}.{at}"))?)?;
+            let is_found = totals[&Measure::Instructions] >= entries;
+            ensure!(is_found, "callgrind did not find the measured calls of {row}");
+            figures
+                .extend(totals.into_iter().map(|(of, total)| (row.clone(), of, total / entries)));
+        }
+        Ok(figures)
     }
 
-    /// What each row says of itself: nanoseconds per entry, or bytes.
-    pub(crate) fn time(&self) -> Result<Vec<(String, f64)>> {
+    /// What each row says of itself, which is a figure of that measure.
+    pub(crate) fn ask(&self, measure: Measure) -> Result<Vec<Figure>> {
         let lines = self.run(Command::new(&self.program), TIMED_ROUNDS)?;
-        Ok(lines.into_iter().map(|line| (line.row, line.nanoseconds)).collect())
+        Ok(lines.into_iter().map(|line| (line.row, measure, line.figure)).collect())
     }
 
     fn run(&self, mut command: Command, rounds: usize) -> Result<Vec<Line>> {
@@ -70,13 +73,13 @@ impl Worker {
             .with_context(|| format!("cannot run {command:?}"))?;
         ensure!(output.status.success(), "{command:?} ended with {}", output.status);
         let parse = |line: &str| {
-            let [row, entries, nanoseconds] = line.split('\t').collect::<Vec<_>>()[..] else {
+            let [row, entries, figure] = line.split('\t').collect::<Vec<_>>()[..] else {
                 return None;
             };
             Some(Line {
                 row: row.into(),
                 entries: entries.parse().ok()?,
-                nanoseconds: nanoseconds.parse().ok()?,
+                figure: figure.parse().ok()?,
             })
         };
         String::from_utf8(output.stdout)?

@@ -21,7 +21,7 @@ fn node(fd: c_int) -> Option<Arc<dyn Transport>> {
 ///
 /// `path` must be a C string.
 unsafe fn node_number(path: *const c_char) -> Option<usize> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes a C string, which outlives this call.
     let path = unsafe { CStr::from_ptr(path) }.to_str().ok()?;
     path.strip_prefix("/dev/infiniband/uverbs")?.parse().ok()
 }
@@ -45,25 +45,34 @@ extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stat(path: *const c_char, status: *mut libc::stat) -> c_int {
-    // SAFETY: the arguments are the caller's, or a literal.
+    // SAFETY: the path is a C string, and libc's caller keeps the other arguments valid.
     unsafe {
         let path = if node_number(path).is_some() { c"/dev/null".as_ptr() } else { path };
         libc::fstatat(libc::AT_FDCWD, path, status, 0)
     }
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn access(path: *const c_char, mode: c_int) -> c_int {
+    // SAFETY: the path is the caller's C string, or a literal.
+    unsafe {
+        let path = if node_number(path).is_some() { c"/dev/null".as_ptr() } else { path };
+        libc::faccessat(libc::AT_FDCWD, path, mode, 0)
+    }
+}
+
 /// What `stat` compiles to against glibc before 2.33.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __xstat(_: c_int, path: *const c_char, status: *mut libc::stat) -> c_int {
-    // SAFETY: the arguments are the caller's.
+    // SAFETY: the caller passes a C string, and room for the status.
     unsafe { stat(path, status) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
-    // SAFETY: the arguments are the caller's, or a literal.
+    // SAFETY: the path is a C string, and libc's caller keeps the other arguments valid.
     let open = |path| unsafe { libc::openat(libc::AT_FDCWD, path, flags, mode) };
-    // SAFETY: the argument is the caller's.
+    // SAFETY: the caller passes a C string.
     let Some(number) = (unsafe { node_number(path) }) else { return open(path) };
     let sim = crate::devices().get(number).cloned();
     let sim = sim.ok_or_else(|| io::Error::from_raw_os_error(libc::ENOENT));
@@ -100,7 +109,8 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, number: c_ulong, argument: *mut u64) -> c_int {
-    // SAFETY: as for `write`. The one request that a node gets starts with its length in bytes.
+    // SAFETY: the caller keeps the argument valid, and the one request that a node gets starts with
+    // its length in bytes.
     unsafe {
         let Some(node) = node(fd) else {
             return libc::syscall(libc::SYS_ioctl, fd, number, argument) as c_int;
@@ -120,7 +130,7 @@ unsafe extern "C" fn mmap(
     offset: libc::off_t,
 ) -> *mut c_void {
     let Some(node) = node(fd).filter(|_| flags & libc::MAP_ANONYMOUS == 0) else {
-        // SAFETY: the arguments are the caller's.
+        // SAFETY: this is the system call that the caller asked for, with its arguments.
         return unsafe { libc::syscall(libc::SYS_mmap, address, len, protection, flags, fd, offset) }
             as *mut c_void;
     };

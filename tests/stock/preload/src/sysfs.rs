@@ -1,5 +1,6 @@
 //! The files through which libibverbs discovers a device.
 
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::{env, fs, io, process};
 
@@ -23,13 +24,23 @@ pub(crate) fn describe(index: usize, device: &DeviceInfo) -> io::Result<String> 
             attributes.extend((0..16).map(|entry| format!("ports/{port}/{table}/{entry}")));
         }
     }
+    let function = format!("devices/function{index}");
     for path in attributes {
         if let Ok(text) = device.node().attribute(&path) {
-            put(&format!("infiniband/{name}/{path}"), text.trim_end())?;
+            put(&format!("{function}/infiniband/{name}/{path}"), text.trim_end())?;
         }
     }
-    let node = format!("infiniband_verbs/uverbs{index}");
-    put("infiniband_verbs/abi_version", "6")?;
+    // UCX knows a card by these, which it finds by following the link.
+    let alias = device.node().attribute("device/modalias").unwrap_or_default();
+    if let Some((vendor, id)) = alias.strip_prefix("pci:v").and_then(|ids| ids.split_once('d')) {
+        put(&format!("{function}/vendor"), &format!("0x{vendor}"))?;
+        put(&format!("{function}/device"), &format!("0x{}", id.get(..8).unwrap_or(id)))?;
+    }
+    let class = root().join("class/infiniband");
+    fs::create_dir_all(&class)?;
+    symlink(format!("../../{function}/infiniband/{name}"), class.join(&name))?;
+    let node = format!("class/infiniband_verbs/uverbs{index}");
+    put("class/infiniband_verbs/abi_version", "6")?;
     put(&format!("{node}/abi_version"), &device.abi_version().to_string())?;
     put(&format!("{node}/dev"), NULL_DEVICE)?;
     put(&format!("{node}/ibdev"), &name)?;
@@ -37,7 +48,7 @@ pub(crate) fn describe(index: usize, device: &DeviceInfo) -> io::Result<String> 
 }
 
 fn put(path: &str, line: &str) -> io::Result<()> {
-    let path = root().join("class").join(path);
+    let path = root().join(path);
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, format!("{line}\n"))
 }

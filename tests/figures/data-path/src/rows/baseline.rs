@@ -1,4 +1,4 @@
-//! The rows that `stock.c` also does through libibverbs, and `floor.c` by hand.
+//! The rows that `stock.c` also does through libibverbs, and `plain.c` by hand.
 
 use std::process::abort;
 

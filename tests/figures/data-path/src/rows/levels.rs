@@ -18,6 +18,9 @@ struct State<P: Provider, L: Level> {
     sges: [Sge; DEPTH],
     pool: safe::Pool,
     remote: Remote,
+    /// Whether each request in turn is a read, and its length.
+    plan: [(bool, u32); BATCH],
+    turn: usize,
     bytes: usize,
     peer: Qp<P>,
     peer_cq: Cq<P>,
@@ -27,7 +30,7 @@ struct State<P: Provider, L: Level> {
 impl<P: Provider, L: Level> State<P, L> {
     fn new(device: &Device<P>, cq: Cq<P, ByteLen, L>) -> Result<Self> {
         let (pd, peer_cq) = (device.alloc_pd()?, device.cq(DEPTH as u32).create()?);
-        let region = pd.alloc_mr_with(DEPTH * 64, Access::REMOTE_WRITE)?;
+        let region = pd.alloc_mr_with(DEPTH * 64, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
         let qp =
             pd.rc_qp(cq.handle()).send_depth(DEPTH as u32).recv_depth(DEPTH as u32).create()?;
         let peer = pd
@@ -39,7 +42,27 @@ impl<P: Provider, L: Level> State<P, L> {
         let ((send, recv), peer) = (qp.connect(&theirs)?.split(), peer.connect(&ours)?);
         let sges = std::array::from_fn(|at| region.sge(at * 64..at * 64 + MESSAGE));
         let (pool, remote) = (pd.pool(DEPTH + BATCH, MESSAGE)?, region.remote());
-        Ok(Self { send, recv, cq, sges, pool, remote, bytes: 0, peer, peer_cq, _region: region })
+        let plan = std::array::from_fn(|at| (at % 3 == 0, (MESSAGE - at) as u32));
+        Ok(Self {
+            send,
+            recv,
+            cq,
+            sges,
+            pool,
+            remote,
+            plan,
+            turn: 0,
+            bytes: 0,
+            peer,
+            peer_cq,
+            _region: region,
+        })
+    }
+
+    #[inline(always)]
+    fn next_step(plan: &[(bool, u32); BATCH], turn: &mut usize) -> (bool, u32) {
+        *turn += 1;
+        plan[*turn % BATCH]
     }
 
     /// Has the peer send, or receive, a round's worth.
@@ -68,6 +91,7 @@ impl<P: Provider> Bench<P> {
         self.safe::<1>()?;
         self.raw::<BATCH>()?;
         self.safe::<BATCH>()?;
+        self.chosen_at_run_time()?;
         self.through_the_pool()
     }
 
@@ -104,7 +128,7 @@ impl<P: Provider> Bench<P> {
                 #[inline(always)]
                 |entry| {
                     let id = must(entry).wr_id();
-                    // SAFETY: as above.
+                    // SAFETY: only the device touches the regions.
                     must(unsafe {
                         state.send.post(Request::send(id, &state.sges[id as usize % DEPTH]))
                     });
@@ -121,7 +145,7 @@ impl<P: Provider> Bench<P> {
                     if wc.opcode() == Opcode::Recv {
                         state.bytes += wc.byte_len().unwrap_or(0) as usize;
                     }
-                    // SAFETY: as above.
+                    // SAFETY: only the device touches the regions.
                     must(unsafe { state.recv.post(id, &[state.sges[id as usize % DEPTH]]) });
                 },
             );
@@ -160,6 +184,71 @@ impl<P: Provider> Bench<P> {
         })
     }
 
+    /// Each completion's buffer is written or read next, as a table says.
+    fn chosen_at_run_time(&self) -> Result<()> {
+        let (mut raw, mut safe) = (self.state::<Raw>(|cq| cq)?, self.state(|cq| cq.safe())?);
+        for (id, sge) in (0..).zip(raw.sges) {
+            // SAFETY: only the device touches the regions.
+            unsafe { raw.send.post(Request::write(id, &sge, raw.remote)) }?;
+            safe.send.post(safe::Request::write(safe.pool.copy(&[0; MESSAGE])?, safe.remote))?;
+        }
+        let handles = Handles::Completions(BATCH);
+        self.row(
+            "write or read x16, raw",
+            handles,
+            raw,
+            |_| self.step(),
+            |state| {
+                let polled = state.cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |entry| {
+                        let id = must(entry).wr_id();
+                        let (reads, len) = State::<P, Raw>::next_step(&state.plan, &mut state.turn);
+                        let sge = Sge { len, ..state.sges[id as usize % DEPTH] };
+                        let request = match reads {
+                            true => Request::read_one(id, &sge, state.remote),
+                            false => Request::write(id, &sge, state.remote),
+                        };
+                        // SAFETY: only the device touches the regions.
+                        must(unsafe { state.send.post(request) });
+                    },
+                );
+                polled == Ok(BATCH)
+            },
+        )?;
+        self.row(
+            "write or read x16, safe",
+            handles,
+            safe,
+            |_| self.step(),
+            |state| {
+                let polled = state.cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |entry, mut buffer| {
+                        must(entry);
+                        let (reads, len) =
+                            State::<P, Safe>::next_step(&state.plan, &mut state.turn);
+                        let request = if reads {
+                            safe::Request::read(buffer, len as usize, state.remote)
+                        } else {
+                            buffer.set_len(len as usize);
+                            safe::Request::write(buffer, state.remote)
+                        };
+                        must(state.send.post(request));
+                    },
+                );
+                polled == Ok(BATCH)
+            },
+        )
+    }
+
+    fn step(&self) -> Result<()> {
+        self.simulator.step();
+        Ok(())
+    }
+
     /// Each buffer is taken from the pool and goes back there, which the raw level has no match for.
     fn through_the_pool(&self) -> Result<()> {
         let call = |state: &mut State<P, Safe>| {
@@ -173,11 +262,7 @@ impl<P: Provider> Bench<P> {
             (1..BATCH).for_each(|_| must(batch.post(write().unsignaled())));
             batch.post(write()).is_ok()
         };
-        let ready = |_: &mut _| {
-            self.simulator.step();
-            Ok(())
-        };
         let (name, state) = ("unsignaled x16, from the pool", self.state(|cq| cq.safe())?);
-        self.row(name, Handles::Requests(BATCH), state, ready, call)
+        self.row(name, Handles::Requests(BATCH), state, |_| self.step(), call)
     }
 }

@@ -2,7 +2,9 @@
 #![allow(unsafe_code)] // Posts at the raw level. Nothing but the device touches the regions.
 
 mod baseline;
+mod caches;
 mod levels;
+mod run_time;
 mod scale;
 mod shared;
 mod srd;
@@ -15,8 +17,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
+use rdma_verbs::Any;
 use verbs_core::fields::Selection;
-use verbs_core::{Cq, Device, Provider};
+use verbs_core::{Cq, Device, DeviceInfo, Provider};
 use verbs_sim::Simulator;
 
 /// The entries that a round handles.
@@ -35,18 +38,18 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: `System` has the contract that our caller keeps, and made all our blocks.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: `System` has the contract that our caller keeps, and made all our blocks.
         unsafe { System.realloc(start, layout, size) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `System` has the contract that our caller keeps, and made all our blocks.
         unsafe { System.dealloc(start, layout) }
     }
 }
@@ -147,32 +150,56 @@ fn lfence() {
     };
 }
 
-fn bench<P: Provider>(model: &str, suite: &str, rounds: usize) -> Result<Bench<P>> {
-    let simulator = Simulator::new(model)?;
-    let device = Device::open(&simulator.device_info())?;
-    Ok(Bench { device, simulator, rounds, lfence: suite == "lfence" })
+impl<P: Provider> Bench<P> {
+    fn new(model: &str, suite: &str, rounds: usize) -> Result<Self> {
+        let simulator = Simulator::new(model)?;
+        let device = Device::open(&simulator.device_info())?;
+        Ok(Self { device, simulator, rounds, lfence: suite == "lfence" })
+    }
 }
 
-/// Runs a suite that is measured both with the provider named and through `rdma-verbs`.
-pub(crate) fn run<P: Provider>(model: &str, suite: &str, rounds: usize) -> Result<()> {
-    let bench = bench::<P>(model, suite, rounds)?;
+/// Runs a suite through `rdma-verbs`.
+pub(crate) fn run_any(model: &str, suite: &str, rounds: usize) -> Result<()> {
+    let bench = Bench::<Any>::new(model, suite, rounds)?;
     match suite {
-        "baseline" | "lfence" => bench.baseline(),
+        "run-time" if model == "sim:efa" => bench.run_time_on_srd(),
+        "run-time" => bench.run_time(),
+        "ucx" => bench.beside_ucx(),
+        "caches" => bench.caches(),
+        "baseline" => bench.baseline(),
         "levels" => bench.levels(),
         "srd" => bench.srd(),
         _ => bail!("there is no suite {suite}"),
     }
 }
 
-/// Runs any suite.
+/// Runs the run-time rows through `rdma-verbs` and the system's libibverbs.
+pub(crate) fn run_over_library(model: &str, _: &str, rounds: usize) -> Result<()> {
+    let simulator = Simulator::new(model)?;
+    let (info, name) = (simulator.device_info(), verbs_preload::install(simulator.clone()));
+    // SAFETY: only the name differs, which is the one that the library knows the device by.
+    let info =
+        unsafe { DeviceInfo::new(name, info.driver_id(), info.abi_version(), info.node().clone()) };
+    let device = Device::<Any>::open(&info.with_provider("libibverbs"))?;
+    Bench { device, simulator, rounds, lfence: false }.run_time()
+}
+
+/// Runs a suite on mlx4 or mlx5, named as a type.
 pub(crate) fn run_named<P: Provider>(model: &str, suite: &str, rounds: usize) -> Result<()> {
-    let bench = || bench::<P>(model, suite, rounds);
+    let bench = Bench::<P>::new(model, suite, rounds)?;
     match suite {
-        "variants" => bench()?.variants(),
-        "srq" => bench()?.shared(),
-        "scale" => bench()?.scale(),
-        "memory" => bench()?.memory(),
-        "threads" => bench()?.threads(),
-        _ => run::<P>(model, suite, rounds),
+        "baseline" | "lfence" => bench.baseline(),
+        "levels" => bench.levels(),
+        "variants" => bench.variants(),
+        "srq" => bench.shared(),
+        "scale" => bench.scale(),
+        "memory" => bench.memory(),
+        "threads" => bench.threads(),
+        _ => bail!("there is no suite {suite}"),
     }
+}
+
+/// Runs the constant rows on efa, named as a type.
+pub(crate) fn run_on_srd<P: Provider>(model: &str, suite: &str, rounds: usize) -> Result<()> {
+    Bench::<P>::new(model, suite, rounds)?.srd()
 }

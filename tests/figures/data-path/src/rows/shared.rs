@@ -36,7 +36,7 @@ impl<P: Provider> State<P> {
 
     /// Fills a round's worth of receives.
     fn deliver(&mut self, bench: &Bench<P>) -> Result<()> {
-        // SAFETY: as above.
+        // SAFETY: only the device touches the region.
         unsafe { self.peer.send_queue().post_all([Request::send(0, &self.sge); DEPTH]) }?;
         ensure!(bench.drain(&mut self.peer_cq)? == DEPTH, "the messages did not arrive");
         Ok(())

@@ -142,7 +142,7 @@ impl<P: Provider> Bench<P> {
             let peer = to(&state.ah, state.to);
             let requests =
                 state.work.iter().map(|(wr_id, sge)| Request::send(*wr_id, sge).to(peer));
-            // SAFETY: as for one.
+            // SAFETY: only the device touches the region, and the address handle outlives the QP.
             unsafe { state.qp.send_queue().post_all(requests) }.is_ok()
         })?;
         self.on_srd::<Standard>("post_recv", 1, Stage::PostRecvs, |state| {

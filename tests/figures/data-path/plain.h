@@ -1,5 +1,5 @@
 /*
- * The least work that gives the same bytes as the stock providers, on x86-64.
+ * A data path in plain C that gives the same bytes as the stock providers, on x86-64.
  * Kept: the queue-full check, the ids, finding the QP, owner and opcode checks, doorbells, fences.
  * Dropped: locks, dispatch, WQEs longer than 64 bytes, and all that is rare.
  */
@@ -21,31 +21,31 @@ INLINE uint32_t get32(const void *p) { uint32_t v; memcpy(&v, p, 4); return be32
 INLINE uint64_t get64(const void *p) { uint64_t v; memcpy(&v, p, 8); return be64toh(v); }
 
 enum device { MLX4, MLX5 };
-enum { FLOOR_MAX_DEPTH = 2048, FLOOR_MAX_QPS = 512, BF_HALF = 256 };
-enum floor_op { F_SEND, F_SEND_INLINE32, F_WRITE };
+enum { PLAIN_MAX_DEPTH = 2048, PLAIN_MAX_QPS = 512, BF_HALF = 256 };
+enum plain_op { F_SEND, F_SEND_INLINE32, F_WRITE };
 
-struct floor_request { uint64_t wr_id, addr, raddr; uint32_t len, lkey, rkey; };
+struct plain_request { uint64_t wr_id, addr, raddr; uint32_t len, lkey, rkey; };
 
-struct floor_ring {
+struct plain_ring {
 	uint8_t *buf;
 	uint32_t head, tail, mask, max, shift;
-	uint64_t wr_id[FLOOR_MAX_DEPTH];
+	uint64_t wr_id[PLAIN_MAX_DEPTH];
 };
 
-struct floor_qp {
+struct plain_qp {
 	uint8_t *uar, *bf;
 	uint32_t *db;
 	uint32_t qpn_be, bf_offset, headroom; /* qpn_be: QPN << 8, big-endian */
-	struct floor_ring sq, rq;
+	struct plain_ring sq, rq;
 };
 
-struct floor_cq {
+struct plain_cq {
 	uint8_t *buf; /* at the meaningful part of the first 64-byte entry */
 	uint32_t *db, ci, entries;
-	struct floor_qp *qps[FLOOR_MAX_QPS];
+	struct plain_qp *qps[PLAIN_MAX_QPS];
 };
 
-INLINE void put_pointer(uint8_t *seg, const struct floor_request *r)
+INLINE void put_pointer(uint8_t *seg, const struct plain_request *r)
 {
 	put32(seg + 4, r->lkey);
 	put64(seg + 8, r->addr);
@@ -54,7 +54,7 @@ INLINE void put_pointer(uint8_t *seg, const struct floor_request *r)
 }
 
 /* What follows the 16-byte control segment is alike on both devices. Returns 16-byte units. */
-INLINE unsigned put_segments(uint8_t *wqe, enum floor_op op, const struct floor_request *r)
+INLINE unsigned put_segments(uint8_t *wqe, enum plain_op op, const struct plain_request *r)
 {
 	switch (op) {
 	case F_SEND:
@@ -73,7 +73,7 @@ INLINE unsigned put_segments(uint8_t *wqe, enum floor_op op, const struct floor_
 	}
 }
 
-INLINE void blueflame_copy(struct floor_qp *q, const uint8_t *wqe)
+INLINE void blueflame_copy(struct plain_qp *q, const uint8_t *wqe)
 {
 	volatile uint64_t *to = (uint64_t *)(q->bf + q->bf_offset);
 
@@ -83,7 +83,7 @@ INLINE void blueflame_copy(struct floor_qp *q, const uint8_t *wqe)
 		to[i] = ((const uint64_t *)wqe)[i];
 }
 
-INLINE void mlx5_floor_send(struct floor_qp *q, enum floor_op op, const struct floor_request *r, unsigned n)
+INLINE void mlx5_plain_send(struct plain_qp *q, enum plain_op op, const struct plain_request *r, unsigned n)
 {
 	uint32_t head = q->sq.head, mask = q->sq.mask, qpn_be = q->qpn_be;
 	uint8_t *ring = q->sq.buf, *wqe = NULL;
@@ -107,7 +107,7 @@ INLINE void mlx5_floor_send(struct floor_qp *q, enum floor_op op, const struct f
 	q->bf_offset ^= BF_HALF;
 }
 
-INLINE void mlx4_floor_send(struct floor_qp *q, enum floor_op op, const struct floor_request *r, unsigned n)
+INLINE void mlx4_plain_send(struct plain_qp *q, enum plain_op op, const struct plain_request *r, unsigned n)
 {
 	uint32_t head = q->sq.head, mask = q->sq.mask, shift = q->sq.shift, headroom = q->headroom;
 	bool blueflame = n == 1 && op == F_SEND_INLINE32;
@@ -140,19 +140,19 @@ INLINE void mlx4_floor_send(struct floor_qp *q, enum floor_op op, const struct f
 	}
 }
 
-INLINE int floor_post_send(enum device kind, struct floor_qp *q, enum floor_op op,
-			   const struct floor_request *r, unsigned n)
+INLINE int plain_post_send(enum device kind, struct plain_qp *q, enum plain_op op,
+			   const struct plain_request *r, unsigned n)
 {
 	if (RARE(q->sq.head - q->sq.tail + n > q->sq.max))
 		return -1;
 	if (kind == MLX4)
-		mlx4_floor_send(q, op, r, n);
+		mlx4_plain_send(q, op, r, n);
 	else
-		mlx5_floor_send(q, op, r, n);
+		mlx5_plain_send(q, op, r, n);
 	return 0;
 }
 
-INLINE int floor_post_recv(struct floor_qp *q, const struct floor_request *r)
+INLINE int plain_post_recv(struct plain_qp *q, const struct plain_request *r)
 {
 	uint32_t head = q->rq.head, slot = head & q->rq.mask;
 
@@ -166,10 +166,10 @@ INLINE int floor_post_recv(struct floor_qp *q, const struct floor_request *r)
 	return 0;
 }
 
-struct floor_cqe { const uint8_t *raw; uint64_t wr_id; bool is_send; };
+struct plain_cqe { const uint8_t *raw; uint64_t wr_id; bool is_send; };
 
 /* Take the CQE at consumer index ci, if there is one, and retire its WQE. */
-INLINE bool floor_take(enum device kind, struct floor_cq *cq, uint32_t ci, struct floor_cqe *e)
+INLINE bool plain_take(enum device kind, struct plain_cq *cq, uint32_t ci, struct plain_cqe *e)
 {
 	bool mlx4 = kind == MLX4;
 	const uint8_t *raw = cq->buf + (size_t)(ci & (cq->entries - 1)) * 64;
@@ -181,7 +181,7 @@ INLINE bool floor_take(enum device kind, struct floor_cq *cq, uint32_t ci, struc
 	_mm_lfence();
 	COMPILER_FENCE();
 
-	struct floor_qp *q = cq->qps[get32(raw + (mlx4 ? 0 : 32)) % FLOOR_MAX_QPS];
+	struct plain_qp *q = cq->qps[get32(raw + (mlx4 ? 0 : 32)) % PLAIN_MAX_QPS];
 	uint8_t what = last & (mlx4 ? 0x7f : 0xfe);
 
 	if (RARE(!q))
@@ -202,7 +202,7 @@ INLINE bool floor_take(enum device kind, struct floor_cq *cq, uint32_t ci, struc
 	return true;
 }
 
-INLINE void floor_release(struct floor_cq *cq, unsigned n)
+INLINE void plain_release(struct plain_cq *cq, unsigned n)
 {
 	if (n)
 		*cq->db = htobe32((cq->ci += n) & 0xffffff);
@@ -215,13 +215,13 @@ INLINE uint64_t cqe_timestamp(enum device k, const uint8_t *c)
 	return k == MLX4 ? (uint64_t)get32(c + 12) << 16 | get16(c + 29) : get64(c + 48);
 }
 
-INLINE int floor_poll_cq(enum device kind, struct floor_cq *cq, unsigned max, struct ibv_wc *wc)
+INLINE int plain_poll_cq(enum device kind, struct plain_cq *cq, unsigned max, struct ibv_wc *wc)
 {
 	bool mlx4 = kind == MLX4;
-	struct floor_cqe e;
+	struct plain_cqe e;
 	uint32_t ci = cq->ci, n;
 
-	for (n = 0; n < max && floor_take(kind, cq, ci + n, &e); n++, wc++) {
+	for (n = 0; n < max && plain_take(kind, cq, ci + n, &e); n++, wc++) {
 		wc->wr_id = e.wr_id;
 		wc->status = IBV_WC_SUCCESS;
 		wc->qp_num = cqe_qpn(kind, e.raw);
@@ -241,6 +241,6 @@ INLINE int floor_poll_cq(enum device kind, struct floor_cq *cq, unsigned max, st
 		wc->dlid_path_bits = e.raw[mlx4 ? 8 : 17] & 0x7f;
 		wc->pkey_index = mlx4 ? e.raw[7] & 0x7f : get16(e.raw + 38);
 	}
-	floor_release(cq, n);
+	plain_release(cq, n);
 	return n;
 }

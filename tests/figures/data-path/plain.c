@@ -1,36 +1,36 @@
 /*
- * floor DEVICE ROUNDS: the rows of baseline.rs through floor.h, to have their instructions counted.
+ * plain DEVICE ROUNDS: the rows of baseline.rs through plain.h, to have their instructions counted.
  * There is no device: the rings are plain memory, and this writes the completions itself.
  */
 #include <stdio.h>
 
-#include "floor.h"
+#include "plain.h"
 
 enum { DEPTH = 256, BATCH = 16, SLOTS = 512 };
 enum { NO_FIELDS, LEN, LEN_QPN_TS };
 
 struct state {
 	struct ibv_wc wc[BATCH];
-	struct floor_request requests[BATCH];
+	struct plain_request requests[BATCH];
 	uint64_t sink;
-	struct floor_cq cq;
-	struct floor_qp qp;
+	struct plain_cq cq;
+	struct plain_qp qp;
 };
 
 INLINE int poll_and_sum(enum device device, struct state *s, int fields, unsigned max)
 {
-	struct floor_cqe e;
+	struct plain_cqe e;
 	uint64_t sum = 0;
 	uint32_t ci = s->cq.ci, n;
 
-	for (n = 0; n < max && floor_take(device, &s->cq, ci + n, &e); n++) {
+	for (n = 0; n < max && plain_take(device, &s->cq, ci + n, &e); n++) {
 		sum += e.wr_id;
 		if (fields)
 			sum += cqe_len(device, e.raw);
 		if (fields == LEN_QPN_TS)
 			sum += cqe_qpn(device, e.raw) + cqe_timestamp(device, e.raw);
 	}
-	floor_release(&s->cq, n);
+	plain_release(&s->cq, n);
 	s->sink = sum;
 	return n;
 }
@@ -39,16 +39,16 @@ enum waiting { NOTHING, SENDS, RECVS };
 
 /* A name, the entries of a call, what waits in the CQ, and the call on device D, which must give 0. */
 #define ROWS(X) \
-	X(send, "post_send SEND", 1, NOTHING, floor_post_send(D, &s->qp, F_SEND, s->requests, 1)) \
-	X(copy, "post_send inline 32", 1, NOTHING, floor_post_send(D, &s->qp, F_SEND_INLINE32, s->requests, 1)) \
-	X(write, "post_send WRITE", 1, NOTHING, floor_post_send(D, &s->qp, F_WRITE, s->requests, 1)) \
-	X(chain, "post_send chain x16", BATCH, NOTHING, floor_post_send(D, &s->qp, F_SEND, s->requests, BATCH)) \
-	X(recv, "post_recv", 1, NOTHING, floor_post_recv(&s->qp, s->requests)) \
-	X(empty, "poll_cq empty", 1, NOTHING, floor_poll_cq(D, &s->cq, 1, s->wc)) \
-	X(sent1, "poll_cq send x1", 1, SENDS, floor_poll_cq(D, &s->cq, 1, s->wc) - 1) \
-	X(sent16, "poll_cq send x16", BATCH, SENDS, floor_poll_cq(D, &s->cq, BATCH, s->wc) - BATCH) \
-	X(got1, "poll_cq recv x1", 1, RECVS, floor_poll_cq(D, &s->cq, 1, s->wc) - 1) \
-	X(got16, "poll_cq recv x16", BATCH, RECVS, floor_poll_cq(D, &s->cq, BATCH, s->wc) - BATCH) \
+	X(send, "post_send SEND", 1, NOTHING, plain_post_send(D, &s->qp, F_SEND, s->requests, 1)) \
+	X(copy, "post_send inline 32", 1, NOTHING, plain_post_send(D, &s->qp, F_SEND_INLINE32, s->requests, 1)) \
+	X(write, "post_send WRITE", 1, NOTHING, plain_post_send(D, &s->qp, F_WRITE, s->requests, 1)) \
+	X(chain, "post_send chain x16", BATCH, NOTHING, plain_post_send(D, &s->qp, F_SEND, s->requests, BATCH)) \
+	X(recv, "post_recv", 1, NOTHING, plain_post_recv(&s->qp, s->requests)) \
+	X(empty, "poll_cq empty", 1, NOTHING, plain_poll_cq(D, &s->cq, 1, s->wc)) \
+	X(sent1, "poll_cq send x1", 1, SENDS, plain_poll_cq(D, &s->cq, 1, s->wc) - 1) \
+	X(sent16, "poll_cq send x16", BATCH, SENDS, plain_poll_cq(D, &s->cq, BATCH, s->wc) - BATCH) \
+	X(got1, "poll_cq recv x1", 1, RECVS, plain_poll_cq(D, &s->cq, 1, s->wc) - 1) \
+	X(got16, "poll_cq recv x16", BATCH, RECVS, plain_poll_cq(D, &s->cq, BATCH, s->wc) - BATCH) \
 	X(none0, "start_poll empty", 1, NOTHING, poll_and_sum(D, s, NO_FIELDS, 1)) \
 	X(none_sent, "ex none send x16", BATCH, SENDS, poll_and_sum(D, s, NO_FIELDS, BATCH) - BATCH) \
 	X(none1, "ex none recv x1", 1, RECVS, poll_and_sum(D, s, NO_FIELDS, 1) - 1) \
@@ -82,15 +82,15 @@ static void ready(struct state *s, enum device device, enum waiting waiting)
 	static uint32_t records[4];
 	const uint8_t last_bytes[2][3] = { { 0x80, 0x4a, 0x01 }, { 0xf0, 0x00, 0x20 } };
 
-	s->qp = (struct floor_qp){ .uar = uar, .bf = uar + 0x800, .db = records, .headroom = 33,
+	s->qp = (struct plain_qp){ .uar = uar, .bf = uar + 0x800, .db = records, .headroom = 33,
 				   .sq = { sends, .mask = SLOTS - 1, .max = DEPTH, .shift = 6 },
 				   .rq = { receives, .mask = DEPTH - 1, .max = DEPTH, .shift = 4 } };
-	s->cq = (struct floor_cq){ .buf = completions + (device == MLX4 ? 32 : 0), .db = records + 2,
+	s->cq = (struct plain_cq){ .buf = completions + (device == MLX4 ? 32 : 0), .db = records + 2,
 				   .entries = SLOTS, .qps = { &s->qp } };
 	for (int i = 0; i < SLOTS; i++)
 		completions[i * 64 + 63] = last_bytes[device][i < DEPTH ? waiting : NOTHING];
 	for (int i = 0; i < BATCH; i++)
-		s->requests[i] = (struct floor_request){ .wr_id = i, .addr = (uintptr_t)receives, .len = 32 };
+		s->requests[i] = (struct plain_request){ .wr_id = i, .addr = (uintptr_t)receives, .len = 32 };
 }
 
 int main(int argc, char **argv)
