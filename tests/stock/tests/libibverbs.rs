@@ -132,13 +132,14 @@ fn efa_keeps_its_rules() -> Result<()> {
     Ok(())
 }
 
-/// Every other case must be skipped. Port 1 is InfiniBand, and port 2 is Ethernet.
+/// Every other case must be skipped. Port 1 is InfiniBand, and port 2 is Ethernet, which the cases
+/// of raw packets find by themselves.
 fn must_pass(model: &str, port: u8, case: &str) -> bool {
     match case {
         "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" => true,
         // Without its own kind of QP, efa has only datagrams.
         _ if model == "sim:efa" => false,
-        "offloads/raw_frames" | "offloads/raw_checksums" => model == "sim:mlx4" || port == 2,
+        "offloads/raw_frames" | "offloads/raw_checksums" => true,
         "offloads/datagram_checksums" => port == 1,
         "offloads/inline_receive" => false,
         _ => !case.starts_with("srd/") && !case.contains("/tso"),

@@ -121,8 +121,11 @@ impl Keys {
         let Sge { address, len, key } = sge;
         let memory = self.in_region(user.pd, key, address, len.into(), access);
         let verb = if access.is_empty() { "read" } else { "write" };
-        let what = format_args!("{verb} {len} bytes at {address:#x} with key {key:#x}");
-        self.noted(user, memory, what)
+        self.noted(
+            user,
+            memory,
+            format_args!("{verb} {len} bytes at {address:#x} with key {key:#x}"),
+        )
     }
 
     pub(super) fn scatter(
@@ -149,8 +152,11 @@ impl Keys {
     /// The memory that a peer names, through a region or a window.
     pub(super) fn remote(&mut self, user: User, sge: Sge, access: Access) -> Option<Memory> {
         let (Sge { address, len, key }, memory) = (sge, self.exposed(user, sge, access));
-        let what = format_args!("serve its peer {len} bytes at {address:#x} with key {key:#x}");
-        self.noted(user, memory, what)
+        self.noted(
+            user,
+            memory,
+            format_args!("serve its peer {len} bytes at {address:#x} with key {key:#x}"),
+        )
     }
 
     pub(super) fn bind(&mut self, user: User, binding: Binding) -> Option<()> {

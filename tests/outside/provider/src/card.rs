@@ -237,7 +237,7 @@ impl State {
     fn scatter(&self, pd: u32, sges: &[echo_sge], access: Access, mut bytes: &[u8]) -> Option<()> {
         for (start, len) in self.reach(pd, sges, access)? {
             let piece = bytes.split_off(..len.min(bytes.len()))?;
-            // SAFETY: as above.
+            // SAFETY: a region's memory is valid until it is destroyed, which takes the card's lock.
             unsafe { start.copy_from(piece.as_ptr(), piece.len()) };
         }
         Some(())

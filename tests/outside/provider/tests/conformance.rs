@@ -2,14 +2,17 @@ use rdma_verbs::{Access, Device, Payload, QpOptions, Request};
 use verbs_conformance::{Options, Outcome};
 use verbs_echo::Echo;
 
+/// The cases, or the starts of their names, that need what the card lacks.
+const SKIPPED: &[&str] = &["XXX"];
+
 fn conforms<P: verbs_core::Provider>(device: &verbs_core::Device<P>) {
-    let summary = verbs_conformance::run(device, &Options::default(), |case, outcome| {
-        if *outcome != Outcome::Passed {
-            println!("{case}: {outcome:?}");
+    verbs_conformance::run(device, &Options::default(), |case, outcome| {
+        // A skip can hide a fault, so each one must be expected.
+        match SKIPPED.iter().any(|start| case.starts_with(start)) {
+            true => assert!(matches!(outcome, Outcome::Skipped(_)), "{case}: {outcome:?}"),
+            false => assert_eq!(*outcome, Outcome::Passed, "{case}"),
         }
     });
-    // The rest are skipped, for what the card lacks. A skip can hide a fault, so count.
-    assert!(summary.failed == 0 && summary.passed >= 41, "{summary}");
 }
 
 #[test]
