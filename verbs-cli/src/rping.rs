@@ -150,7 +150,7 @@ impl Kit {
         let mut qp =
             pd.rc_qp(cq.handle()).port(port).send_depth(8).max_inline(MESSAGE as u32).create()?;
         let inbox = pd.alloc_mr(MESSAGE)?;
-        // SAFETY: see the top of the file.
+        // SAFETY: a region is touched only while no request names it.
         unsafe { qp.recv_queue().post(0, &[inbox.sge(..)]) }?;
         Ok((Self { pd, cq, channel, inbox }, qp))
     }
@@ -175,7 +175,7 @@ impl End {
 
     /// Posts a read or a write, and waits for it.
     fn finish(&mut self, request: Request<'_>) -> Result<()> {
-        // SAFETY: see the top of the file.
+        // SAFETY: a region is touched only while no request names it.
         unsafe { self.qp.send_queue().post(request) }?;
         let done = self.next()?.context("the client hung up in the middle of a ping")?;
         ensure!(!done.opcode().is_recv(), "the client spoke out of turn");
@@ -188,7 +188,7 @@ impl End {
         ensure!(done.byte_len() == Some(MESSAGE as u32), "the peer does not speak rping");
         let mut message = [0; MESSAGE];
         self.kit.inbox.read(0, &mut message);
-        // SAFETY: see the top of the file.
+        // SAFETY: a region is touched only while no request names it.
         unsafe { self.qp.recv_queue().post(0, &[self.kit.inbox.sge(..)]) }?;
         Ok(Some(message))
     }

@@ -34,7 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
             // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
             Some(|bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into())
         }
-        // SAFETY: as above.
+        // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
         Any::Mlx5(_) => Some(|_| unsafe { mlx5::QpOptions::default().scatter_to_cqe() }.into()),
         _ => None,
     };

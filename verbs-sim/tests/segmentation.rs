@@ -73,7 +73,7 @@ fn segments<P: Provider>(model: &str, ipv4_ids: [u16; 4]) {
         assert_eq!(judge(&sim.take_frames(), &payload), if ipv4 { &ipv4_ids[..] } else { &[] });
 
         // A plain frame shifts where the next one starts.
-        // SAFETY: as above.
+        // SAFETY: the region outlives the QP, and is only read.
         unsafe { qp.send_queue().post(Request::send(0, &mr.sge(..60)).unsignaled()) }.unwrap();
         sim.step();
         assert_eq!(sim.take_frames(), [&payload[..60]]);

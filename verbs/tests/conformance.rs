@@ -33,7 +33,7 @@ fn outcomes(config: Config, port: u8) -> Vec<(&'static str, Outcome)> {
             // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
             Some(|bytes| unsafe { mlx4::QpOptions::default().inline_receive(bytes) }.into())
         }
-        // SAFETY: as above.
+        // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
         _ => Some(|_| unsafe { mlx5::QpOptions::default().scatter_to_cqe() }.into()),
     };
     let mut all = Vec::new();

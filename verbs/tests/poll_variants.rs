@@ -83,7 +83,7 @@ fn completions<P: Provider>(model: &str, seed: u64, make: Maker<'_, P>) -> Resul
             7 => Request::send(id, &data).to(to_shared),
             _ => Request::read(id, &data, remote.offset(4096)),
         };
-        // SAFETY: see the module.
+        // SAFETY: the region outlives the QPs, and only the device touches it.
         unsafe {
             rc.recv_queue().post(!id, &inbox).unwrap();
             ud.recv_queue().post(!id, &inbox).unwrap();

@@ -215,7 +215,7 @@ impl Node for TakesDmaBufs<Arc<dyn Node>> {
 // SAFETY: it writes only the outputs that the method names.
 unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
     unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the sender keeps the addresses in its command valid during the call.
         unsafe { self.0.write(command) }
     }
 
@@ -228,7 +228,7 @@ unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
             uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,
         );
         if (header.object_id.into(), header.method_id.into()) != dmabuf {
-            // SAFETY: the caller's promise.
+            // SAFETY: the sender keeps the addresses in its command valid during the call.
             return unsafe { self.0.ioctl(request) };
         }
         for words in attributes.chunks_mut(size_of::<ib_uverbs_attr>() / 8) {
@@ -247,7 +247,7 @@ unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
                     continue;
                 }
             };
-            // SAFETY: the caller's promise.
+            // SAFETY: the sender keeps the addresses in its command valid during the call.
             unsafe { (*attribute.data() as *mut u32).write(key) };
         }
         Ok(())

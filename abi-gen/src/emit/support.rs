@@ -47,7 +47,7 @@ macro_rules! byte_order {
 
         // SAFETY: a transparent wrapper of an integer.
         unsafe impl Zeroable for $name {}
-        // SAFETY: as above.
+        // SAFETY: like the integer, it has no padding and accepts any bits.
         unsafe impl Pod for $name {}
     )*};
 }
@@ -82,7 +82,7 @@ impl<T: Copy> Unaligned<T> {
 
 // SAFETY: it has the bytes of `T` and no others.
 unsafe impl<T: Copy + Zeroable> Zeroable for Unaligned<T> {}
-// SAFETY: as above.
+// SAFETY: it adds no padding to `T`, and accepts the bits that `T` does.
 unsafe impl<T: Pod> Pod for Unaligned<T> {}
 
 /// A reply with a `response_length` member, in which the kernel says how much of it was written.
@@ -156,7 +156,7 @@ pub(super) const fn at<R, M, const OFFSET: usize>(record: &R) -> &M {
 #[inline]
 pub(super) const fn at_mut<R, M, const OFFSET: usize>(record: &mut R) -> &mut M {
     const { check_member::<R, M>(OFFSET) };
-    // SAFETY: as in `at`.
+    // SAFETY: the check above has it in bounds and aligned, and both types accept any bits.
     unsafe { &mut *ptr::from_mut(record).byte_add(OFFSET).cast() }
 }
 

@@ -24,7 +24,8 @@ use crate::model::{Layout, Scalar};
 /// Calls libclang.
 macro_rules! ffi {
     ($function:ident($($argument:expr),*)) => {
-        // SAFETY: see the module's comment. Pointer arguments are to live locals.
+        // SAFETY: the library is loaded on this thread, `'unit` keeps the handles' translation unit
+        // alive, and the other pointers are to live locals.
         unsafe { $function($($argument),*) }
     };
 }

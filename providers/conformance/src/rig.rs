@@ -90,7 +90,7 @@ impl<P: Provider, K: Kind, F: Selection> End<P, K, F> {
     }
 
     pub(crate) fn receive(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: as above.
+        // SAFETY: the cases copy to and from a region only between its requests.
         unsafe { self.qp.recv_queue().post(wr_id, sges) }
     }
 

@@ -17,7 +17,7 @@ macro_rules! probes {
 
             #[unsafe(export_name = concat!(stringify!($name), "_recv"))]
             unsafe fn recv(queue: &mut RecvQueue<$provider>, sge: Sge) -> bool {
-                // SAFETY: as above.
+                // SAFETY: this is never called.
                 unsafe { queue.post(1, &[sge]) }.is_ok()
             }
 

@@ -48,7 +48,7 @@ impl Hardware for Mlx4 {
     }
 
     fn copying(with_srq: bool) -> Self::QpOptions {
-        // SAFETY: see the module.
+        // SAFETY: every test posts addresses of this process, which it keeps.
         unsafe { Self::QpOptions::default().inline_receive(if with_srq { 0 } else { 64 }) }
     }
 }
@@ -62,7 +62,7 @@ impl Hardware for Mlx5 {
     }
 
     fn copying(_: bool) -> Self::QpOptions {
-        // SAFETY: see the module.
+        // SAFETY: every test posts addresses of this process, which it keeps.
         unsafe { Self::QpOptions::default().scatter_responses_to_cqe() }
     }
 

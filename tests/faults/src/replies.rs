@@ -15,7 +15,7 @@ pub fn edited<P: Hardware>(
     mut edit: impl FnMut(usize, &mut [u8]) + Send + 'static,
 ) -> Outcome {
     let (sim, mut replies) = (simulate(config), 0..);
-    // SAFETY: see the module.
+    // SAFETY: a wrong reply can only send an access to a guard page of the simulator.
     unsafe { sim.edit_replies(move |reply| edit(replies.next().unwrap_or_default(), reply)) };
     let outcome = Device::<P>::open(&sim.device_info()).map_err(Into::into).and_then(|device| {
         let outcome = tour(&sim, &device);

@@ -103,7 +103,7 @@ fn exchange<P: Hardware, K: Service>(
     let (from, into) = (message.sge(..), [mr.sge(..)]);
     let request = Request::send(2, &from);
     let request = K::destination(&ah, qp).map_or(request, |to| request.to(to));
-    // SAFETY: see the module.
+    // SAFETY: the device works only in `exchange`, while all that it names lives.
     unsafe {
         match srq {
             Some(srq) => srq.post(1, &into),

@@ -21,13 +21,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HEAP.set(HEAP.get() + layout.size().cast_signed());
-        // SAFETY: the caller's promise.
+        // SAFETY: `System` has the contract that our caller keeps, and made all our blocks.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         HEAP.set(HEAP.get() - layout.size().cast_signed());
-        // SAFETY: the caller's promise.
+        // SAFETY: `System` has the contract that our caller keeps, and made all our blocks.
         unsafe { System.dealloc(block, layout) }
     }
 }

@@ -60,7 +60,7 @@ impl Kit {
         outbox.write(0, &pattern(size));
         let inbox = pd.alloc_mr_with(size, open_to(Operation::Write, Access::REMOTE_WRITE))?;
         let mut qp = Unlinked::new(&pd, &cq.handle(), place, [sends, receives])?;
-        // SAFETY: see the top of the file.
+        // SAFETY: the regions outlive the QP, and no reference points into them.
         (0..receives).try_for_each(|_| unsafe { qp.recv_queue().post(0, &[inbox.sge(..)]) })?;
         Ok((Self { cq, outbox, inbox, depth: plan.depth }, qp))
     }
@@ -127,7 +127,7 @@ impl End {
             Operation::NoticedWrite => Request::write_with_imm(0, payload, self.peer[1], 0),
             Operation::Read => Request::read(0, &into, self.peer[0]),
         };
-        // SAFETY: see the top of the file.
+        // SAFETY: the regions outlive the QP, and no reference points into them.
         let posted =
             unsafe { self.link.repeat(request, most.min(self.kit.depth - self.under_way)) }?;
         self.under_way += posted;
@@ -198,7 +198,7 @@ impl End {
             None => self.arrived += received,
         }
         let (mut batch, whole) = (self.link.recv_queue().batch(), [self.kit.inbox.sge(..)]);
-        // SAFETY: see the top of the file.
+        // SAFETY: the regions outlive the QP, and no reference points into them.
         (0..received).try_for_each(|_| unsafe { batch.post(0, &whole) })?;
         Ok(polled)
     }

@@ -159,7 +159,7 @@ impl Link {
     ///
     /// The memory of its SGEs must outlive the link.
     pub(super) unsafe fn repeat(&mut self, request: Request<'_>, most: u64) -> Result<u64> {
-        // SAFETY: the caller's promise, and the address handle is dropped after the QP.
+        // SAFETY: the caller keeps the SGEs' memory, and the address handle is dropped after the QP.
         unsafe {
             match self {
                 Self::Rc { qp, .. } => repeat(qp.send_queue(), request, most),
@@ -182,7 +182,7 @@ unsafe fn repeat<K: Kind>(
 ) -> Result<u64> {
     let (mut batch, mut posted) = (queue.batch(), 0);
     while posted < most {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the request's memory until it has completed.
         match unsafe { batch.post(request) } {
             // A kernel may free a slot just after it has queued the completion.
             Err(PostError::QueueFull) => break,

@@ -65,7 +65,7 @@ pub(super) fn full_send_queue<P: Provider>(rig: &Rig<'_, P>) -> Check {
     check!(depth >= 10, "the queue is shallower than was asked");
     for _ in 0..2 {
         let mut batch = a.qp.send_queue().batch();
-        // SAFETY: see the top of the file.
+        // SAFETY: each SGE names a region that is read only after its request has completed.
         let mut write = |id| unsafe { batch.write(id, from, to) };
         (0..depth).try_for_each(&mut write)?;
         check_eq!([write(depth), write(depth)], [Err(PostError::QueueFull); 2]);
@@ -125,13 +125,13 @@ pub(super) fn refused_request<P: Provider>(rig: &Rig<'_, P>) -> Check {
         (Request::send(9, &Sge { len: 1 << 31 | 1, ..sge }), PostError::MessageTooLong),
         (Request::tso(9, &[0; 54], 1000, &[sge]), PostError::NoTso),
     ] {
-        // SAFETY: see the top of the file.
+        // SAFETY: each SGE names a region that is read only after its request has completed.
         check_eq!(unsafe { batch.post(request) }, Err(error));
     }
     if software_driver(rig.device.info()) == Some("siw") {
         // Its kernel would never finish this request, nor start another.
         let request = Request::send_with_invalidate(9, Payload::Inline(b"inline"), 1);
-        // SAFETY: as above.
+        // SAFETY: each SGE names a region that is read only after its request has completed.
         check_eq!(unsafe { batch.post(request) }, Err(PostError::Unsupported));
     }
     batch.send_inline(1, &1_u64.to_le_bytes())?;
@@ -143,7 +143,7 @@ pub(super) fn refused_request<P: Provider>(rig: &Rig<'_, P>) -> Check {
     // A list stops at such a request, and rings for those before it.
     b.receive_at(2, 0..8)?;
     let list = [Request::send(2, &sge), Request::send(9, &too_many[..]), Request::send(9, &sge)];
-    // SAFETY: as for any post of an `End`.
+    // SAFETY: each SGE names a region that is read only after its request has completed.
     let stopped = unsafe { a.qp.send_queue().post_all(list) };
     check_eq!(stopped.map_err(|it| (it.posted, it.error)), Err((1, PostError::TooManySges)));
     a.expect(2, Opcode::Send)?;

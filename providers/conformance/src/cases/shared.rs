@@ -42,7 +42,7 @@ pub(super) fn one_cq<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let mut srq = rig.pd.srq(5).create(cq.handle()).or_skip()?;
     let mut feeds = [feed(rig, srq.handle(), &cq)?, feed(rig, srq.handle(), &cq)?];
     let depth = u64::from(srq.handle().capacity());
-    // SAFETY: see the top of the file.
+    // SAFETY: the region is read only after the receive has completed.
     let mut post = |id| unsafe { srq.post(id, &slot(&inbox, id)) };
     let depth = rig.fill(depth, &mut post)?;
     for id in 0..50 {
@@ -65,7 +65,7 @@ pub(super) fn many_cqs<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let mut feeds = [feed(rig, srq.handle(), &cqs[0])?, feed(rig, srq.handle(), &cqs[1])?];
     for id in (0..40).step_by(2) {
         srq.batch(|batch| {
-            // SAFETY: see the top of the file.
+            // SAFETY: the region is read only after the receive has completed.
             [id, id + 1].into_iter().try_for_each(|id| unsafe { batch.post(id, &slot(&inbox, id)) })
         })?;
         send(&mut feeds[0].0, id)?;
@@ -86,7 +86,7 @@ pub(super) fn limit<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let (cq, inbox, events) = (rig.cq()?, rig.region()?, rig.device.events().or_skip()?);
     let mut srq = rig.pd.srq(8).create(cq.handle()).or_skip()?;
     let (mut sender, _peer) = feed(rig, srq.handle(), &cq)?;
-    // SAFETY: see the top of the file.
+    // SAFETY: the region is read only after the receive has completed.
     (0..6).try_for_each(|id| unsafe { srq.post(id, &slot(&inbox, id)) })?;
     srq.handle().arm(3)?;
     (0..5).try_for_each(|id| send(&mut sender, id))?;
@@ -99,7 +99,7 @@ pub(super) fn dropped_qp_returns_slots<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let depth = u64::from(srq.handle().capacity());
     for _ in 0..2 {
         let (mut sender, peer) = feed(rig, srq.handle(), &cq)?;
-        // SAFETY: see the top of the file.
+        // SAFETY: the region is read only after the receive has completed.
         (0..depth).try_for_each(|id| unsafe { srq.post(id, &slot(&inbox, id)) })?;
         (0..depth).try_for_each(|id| send(&mut sender, id))?;
         std::thread::sleep(QUIET);

@@ -85,7 +85,7 @@ fn lives<P: Hardware>(forgeries: usize, live: [fn(Life<'_, P>); 2]) -> Tally {
         }
         let (mut random, _blame) = (Rng::with_seed(seed), Blame(seed));
         let sim = simulate(&configs[random.usize(..configs.len())]);
-        // SAFETY: as in `forge`.
+        // SAFETY: the device works only between the uses of a buffer, on this thread.
         unsafe { sim.damage_completions(seed, [0.0, 0.02, 0.3][random.usize(..3)]) };
         let pd = Device::open(&sim.device_info()).unwrap().alloc_pd().unwrap();
         let open = Access::LOCAL_WRITE | Access::REMOTE_READ;

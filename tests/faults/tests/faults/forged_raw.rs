@@ -89,7 +89,7 @@ pub(crate) fn live<P: Hardware, K: Service>(mut life: Life<'_, P>) {
                 qp.recv_queue().post(wr_id, &sges[..life.random.usize(1..=2)])
             }),
             20..28 if let Some(srq) = &mut srq => {
-                // SAFETY: as above.
+                // SAFETY: the region outlives the queues' use, and is only ever copied.
                 loans.lend(Queue::Shared, |wr_id, sges| unsafe { srq.post(wr_id, &sges) });
             }
             28..48 => send(&mut life, qp, &ah, &mut loans, Queue::Send(nth)),

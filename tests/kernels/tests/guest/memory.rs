@@ -126,7 +126,7 @@ fn siw_invalidates_the_key_of_a_region() {
             }
         };
         expected.iter().for_each(|_| assert!(expected.contains(&next(cq).unwrap().opcode())));
-        // SAFETY: as above.
+        // SAFETY: the region outlives the QPs, and no reference points into it.
         unsafe { a.send_queue().post(Request::read(4, &[inbox.sge(..8)], place)) }.unwrap();
         assert_eq!(next(cq).unwrap_err().wr_id(), 4);
     }

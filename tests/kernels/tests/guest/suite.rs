@@ -54,7 +54,7 @@ impl Node for Tap<Arc<dyn Node>> {
 unsafe impl Transport for Tap<Box<dyn Transport>> {
     unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
         self.calls[0].fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the sender keeps the addresses in its command valid during the call.
         unsafe { self.inner.write(command) }
     }
 
@@ -63,7 +63,7 @@ unsafe impl Transport for Tap<Box<dyn Transport>> {
             return Err(io::Error::from_raw_os_error(libc::ENOTTY));
         }
         self.calls[1].fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the sender keeps the addresses in its command valid during the call.
         unsafe { self.inner.ioctl(request) }
     }
 

@@ -72,7 +72,7 @@ impl Vendor for Mlx5 {
     #[allow(unsafe_code)]
     fn qp_options(plan: &QpPlan) -> verbs_mlx5::QpOptions {
         let options = verbs_mlx5::QpOptions::default();
-        // SAFETY: as above.
+        // SAFETY: every SGE is in the referee's memory, which is never freed.
         unsafe {
             match (plan.inline_receive, plan.inline_responses) {
                 (0, _) => options,

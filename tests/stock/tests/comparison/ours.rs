@@ -55,7 +55,7 @@ impl<P: Provider, K: Kind> AnyQp<P> for (Staged<P, K>, Connect<P, K>) {
     fn send(&mut self, requests: &[Request<'_>]) -> usize {
         let Staged::Ready(qp) = &mut self.0 else { panic!("the QP is not connected") };
         let mut batch = qp.send_queue().batch();
-        // SAFETY: see the module.
+        // SAFETY: the script's addresses are in the referee's memory, which is never freed.
         requests.iter().take_while(|&&request| fits(unsafe { batch.post(request) })).count()
     }
 
@@ -122,7 +122,7 @@ impl<P: Vendor> Ours<P> {
     pub(crate) unsafe fn open(sim: &Simulator, memory: NonNull<[u8]>, access: Access) -> Self {
         let pd = Device::open(&sim.device_info()).unwrap().alloc_pd().unwrap();
         Self {
-            // SAFETY: the caller's promise.
+            // SAFETY: the script's addresses are in the referee's memory, which is never freed.
             mr: unsafe { pd.register_mr(memory.cast(), memory.len(), access) }.unwrap(),
             srq: (pd.device().attr().max_srq > 0)
                 .then(|| pd.srq(SRQ_DEPTH).sges(SRQ_SGES).create_shared().unwrap()),
@@ -303,7 +303,7 @@ impl<P: Vendor> Stack for Ours<P> {
 }
 
 fn receive(batch: &mut RecvBatch<'_, impl RecvEngine>, receives: &[(u64, Vec<Sge>)]) -> Answer {
-    // SAFETY: see the module.
+    // SAFETY: the script's addresses are in the referee's memory, which is never freed.
     let posted =
         receives.iter().take_while(|(wr_id, sges)| fits(unsafe { batch.post(*wr_id, sges) }));
     Answer::Posted(posted.count())

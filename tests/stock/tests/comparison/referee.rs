@@ -279,7 +279,7 @@ impl Referee {
     }
 
     fn restore(&self, contents: &[u8]) {
-        // SAFETY: as above.
+        // SAFETY: a device works only while it is stepped.
         unsafe { self.memory.clone().as_mut() }.copy_from_slice(contents);
     }
 }

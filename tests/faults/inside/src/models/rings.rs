@@ -179,7 +179,7 @@ impl Node for Null {
 unsafe impl Transport for Null {
     unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
         let reply = bytemuck::pod_read_unaligned::<u64>(&command[8..16]) as *mut i32;
-        // SAFETY: the caller's promise.
+        // SAFETY: a command's sender keeps its reply's buffer valid during the call.
         unsafe { reply.write(File::open("/dev/null")?.into_raw_fd()) };
         Ok(())
     }

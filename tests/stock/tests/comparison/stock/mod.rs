@@ -146,7 +146,7 @@ impl Stock {
 
     /// Whether the library has RDMA write on this efa device.
     pub(crate) fn has_srd_writes(&self) -> bool {
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         let operations = unsafe { stock_srd_operations(self.context) };
         operations & ibv_qp_create_send_ops_flags::IBV_QP_EX_WITH_RDMA_WRITE.bits() != 0
     }
@@ -167,7 +167,7 @@ impl Stock {
             wc_flags: ibv_create_cq_wc_flags(plan.fields.bits().into()),
             ..Default::default()
         };
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         unsafe {
             self.cqs[slot].into_iter().for_each(|(old, _)| done(ibv_destroy_cq(old)));
             self.cqs[slot] =
@@ -196,7 +196,7 @@ impl Stock {
             max_tso_header: plan.tso_header,
             ..Default::default()
         };
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         unsafe {
             let qp = made(stock_create_qp(
                 self.context,
@@ -224,7 +224,7 @@ impl Stock {
 
     fn modify(&self, slot: usize, qp_state: ibv_qp_state, attr: ibv_qp_attr, mask: Mask) {
         let mask = (mask | Mask::IBV_QP_STATE).bits() as c_int;
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         done(unsafe {
             ibv_modify_qp(self.qp(slot).qp, &mut ibv_qp_attr { qp_state, ..attr }, mask)
         });
@@ -280,7 +280,7 @@ impl Stock {
 
     fn destroy_qp(&mut self, slot: usize) {
         let Qp { qp, window, flow, .. } = self.qps[slot].take().unwrap();
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         unsafe {
             done(if flow.is_null() { 0 } else { stock_destroy_flow(flow) });
             done(if window.is_null() { 0 } else { stock_dealloc_mw(window) });
@@ -327,7 +327,7 @@ impl Stock {
             num_sge: list.len() as c_int,
             ..Default::default()
         });
-        // SAFETY: as in `send`.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         post_chain(
             wrs.collect(),
             |wr| &mut wr.next,
@@ -360,7 +360,7 @@ impl Stock {
     fn events(&self) -> Answer {
         let (mut fired, mut kinds) = (Vec::new(), Vec::new());
         let (mut cq, mut slot, mut event) = (null_mut(), null_mut(), ibv_async_event::default());
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         unsafe {
             while ibv_get_cq_event(self.channel, &mut cq, &mut slot) == 0 {
                 ibv_ack_cq_events(cq, 1);
@@ -377,7 +377,7 @@ impl Stock {
 
 impl Stack for Stock {
     fn keys(&self) -> (u32, u32) {
-        // SAFETY: see the module.
+        // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
         unsafe { ((*self.mr).lkey, (*self.mr).rkey) }
     }
 
@@ -387,18 +387,19 @@ impl Stack for Stock {
         };
         match *op {
             Op::CreateAh(route) => {
-                // SAFETY: see the module.
+                // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
                 self.ahs.push(made(unsafe { ibv_create_ah(self.pd, &mut address(&route)) }))
             }
             Op::CreateCq(slot, plan) => self.create_cq(slot, plan),
             Op::ResizeCq(slot, entries) => {
-                // SAFETY: see the module.
+                // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
                 done(unsafe { ibv_resize_cq(self.cq(slot), (entries + CQ_HEADROOM) as c_int) });
-                // SAFETY: as above. Stock mlx5 gives the marker's slot back only at its next poll.
+                // Stock mlx5 gives the marker's slot back only at its next poll.
+                // SAFETY: `Stock` keeps the CQ alive, and a poll for no entry writes nothing.
                 done(unsafe { stock_poll_cq(self.cq(slot), 0, null_mut()) });
             }
             Op::Arm { cq, solicited_only } => {
-                // SAFETY: see the module.
+                // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
                 done(unsafe { stock_arm(self.cq(cq), solicited_only.into()) })
             }
             Op::Poll { cq, max } => return Answer::Polled(self.poll(cq, max)),
@@ -415,11 +416,11 @@ impl Stack for Stock {
             Op::ArmSrq(srq_limit) => {
                 let mut attr = ibv_srq_attr { srq_limit, ..Default::default() };
                 let mask = ibv_srq_attr_mask::IBV_SRQ_LIMIT.bits() as c_int;
-                // SAFETY: see the module.
+                // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
                 done(unsafe { ibv_modify_srq(self.srq, &mut attr, mask) });
             }
             Op::ReadEvents => return self.events(),
-            // SAFETY: see the module.
+            // SAFETY: `Stock` keeps the objects alive, and the other pointers are to locals.
             Op::ReadClock(ago) => unsafe {
                 let ticks = stock_read_clock(self.context);
                 return Answer::Clock {

@@ -101,7 +101,7 @@ fn command_of(request: &mut [u64]) -> Command {
 // memory, which no request ever reaches: the library takes the call for failed, and posts nothing.
 unsafe impl Transport for Tamperer<Box<dyn Transport>> {
     unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the sender keeps the addresses in its command valid during the call.
         unsafe { self.0.write(command) }
     }
 
@@ -114,7 +114,7 @@ unsafe impl Transport for Tamperer<Box<dyn Transport>> {
             }
             _ => None,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the sender keeps the addresses in its command valid during the call.
         let Some(change) = change else { return unsafe { self.0.ioctl(request) } };
 
         let (mut changed, mut copy) = (request.to_vec(), Vec::new());
