@@ -94,20 +94,22 @@ fn layer_faults(sources: &Sources) -> Vec<String> {
     faults
 }
 
-/// The files that are in a circle or import from one. Whatever is not a file comes from `lib.rs`,
-/// which imports them all.
-fn files_in_circles(sources: &Sources) -> Vec<&str> {
-    let mut left = BTreeMap::from_iter(sources.iter().map(|(file, code)| {
-        let of_module = |name: &String| format!("{name}.rs");
-        (file.as_str(), Vec::from_iter(imports(file, code).iter().map(of_module)))
-    }));
-    left.remove("lib.rs");
+/// The modules that are in a circle or import from one. A folder is one module. Whatever is not a
+/// module comes from `lib.rs`, which imports them all.
+fn modules_in_circles(sources: &Sources) -> Vec<&str> {
+    let mut left = BTreeMap::<&str, BTreeSet<String>>::new();
+    for (file, code) in sources {
+        let module = file.split(['/', '.']).next().unwrap();
+        let others = imports(file, code).into_iter().filter(|name| name != module);
+        left.entry(module).or_default().extend(others);
+    }
+    left.remove("lib");
     let mut done = BTreeSet::new();
-    while let Some((&file, _)) =
+    while let Some((&module, _)) =
         left.iter().find(|(_, needs)| needs.iter().all(|need| done.contains(need.as_str())))
     {
-        left.remove(file);
-        done.insert(file);
+        left.remove(module);
+        done.insert(module);
     }
     left.into_keys().collect()
 }
@@ -122,7 +124,7 @@ fn each_layer_imports_only_from_those_below() {
 #[test]
 fn no_providers_files_form_a_circle() {
     for (folder, sources) in providers() {
-        assert_eq!(files_in_circles(&sources), [""; 0], "in {}", folder.display());
+        assert_eq!(modules_in_circles(&sources), [""; 0], "in {}", folder.display());
     }
 }
 
@@ -162,5 +164,5 @@ fn the_checks_find_each_kind_of_fault() {
         ("fine.rs", "mod tests {\n    use super::*;\n}"),
         ("through_the_root.rs", "use crate::Device;"),
     ]);
-    assert_eq!(files_in_circles(&provider), ["a.rs", "b.rs", "through_the_root.rs"]);
+    assert_eq!(modules_in_circles(&provider), ["a.rs", "b.rs", "through_the_root.rs"]);
 }

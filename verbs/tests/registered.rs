@@ -26,7 +26,8 @@ fn it_passes_the_suite_with_its_own_options() {
         // SAFETY: the suite posts only regions that it has allocated, and keeps them to the end.
         Some(|_| QpOptions::new(unsafe { mlx5::QpOptions::default().scatter_to_cqe() }));
     verbs_conformance::run(&device, &options, |name, outcome| match outcome {
-        Outcome::Skipped(_) if name.starts_with("srd/") => {}
+        Outcome::Skipped(_)
+            if name.starts_with("srd/") || name == "offloads/datagram_checksums" => {}
         _ => assert_eq!(*outcome, Outcome::Passed, "{name}"),
     });
     assert_eq!(simulator.violations(), []);

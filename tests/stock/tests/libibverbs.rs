@@ -140,13 +140,14 @@ fn must_pass(model: &str, port: u8, case: &str) -> bool {
         // Without its own kind of QP, efa has only datagrams.
         _ if model == "sim:efa" => false,
         "offloads/raw_frames" | "offloads/raw_checksums" => true,
-        "offloads/datagram_checksums" => port == 1,
+        "offloads/datagram_checksums" => (model, port) == ("sim:mlx4", 1),
         "offloads/inline_receive" => false,
         _ => !case.starts_with("srd/") && !case.contains("/tso"),
     }
 }
 
 fn the_suite_passes() {
+    let mut surprises = Vec::new();
     for model in ["sim:mlx4", "sim:mlx5", "sim:efa"] {
         let (sim, device) = open(model);
         assert_eq!(device.attr().tso, None, "the library's TSO is faulty on {model}");
@@ -159,11 +160,14 @@ fn the_suite_passes() {
                     true => matches!(outcome, Outcome::Passed),
                     false => matches!(outcome, Outcome::Skipped(_)),
                 };
-                assert!(as_expected, "{model}, port {port}, {case}: {outcome:?}");
+                if !as_expected {
+                    surprises.push(format!("{model}, port {port}, {case}: {outcome:?}"));
+                }
             });
         }
         assert_eq!(sim.violations(), []);
     }
+    assert!(surprises.is_empty(), "{surprises:#?}");
     let unknown = Simulator::new("sim:mlx4").unwrap().device_info();
     let refusal = Device::<Libibverbs>::open(&unknown).unwrap_err().to_string();
     assert!(refusal.contains("libibverbs has no provider for sim:mlx4"), "{refusal}");
