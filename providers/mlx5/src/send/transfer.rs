@@ -170,7 +170,7 @@ impl SendQueue {
     #[inline(always)]
     fn unbroken(&self, start: NonNull<u8>, size: usize) -> Option<Place> {
         let (index, size) = (self.head, size as u32);
-        let blocks = (size + BLOCK as u32 - 1) / BLOCK as u32;
+        let blocks = (size - 1) / BLOCK as u32 + 1;
         let fits = start.addr().get() + size as usize <= self.ring_end;
         fits.then_some(Place { start, index, blocks, size })
     }
