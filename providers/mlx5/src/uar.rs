@@ -85,8 +85,15 @@ fn write_through(register: &Register64, words: [Be32; 2]) {
 #[derive(Debug)]
 pub(crate) struct Lease {
     pub(crate) uar: Arc<Uar>,
-    /// Whether no other QP has the UAR while this lease lasts.
+    /// Whether no other QP writes the UAR's BlueFlame register while this lease lasts.
     pub(crate) is_sole: bool,
+}
+
+impl Lease {
+    /// Nobody writes a register that is absent, so that needs no lock either.
+    fn shared(uar: &Arc<Uar>) -> Self {
+        Self { uar: uar.clone(), is_sole: uar.blueflame.capacity() == 0 }
+    }
 }
 
 /// A context's UARs. They live as long as it does.
@@ -141,13 +148,12 @@ impl Uars {
         if shared.iter().all(|uar| qps(&uar) > 0) {
             grow(&mut shared, SHARED_UARS);
         }
-        Some(Lease { uar: shared.iter().min_by_key(qps)?.clone(), is_sole: false })
+        shared.iter().min_by_key(qps).map(Lease::shared)
     }
 
     /// The UAR of a register that the driver picked.
     pub(crate) fn of_register(&self, register: u32) -> Option<Lease> {
-        let uar = lock(&self.shared).get((register / REGISTERS_PER_UAR) as usize)?.clone();
-        Some(Lease { uar, is_sole: false })
+        lock(&self.shared).get((register / REGISTERS_PER_UAR) as usize).map(Lease::shared)
     }
 }
 

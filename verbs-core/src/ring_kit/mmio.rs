@@ -63,8 +63,7 @@ pub struct BlueFlame {
 }
 
 impl BlueFlame {
-    /// Stands in for a register that the device lacks. It is always busy, which saves each post a
-    /// test.
+    /// Stands in for a register that the device lacks. It is always busy, and its capacity is 0.
     pub const fn absent() -> Self {
         Self { turn: AtomicPtr::new(ptr::null_mut()), to_other_half: 0, half: 0 }
     }

@@ -173,10 +173,9 @@ impl SendQueue {
                 }
             }
         };
-        // A half of the register is never smaller than a chunk.
         let chunks = if size <= CHUNK as u32 { 1 } else { (size - 1) / CHUNK as u32 + 1 };
         // SAFETY: the chunks fit the register, and are within the WQE's slot.
-        (chunks == 1 || size <= blueflame.capacity())
+        size <= blueflame.capacity()
             && unsafe {
                 blueflame.try_write(chunks, address, |chunk| wqe.add(chunk as usize * CHUNK))
             }
