@@ -164,5 +164,5 @@ fn the_checks_find_each_kind_of_fault() {
         ("fine.rs", "mod tests {\n    use super::*;\n}"),
         ("through_the_root.rs", "use crate::Device;"),
     ]);
-    assert_eq!(modules_in_circles(&provider), ["a.rs", "b.rs", "through_the_root.rs"]);
+    assert_eq!(modules_in_circles(&provider), ["a", "b", "through_the_root"]);
 }

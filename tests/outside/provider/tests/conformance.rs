@@ -3,7 +3,20 @@ use verbs_conformance::{Options, Outcome};
 use verbs_echo::Echo;
 
 /// The cases, or the starts of their names, that need what the card lacks.
-const SKIPPED: &[&str] = &["XXX"];
+const SKIPPED: &[&str] = &[
+    "messages/unreliable",
+    "remote/atomics",
+    "remote/window",
+    "queues/resize",
+    "events/",
+    "shared/",
+    "datagrams/",
+    "srd/",
+    "offloads/",
+    "owned/atomics",
+    "owned/datagrams",
+    "owned/tso",
+];
 
 fn conforms<P: verbs_core::Provider>(device: &verbs_core::Device<P>) {
     verbs_conformance::run(device, &Options::default(), |case, outcome| {
