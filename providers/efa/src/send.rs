@@ -5,7 +5,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use verbs_core::internal::{Data, Taken, Transfer, cold_path, copy_inline};
+use verbs_core::internal::{Taken, Transfer, cold_path, copy_inline};
 use verbs_core::provider::*;
 use verbs_core::transport::Mapping;
 use verbs_core::{
@@ -166,18 +166,16 @@ impl SendQueue {
     fn write_transfer(&mut self, transfer: &Transfer<'_>) -> Option<Result<Posted, PostError>> {
         let is_signaled_only = transfer.flags() == SendFlags::SIGNALED;
         let to = transfer.destination().filter(|to| to.qp_num <= 0xffff && is_signaled_only)?;
-        let body = match (transfer.remote(), transfer.data().ok()?) {
-            (None, Data::One(sge)) => Body::message((&sge).into()),
-            (None, Data::List(sges)) => Body::message(sges.into()),
-            (None, Data::Inline(bytes)) => Body::message(Payload::Inline(bytes)),
-            (Some(remote), Data::One(sge)) => {
+        let payload = transfer.payload()?;
+        let body = match transfer.remote() {
+            None => Body::message(payload),
+            Some(remote) => {
                 let (operation, bound) = match transfer.is_read() {
                     true => (wqe::READ, self.limits.read_bound),
                     false => (wqe::WRITE, self.limits.write_bound),
                 };
-                Body::transfer(operation, (&sge).into(), remote, bound).ok()?
+                Body::transfer(operation, payload, remote, bound).ok()?
             }
-            (Some(_), Data::List(_) | Data::Inline(_)) | (_, Data::Empty(_)) => return None,
         };
         Some(self.write(transfer.wr_id(), body, transfer.immediate(), to))
     }
@@ -220,6 +218,7 @@ impl Body {
     #[inline(always)]
     fn message(payload: Payload<'_>) -> Self {
         match payload {
+            Payload::Gather([sge]) => Self::new(wqe::SEND, 1, [local(Some(sge)), [0; 2]], SENT),
             Payload::Gather(sges) => {
                 Self::new(wqe::SEND, sges.len(), [local(sges.first()), local(sges.get(1))], SENT)
             }

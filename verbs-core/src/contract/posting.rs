@@ -7,8 +7,7 @@
 use super::{Posted, SendEngine, Taken};
 use crate::values::kind::Kind;
 use crate::values::{
-    Operation, Payload, PostError, QpCaps, QpType, Remote, Request, Sge, Stopped, Transfer,
-    cold_path,
+    Payload, PostError, QpCaps, QpType, Request, Sge, Stopped, Transfer, cold_path,
 };
 
 #[inline(always)]
@@ -120,28 +119,8 @@ unsafe fn check_and_post<K: Kind, const RINGS: bool>(
 
 /// Gives `then` a copy of a request, and of a lone SGE. The originals then need not be in memory on
 /// the paths that do not come here.
-///
-/// It is made field by field. For a copy of the whole, the compiler would load all of a stored
-/// request, padding included, before it knows whether it comes here.
 #[inline(always)]
 pub fn with_copy<T>(request: &Request<'_>, then: impl FnOnce(&Request<'_>) -> T) -> T {
-    use Operation::*;
-    let remote = |Remote { addr, rkey }| Remote { addr, rkey };
-    let operation = match request.operation {
-        Send => Send,
-        SendWithImm(value) => SendWithImm(value),
-        SendWithInvalidate(rkey) => SendWithInvalidate(rkey),
-        Write(at) => Write(remote(at)),
-        WriteWithImm(at, value) => WriteWithImm(remote(at), value),
-        Read(at) => Read(remote(at)),
-        CompareSwap { remote: at, expected, new } => {
-            CompareSwap { remote: remote(at), expected, new }
-        }
-        FetchAdd(at, addend) => FetchAdd(remote(at), addend),
-        Bind(binding) => Bind(binding),
-        Invalidate(rkey) => Invalidate(rkey),
-        Tso { header, mss } => Tso { header, mss },
-    };
     let lone;
     let payload = match request.payload {
         Payload::Gather(&[Sge { addr, len, lkey }]) => {
@@ -150,7 +129,7 @@ pub fn with_copy<T>(request: &Request<'_>, then: impl FnOnce(&Request<'_>) -> T)
         }
         payload => payload,
     };
-    let &Request { wr_id, flags, destination, .. } = request;
+    let &Request { wr_id, operation, flags, destination, .. } = request;
     then(&Request { wr_id, operation, payload, flags, destination })
 }
 

@@ -109,7 +109,7 @@ impl<F: CqeFormat> CompletionRing<F> {
         mut deliver: impl FnMut(Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
         let mut pass = Pass { next: self.next, cq: self, taken: 0 };
-        while pass.taken < max {
+        while pass.taken != max {
             let cq = &*pass.cq;
             // SAFETY: `next` is always an entry of the ring, or its end.
             let Some(written) = (unsafe { cq.ring.acquire(pass.next, cq.lap) }) else { break };

@@ -393,10 +393,10 @@ impl<F: Selection> Slot<F> {
 
     /// Stores only what `decoded` has and a getter could show, which is what a variant saves.
     #[inline(always)]
-    pub(crate) fn fill(
+    pub(crate) fn fill<D: Selection>(
         &mut self,
         fields: F,
-        decoded: impl Selection,
+        decoded: D,
         from: Result<Entry, Failure>,
     ) {
         let to = &mut self.completion.entry;
@@ -415,11 +415,13 @@ impl<F: Selection> Slot<F> {
         to.opcode = from.opcode;
         to.flags = from.flags;
         macro_rules! copy {
-            ($($flag:ident: $field:ident),*) => {$(
-                if decoded.has(WcFlags::$flag) {
+            ($($flag:ident: $field:ident),*) => {
+                // At run time, one test for them all costs less than the stores that more would save.
+                let has_any = decoded.flags().intersects($(WcFlags::$flag)|*);
+                $(if D::FIXED && decoded.has(WcFlags::$flag) || !D::FIXED && has_any {
                     to.$field = from.$field;
-                }
-            )*};
+                })*
+            };
         }
         copy!(QP_NUM: qp_num, TIMESTAMP: timestamp, BYTE_LEN: byte_len);
         if from.opcode.is_recv() {

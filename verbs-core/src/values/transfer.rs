@@ -130,6 +130,16 @@ impl<'r> Transfer<'r> {
         }
     }
 
+    /// Its payload, if that is within the QP's caps.
+    #[inline(always)]
+    pub fn payload(&self) -> Option<Payload<'r>> {
+        let fits = match self.request.payload {
+            Payload::Gather([_]) => true,
+            _ => self.data().is_ok(),
+        };
+        fits.then_some(self.request.payload)
+    }
+
     /// Checks the payload. An engine matches on the result at once, so that checking and encoding
     /// share one branch.
     ///

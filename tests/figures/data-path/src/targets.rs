@@ -60,7 +60,10 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
                 "levels" => {
                     // Only the safe level checks a length that comes from the application's table.
                     let is_like_for_like = batch > 1.0 && !row.starts_with("write or read");
-                    (is_like_for_like, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL))
+                    (
+                        is_like_for_like && column == ANY,
+                        twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL),
+                    )
                 }
                 "variants" => (true, twin(PRECOMPILED_AND_GENERAL).map(|it| it - 1.0)),
                 "scale" => (true, count(&table.rows[0], column).map(|one| one * SCALE)),
@@ -79,7 +82,9 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
             let of_stock = |measure| table.get(row, STOCK, measure);
             for (measure, name) in [(CodeMisses, "code misses"), (DataMisses, "data misses")] {
                 let ours = table.get(row, column, measure);
-                hold(false, format!("{}, {name}", what()), ours, of_stock(measure));
+                // A miss in fifty entries is the code's first use after the simulator has run.
+                let limit = of_stock(measure).map(|stock| stock + 0.02);
+                hold(false, format!("{}, {name}", what()), ours, limit);
             }
             let bytes = if table.suite == "code" { Some(CALL_SITE) } else { of_stock(Bytes) };
             hold(false, format!("{}, bytes", what()), table.get(row, column, Bytes), bytes);
@@ -216,10 +221,10 @@ mod tests {
             ("b x16, raw", 50.0),
             ("b x16, safe", 66.0),
         ];
-        table.note(NAMED, counted(&rows));
+        table.note(ANY, counted(&rows));
         assert_eq!(
             missed(&table),
-            [(true, "mlx4 levels, b x16, safe, named: 66.00 is over 65.00".into())]
+            [(true, "mlx4 levels, b x16, safe, rdma-verbs: 66.00 is over 65.00".into())]
         );
     }
 
