@@ -116,8 +116,7 @@ impl DeviceInfo {
 
     /// Returns the name of the card's bus driver, such as `mlx4_core`. A software device has none.
     pub fn bus_driver(&self) -> Option<String> {
-        let uevent = self.node.attribute("device/uevent").ok()?;
-        uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
+        self.node.bus_driver()
     }
 
     /// The safe level's rules depend on this, so it must not rest on sysfs, which may be masked.

@@ -38,7 +38,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in [
             ("infiniband/good/node_guid", "0002:c903:0000:0001\n"),
-            ("infiniband/good/device/uevent", "PCI_CLASS=20700\nDRIVER=mlx4_core\n"),
+            ("infiniband/good/device/uevent", "DRIVER=a read of this can hang\n"),
             ("infiniband/odd/node_guid", "?\n"),
             ("infiniband_verbs/abi_version", "6\n"),
             ("infiniband_verbs/uverbs0/ibdev", "odd\n"),
@@ -50,6 +50,8 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
+        let link = root.path().join("class/infiniband/good/device/driver");
+        std::os::unix::fs::symlink("../../../bus/pci/drivers/mlx4_core", link).unwrap();
         let mut found = devices(root.path());
         found.sort_by_key(|info| info.name().to_owned());
         let [good, odd] = &found[..] else { panic!("{found:?}") };

@@ -29,6 +29,13 @@ pub trait Node: Debug + Send + Sync {
     /// The error of reading the file, such as `NotFound`.
     fn attribute(&self, path: &str) -> io::Result<String>;
 
+    /// The name of the card's bus driver.
+    #[doc(hidden)]
+    fn bus_driver(&self) -> Option<String> {
+        let uevent = self.attribute("device/uevent").ok()?;
+        uevent.lines().find_map(|line| line.strip_prefix("DRIVER=")).map(Into::into)
+    }
+
     /// Whether pages that the device uses stay the parent's after a `fork`, with no help from us.
     fn copies_on_fork(&self) -> bool {
         true

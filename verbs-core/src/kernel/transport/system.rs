@@ -36,6 +36,13 @@ impl Node for SystemNode {
         fs::read_to_string(self.folder.join(path))
     }
 
+    /// On Linux 6.1 a read of `uevent` waits for the card's lock. A removal holds that until every
+    /// program has closed an efa, which this one may have open.
+    fn bus_driver(&self) -> Option<String> {
+        let driver = fs::read_link(self.folder.join("device/driver")).ok()?;
+        Some(driver.file_name()?.to_str()?.into())
+    }
+
     fn copies_on_fork(&self) -> bool {
         kernel_copies_on_fork()
     }
