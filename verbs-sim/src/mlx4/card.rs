@@ -23,7 +23,10 @@ pub fn sends(
     poster: Poster,
 ) -> Box<dyn SendRing> {
     // The interface's WQEs span slots, so that a slot ahead may hold any part of one.
-    let mut sends = Sends::new(ring, stride, kind, prefetches && poster != Poster::Interface);
+    let spans_slots = poster == Poster::Interface;
+    // The driver stamps a new slot by its size field, whose six bits cannot say 1 KiB.
+    let is_unstamped = poster == Poster::Kernel && stride >= 1024;
+    let mut sends = Sends::new(ring, stride, kind, prefetches && !spans_slots && !is_unstamped);
     sends.poster = poster;
     Box::new(sends)
 }
