@@ -7,7 +7,7 @@
 use super::{Posted, SendEngine, Taken};
 use crate::values::kind::Kind;
 use crate::values::{
-    Payload, PostError, QpCaps, QpType, Request, Sge, Stopped, Transfer, cold_path,
+    Operation, Payload, PostError, QpCaps, QpType, Request, Sge, Stopped, Transfer, cold_path,
 };
 
 #[inline(always)]
@@ -87,6 +87,23 @@ unsafe fn post_out_of_line<K: Kind, const RINGS: bool>(
 ) -> Result<Posted, PostError> {
     // SAFETY: the kind and the caps are the engine's, and the caller keeps the request's memory.
     unsafe {
+        // The commoner operations get code of their own, in which their shape is a constant.
+        if let Payload::Gather(&[sge]) = request.payload {
+            macro_rules! specialise {
+                ($($variant:ident $fields:tt),*) => {$(
+                    if let Operation::$variant $fields = request.operation {
+                        let (operation, payload) = (Operation::$variant $fields, (&sge).into());
+                        let request = Request { operation, payload, ..*request };
+                        return check_and_post::<K, RINGS>(engine, caps, &request);
+                    }
+                )*};
+            }
+            specialise!(
+                FetchAdd(at, addend),
+                CompareSwap { remote, expected, new },
+                SendWithInvalidate(rkey)
+            );
+        }
         // A short queue needs its upkeep every few posts, so those should not take the long way.
         if engine.catch_up()
             && let Taken::Posted(token) = offer::<K, RINGS>(engine, caps, request)
