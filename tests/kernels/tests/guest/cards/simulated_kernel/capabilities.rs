@@ -28,6 +28,8 @@ fn comparable(card: &Card, key: &str, value: &Value) -> Value {
         }
         // The simulator plays the newest driver. That of Linux 6.1 does not pass on RDMA write.
         ("max_rdma_write", "efa") if kernel() <= [6, 1] => Value::Null,
+        // That of mlx5 reports the most blocks in a ring, of which a request may take four.
+        ("max_qp_wr", "mlx5" | "mlx5-ib") if kernel() <= [6, 1] => Value::Null,
         _ => value.clone(),
     }
 }

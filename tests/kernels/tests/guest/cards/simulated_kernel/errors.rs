@@ -315,14 +315,18 @@ fn for_ethernet() -> Vec<Probe> {
     }
 }
 
-/// The simulator plays the newest kernel. Linux 6.1 says `EINVAL` to these, for `EOPNOTSUPP`.
-fn is_refused_otherwise_by_an_old_kernel(probe: &str, errno: i32) -> bool {
+/// The simulator plays the newest kernel, and Linux 6.1 answers a few probes otherwise.
+fn is_an_old_kernels_answer(card: &Card, probe: &str, errno: i32) -> bool {
+    // It says `EINVAL` to these, for `EOPNOTSUPP`.
     const PROBES: [&str; 3] = [
         "ib_uverbs_reg_mr.access_flags = 0x41",
         "efa_ibv_create_cq.comp_mask = 0x1",
         "efa_ibv_create_qp.comp_mask = 0x1",
     ];
-    kernel() <= [6, 1] && errno == libc::EINVAL && PROBES.iter().any(|end| probe.ends_with(end))
+    let has_other_errno = errno == libc::EINVAL && PROBES.iter().any(|end| probe.ends_with(end));
+    let makes_empty_cq =
+        errno == 0 && card.vendor == "mlx5" && probe == "cq, command 1: Scalar.value = 0x0";
+    kernel() <= [6, 1] && (has_other_errno || makes_empty_cq)
 }
 
 fn differences(card: &Card, port: Port) -> Vec<String> {
@@ -339,7 +343,7 @@ fn differences(card: &Card, port: Port) -> Vec<String> {
         let [real, simulated] =
             [real, simulated].map(|errno| errno.unwrap_or_else(|| panic!("{name} was not sent")));
         refused += usize::from(real != 0);
-        (real != simulated && !is_refused_otherwise_by_an_old_kernel(&name, real))
+        (real != simulated && !is_an_old_kernels_answer(card, &name, real))
             .then(|| format!("{} {name}: errno {real}, simulated {simulated}", port.name))
     });
     let differing = differing.collect();
