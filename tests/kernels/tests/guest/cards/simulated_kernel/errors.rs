@@ -326,7 +326,10 @@ fn is_an_old_kernels_answer(card: &Card, probe: &str, errno: i32) -> bool {
     let has_other_errno = errno == libc::EINVAL && PROBES.iter().any(|end| probe.ends_with(end));
     let makes_empty_cq =
         errno == 0 && card.vendor == "mlx5" && probe == "cq, command 1: Scalar.value = 0x0";
-    kernel() <= [6, 1] && (has_other_errno || makes_empty_cq)
+    let lacks_rdma_write = errno == libc::EOPNOTSUPP
+        && card.is_efa()
+        && probe.ends_with("ib_uverbs_reg_mr.access_flags = 0x3");
+    kernel() <= [6, 1] && (has_other_errno || makes_empty_cq || lacks_rdma_write)
 }
 
 fn differences(card: &Card, port: Port) -> Vec<String> {
