@@ -32,7 +32,8 @@ fn main() -> Result<ExitCode> {
             let seconds = start.elapsed().as_secs();
             println!("{seconds:3} s  {commit}: {} facts about {what}", then.count());
             for loss in then.lost_in(&now) {
-                if lost.insert(loss.to_string()) && !excused.contains(&loss.to_string()) {
+                let excuse = without_features(&loss.to_string());
+                if lost.insert(excuse.clone()) && !excused.contains(&excuse) {
                     println!("lost: {loss}");
                     loss.instead.iter().for_each(|now| println!("    now it {now}"));
                 }
@@ -60,6 +61,13 @@ fn main() -> Result<ExitCode> {
         "Add beside what a release has. What breaks no program goes in tests/promises/excused."
     );
     Ok(ExitCode::FAILURE)
+}
+
+/// A loss without the set of features that it was found with, so that one excuse serves for all.
+fn without_features(loss: &str) -> String {
+    let parts = loss.split_once(" (with ");
+    let parts = parts.and_then(|(subject, rest)| Some((subject, rest.split_once(')')?.1)));
+    parts.map_or_else(|| loss.to_owned(), |(subject, fact)| format!("{subject}{fact}"))
 }
 
 fn excused(list: &str) -> Result<BTreeSet<String>> {
