@@ -46,12 +46,12 @@ mod conveniences;
 pub mod provider;
 
 pub use contract::Provider;
-#[cfg(feature = "tokio")]
-pub use conveniences::AsyncCq;
 pub use conveniences::cm;
-pub use kernel::{DeviceInfo, devices, find_device, transport};
+#[cfg(feature = "tokio")]
+pub use conveniences::{AsyncCq, SharedCq, SharedPool, SharedQp};
+pub use kernel::{DeviceInfo, devices, find_device, transport, try_devices};
 pub use objects::{
-    AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp, Device, Flow,
+    AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp, Device, Flow, Flusher,
     Membership, Mr, Mw, Pd, PollVariant, Qp, QpBuilder, QpHandle, RecvBatch, RecvQueue, SendBatch,
     SendQueue, SharedSrq, Srq, SrqBuilder, SrqHandle,
 };
@@ -59,8 +59,8 @@ pub use values::{
     Access, Address, Ah, AsyncEvent, AsyncEventKind, AtomicCap, Binding, Completion, Destination,
     DeviceAttr, DeviceFlags, Endpoint, Error, ErrorKind, Failure, FlowRule, Gid, GidChoice,
     GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, ObjectId, Opcode, Payload, PollError, PortAttr,
-    PortState, PostError, QpCaps, QpState, QpType, QpTypes, Remote, Request, Result, Route, Sge,
-    Slot, Status, Stopped, TsoCaps, TsoLimits, Tuning, WcFlags, fields, kind, state,
+    PortState, PostError, QpCaps, QpState, QpType, QpTypes, Rejection, Remote, Request, Result,
+    Route, Sge, Slot, Status, Stopped, TsoCaps, TsoLimits, Tuning, WcFlags, fields, kind, state,
 };
 
 /// The two levels of posting and polling, as types. A CQ has a level, and its QPs have the same.
@@ -74,6 +74,7 @@ pub mod level {
 pub mod internal {
     pub use crate::contract::posting::with_copy;
     pub use crate::contract::{Taken, copy_inline};
+    pub use crate::kernel::interface_name;
     pub use crate::values::{
         Data, Transfer, TransferOpcodes, cold_path, has_usual_length, keep_rolled, lock,
     };

@@ -88,6 +88,18 @@ pub type Cq<F = fields::Standard, L = level::Raw> = verbs_core::Cq<Any, F, L>;
 #[cfg(feature = "tokio")]
 pub type AsyncCq<F = fields::Standard, L = level::Raw> = verbs_core::AsyncCq<Any, F, L>;
 
+/// A safe CQ that gives each request a future.
+///
+/// [`verbs_core::SharedCq`] has the full description.
+#[cfg(feature = "tokio")]
+pub type SharedCq<F = fields::Standard> = verbs_core::SharedCq<Any, F>;
+
+/// A QP whose requests are futures.
+///
+/// [`verbs_core::SharedQp`] has the full description.
+#[cfg(feature = "tokio")]
+pub type SharedQp<K = kind::Rc, F = fields::Standard> = verbs_core::SharedQp<Any, K, F>;
+
 /// A reference to a CQ, which is what a QP is created with.
 ///
 /// [`verbs_core::CqHandle`] has the full description.

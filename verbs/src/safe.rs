@@ -69,3 +69,18 @@ pub type Connecting = verbs_core::cm::Connecting<Any, Safe>;
 ///
 /// [`verbs_core::cm::Established`] has the full description.
 pub type Established = verbs_core::cm::Established<Any, Safe>;
+
+/// A shared receive queue at the safe level.
+///
+/// [`verbs_core::safe::Srq`] has the full description.
+#[doc(alias = "ibv_srq")]
+pub type Srq = verbs_core::safe::Srq<Any>;
+
+/// A reference to a safe SRQ, which is what a QP is created with.
+///
+/// [`verbs_core::safe::SrqHandle`] has the full description.
+pub type SrqHandle = verbs_core::safe::SrqHandle<Any>;
+
+#[cfg(feature = "tokio")]
+#[doc(no_inline)]
+pub use crate::{SharedCq, SharedPool, SharedQp};

@@ -29,6 +29,7 @@ mod rig;
 mod verdict;
 
 use std::fmt;
+use std::ops::Range;
 
 use verbs_core::{Device, GidChoice, Provider};
 
@@ -48,11 +49,20 @@ pub struct Options<P: Provider> {
     /// If the vendor can deliver short messages through a queue and have the CPU copy them: the QP
     /// options for messages of up to so many bytes. The suite posts only its own, live memory.
     pub inline_receive: Option<fn(u32) -> P::QpOptions>,
+    /// The seeds with which the safe level is called in random orders, 300 calls for each. The
+    /// default is the first four.
+    pub seeds: Range<u64>,
 }
 
 impl<P: Provider> Default for Options<P> {
     fn default() -> Self {
-        Self { port: 1, gid: GidChoice::Best, filter: String::new(), inline_receive: None }
+        Self {
+            port: 1,
+            gid: GidChoice::Best,
+            filter: String::new(),
+            inline_receive: None,
+            seeds: 0..4,
+        }
     }
 }
 

@@ -15,7 +15,8 @@ const VERB: &str = "connect two local QPs";
 pub type ConnectedQp<P, L = Raw> = (Qp<P, Rc, Ready, L>, Option<cm::Connection>);
 
 /// Connects two QPs of one device to each other. On iWARP that takes the connection manager, and
-/// `a` is the active side, which must be the first to send.
+/// `a` is the active side, which must be the first to send, and only the numbers of reads in
+/// `tuning` apply.
 pub fn connect_locally<P: Provider, L: Level>(
     a: Qp<P, Rc, Init, L>,
     b: Qp<P, Rc, Init, L>,
@@ -30,7 +31,9 @@ pub fn connect_locally<P: Provider, L: Level>(
     }
     let (listener, target) = meeting_point(a.device())?;
     let mut params = cm::Params::default();
-    params.tuning = tuning.clone();
+    // Timers and retries are TCP's there.
+    params.tuning.max_reads = tuning.max_reads;
+    params.tuning.max_reads_served = tuning.max_reads_served;
     let active = target.start_connect(a, &params)?;
     let incoming = listener.wait(Some(PATIENCE))?;
     let incoming = incoming

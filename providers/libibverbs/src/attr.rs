@@ -1,6 +1,5 @@
 //! Attributes, between the library's form and ours.
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with};
 use verbs_abi::linux::v7_2::ib_uverbs_query_port_flags;
 use verbs_abi::rdma_core::v65::{ibv_qp_attr_mask as Mask, *};
 use verbs_core::provider::QpChange;
@@ -80,19 +79,15 @@ pub(crate) fn port(from: &ibv_port_attr) -> PortAttr {
     attr
 }
 
-pub(crate) fn gid(from: &ibv_gid_entry) -> GidEntry {
+pub(crate) fn gid(from: &ibv_gid_entry) -> Result<GidEntry> {
     let gid_type = match ibv_gid_type(from.gid_type) {
         ibv_gid_type::IBV_GID_TYPE_ROCE_V1 => GidType::RoceV1,
         ibv_gid_type::IBV_GID_TYPE_ROCE_V2 => GidType::RoceV2,
         _ => GidType::InfiniBand,
     };
     let mut entry = GidEntry::new(from.gid_index, Gid(*from.gid.raw()), gid_type);
-    if from.ndev_ifindex != 0 {
-        let socket =
-            socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-        entry.interface = socket.and_then(|s| netdevice::index_to_name(s, from.ndev_ifindex)).ok();
-    }
-    entry
+    entry.interface = internal::interface_name(from.ndev_ifindex)?;
+    Ok(entry)
 }
 
 pub(crate) fn raw_gid(gid: Gid) -> ibv_gid {

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{OFlags, fcntl_setfl};
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::internal::lock;
+use verbs_core::ring_kit::SrqIds;
 use verbs_core::{DeviceInfo, Error, ObjectId, Result};
 
 use crate::driver::Driver;
@@ -59,6 +60,7 @@ pub(crate) struct Context {
     pub(crate) driver: Driver,
     pub(crate) copies_on_fork: bool,
     pub(crate) objects: Mutex<Objects>,
+    pub(crate) srq_ids: Arc<SrqIds>,
 }
 
 /// A function of `verbs_context`, if the provider has it. That struct ends with the context, and
@@ -91,11 +93,18 @@ impl Context {
             let transport = (*device).transport_type;
             made(OPEN, (library.ibv_open_device)(device)).map(|raw| (raw, transport))
         });
-        let (raw, transport) = opened.ok_or_else(|| unlisted(info))??;
+        let (raw, transport) = opened?.ok_or_else(|| unlisted(info))??;
         let driver = Driver::of(info);
         let copies_on_fork = info.node().copies_on_fork();
-        let context =
-            Self { library, raw, transport, driver, copies_on_fork, objects: Mutex::default() };
+        let context = Self {
+            library,
+            raw,
+            transport,
+            driver,
+            copies_on_fork,
+            objects: Mutex::default(),
+            srq_ids: Arc::default(),
+        };
         fcntl_setfl(context.events()?, OFlags::NONBLOCK).map_err(|e| Error::os(OPEN, e))?;
         Ok(context)
     }

@@ -49,6 +49,12 @@ impl Context {
     }
 
     fn modify(&self, qp: u32, (mut attr, mask): (ibv_qp_attr, ibv_qp_attr_mask)) -> Result<()> {
+        // At a reset the library removes the QP's completions, and an SRQ's receives with them.
+        if attr.qp_state == ibv_qp_state::IBV_QPS_RESET
+            && let Object::Qp(_, [_, recv_cq]) = self.object(qp)?
+        {
+            recv_cq.fetch_all(&mut lock(&recv_cq.state));
+        }
         // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
         let status =
             unsafe { (self.library.ibv_modify_qp)(self.qp(qp)?, &mut attr, mask.0 as i32) };
@@ -113,10 +119,13 @@ impl Control for Context {
             let status = unsafe {
                 query(context, port.into(), index, &mut entry, 0, size_of::<ibv_gid_entry>())
             };
-            (status == 0).then(|| attr::gid(&entry)).filter(|entry| !entry.gid.is_hole())
+            match done("read the GID table", status).and_then(|()| attr::gid(&entry)) {
+                Err(error) if error.is_shortage() => Some(Err(error)),
+                read => read.ok().filter(|entry| !entry.gid.is_hole()).map(Ok),
+            }
         };
         // A route holds the index in a byte, so later entries could not be used.
-        Ok((0..self.query_port(port)?.gid_table_len.min(256)).filter_map(entry).collect())
+        (0..self.query_port(port)?.gid_table_len.min(256)).filter_map(entry).collect()
     }
 
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {

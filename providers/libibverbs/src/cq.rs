@@ -52,7 +52,8 @@ pub(crate) fn create(context: &Context, spec: &CqSpec<'_>) -> Result<SharedCq> {
             source,
         )
     };
-    Ok(SharedCq::new(made(CREATE, raw)?, source, context.driver, owned_channel))
+    let device = (context.driver, context.srq_ids.clone());
+    Ok(SharedCq::new(made(CREATE, raw)?, source, device, owned_channel))
 }
 
 /// The polling end of a CQ.
@@ -116,6 +117,20 @@ impl CqEngine for Cq {
         let state = &mut *lock(&self.shared.state);
         state.stopped.extend(qp_nums);
         self.shared.remove_where(state, |of| qp_nums.contains(&of));
+    }
+
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let state = &mut *lock(&self.shared.state);
+        self.shared.fetch_all(state);
+        let mut receives = Vec::new();
+        for entries in [&mut self.ready, &mut state.backlog] {
+            entries.retain(|taken| {
+                let wr_id = taken.srq_receive.filter(|_| qp_nums.contains(&taken.qp_num));
+                receives.extend(wr_id.map(|wr_id| (taken.qp_num, wr_id)));
+                wr_id.is_none()
+            });
+        }
+        receives
     }
 
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::cq::{self, Cq};
 use crate::driver::Driver;
 use crate::library::{CREATE_QP, Library, Raw, made};
 use crate::mlx5;
-use crate::post::{RecvQueue, SendQueue};
+use crate::post::{Ids, RecvQueue, SendQueue};
 use crate::shared_cq::SharedCq;
 use crate::tagged::TaggedReceives;
 
@@ -61,7 +61,7 @@ unsafe impl Provider for Libibverbs {
     }
 
     fn check(info: &DeviceInfo) -> Result<()> {
-        Library::get()?.with_device(info.name(), drop).ok_or_else(|| unlisted(info))
+        Library::get()?.with_device(info.name(), drop)?.ok_or_else(|| unlisted(info))
     }
 
     fn open(info: &DeviceInfo) -> Result<Self> {
@@ -138,12 +138,13 @@ unsafe impl Provider for Libibverbs {
         let tagged = ((context.driver, spec.qp_type) == (Driver::Mlx5, QpType::RawPacket))
             .then(|| Arc::new(TaggedReceives::new(number, caps.max_recv_wr)));
         tagged.iter().for_each(|receives| links.recv_cq.expect(receives.clone()));
+        let ids = tagged.map_or(Ids::TheirOwn, Ids::Tagged);
         Ok(NewQp::new(
             context.keep(Object::Qp(qp, cqs)),
             number,
             caps,
             SendQueue::new(context.clone(), qp, post_send, caps.max_send_wr, self.max_read_sges),
-            spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv, context.driver, tagged)),
+            spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv, context.driver, ids)),
         ))
     }
 
@@ -160,7 +161,9 @@ unsafe impl Provider for Libibverbs {
         let srq =
             unsafe { (context.library.ibv_create_srq)(context.pd(spec.pd.handle)?, &mut init) };
         let (srq, ibv_srq_attr { max_wr, max_sge, .. }) = (made(VERB, srq)?, init.attr);
-        let engine = RecvQueue::new(srq, post, context.driver, None);
-        Ok(NewSrq::new(context.keep(Object::Srq(srq)), max_wr, max_sge, engine, ()))
+        let engine =
+            RecvQueue::new(srq, post, context.driver, Ids::OfSrq(context.srq_ids.clone(), spec.id));
+        let new = NewSrq::new(context.keep(Object::Srq(srq)), max_wr, max_sge, engine, ());
+        Ok(new.holding(context.srq_ids.until_destroyed(spec.id)))
     }
 }

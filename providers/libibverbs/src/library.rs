@@ -1,8 +1,9 @@
 //! Loading libibverbs, and its ways of reporting errors.
 
 use std::ffi::{CStr, c_int};
+use std::fs::File;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::{io, slice};
 
 use verbs_abi::rdma_core::v65::{functions, ibv_device};
@@ -51,8 +52,16 @@ functions! {
 impl Library {
     /// The library, or why this process cannot have it.
     pub(crate) fn get() -> Result<&'static Self> {
-        static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| Library::load(FILE));
-        LIBRARY.as_ref().map_err(Error::clone)
+        static LIBRARY: OnceLock<Library> = OnceLock::new();
+        if let Some(library) = LIBRARY.get() {
+            return Ok(library);
+        }
+        // A failure is not kept, since it may pass. The loader does not tell its errno, and the
+        // library loads its providers only once, so both must have descriptors to work with.
+        let spare = [(); 4].map(|()| File::open("/").map_err(|error| Error::os(OPEN, error)));
+        spare.into_iter().try_for_each(|file| file.map(drop).or_else(ignore_unless_shortage))?;
+        let library = Library::load(FILE)?;
+        Ok(LIBRARY.get_or_init(|| library))
     }
 
     fn load(file: &str) -> Result<Self> {
@@ -82,19 +91,26 @@ impl Library {
         &self,
         name: &str,
         then: impl FnOnce(*mut ibv_device) -> T,
-    ) -> Option<T> {
+    ) -> Result<Option<T>> {
         let mut count = 0;
         // SAFETY: the list has `count` devices, which are valid until it is freed.
         unsafe {
-            let list = NonNull::new((self.ibv_get_device_list)(&mut count))?.as_ptr();
+            let list = match made("list the devices", (self.ibv_get_device_list)(&mut count)) {
+                Ok(list) => list.get(),
+                Err(error) => return if error.is_shortage() { Err(error) } else { Ok(None) },
+            };
             let found = slice::from_raw_parts(list, count as usize).iter().find(|&&device| {
                 CStr::from_ptr((self.ibv_get_device_name)(device)).to_bytes() == name.as_bytes()
             });
             let result = found.map(|&device| then(device));
             (self.ibv_free_device_list)(list);
-            result
+            Ok(result)
         }
     }
+}
+
+fn ignore_unless_shortage(error: Error) -> Result<()> {
+    if error.is_shortage() { Err(error) } else { Ok(()) }
 }
 
 /// The errno that a status stands for. Providers return it, its negative, or -1 with `errno` set.

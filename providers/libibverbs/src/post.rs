@@ -10,7 +10,8 @@ use verbs_core::internal::lock;
 use verbs_core::provider::{
     Operation, Operations, Posted, RecvEngine, SendEngine, SendFlags, SendProfile,
 };
-use verbs_core::{Binding, Payload, PostError, QpType, Remote, Request, Sge};
+use verbs_core::ring_kit::SrqIds;
+use verbs_core::{Binding, ObjectId, Payload, PostError, QpType, Remote, Request, Sge};
 
 use crate::context::{Context, Objects, window_index};
 use crate::driver::Driver;
@@ -270,7 +271,15 @@ pub struct RecvQueue<Queue> {
     post: Post<Queue, ibv_recv_wr>,
     list: List,
     driver: Driver,
-    tagged: Option<Arc<TaggedReceives>>,
+    ids: Ids,
+}
+
+/// The ids under which a queue's receives are posted.
+#[derive(Debug)]
+pub(crate) enum Ids {
+    TheirOwn,
+    Tagged(Arc<TaggedReceives>),
+    OfSrq(Arc<SrqIds>, ObjectId),
 }
 
 impl<Queue> RecvQueue<Queue> {
@@ -278,9 +287,9 @@ impl<Queue> RecvQueue<Queue> {
         queue: Raw<Queue>,
         post: Post<Queue, ibv_recv_wr>,
         driver: Driver,
-        tagged: Option<Arc<TaggedReceives>>,
+        ids: Ids,
     ) -> Self {
-        Self { queue, post, list: List::default(), driver, tagged }
+        Self { queue, post, list: List::default(), driver, ids }
     }
 }
 
@@ -300,13 +309,16 @@ impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
                 status => Err(refusal(status)),
             }
         };
-        match &self.tagged {
-            Some(tagged) => tagged.post(wr_id, post),
-            None => post(wr_id),
+        match &self.ids {
+            Ids::TheirOwn => post(wr_id),
+            Ids::Tagged(tagged) => tagged.post(wr_id, post),
+            Ids::OfSrq(ids, srq) => ids.post(*srq, wr_id, post),
         }
     }
 
     fn restart(&mut self) {
-        self.tagged.iter().for_each(|tagged| tagged.restart());
+        if let Ids::Tagged(tagged) = &self.ids {
+            tagged.restart();
+        }
     }
 }

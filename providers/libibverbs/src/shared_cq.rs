@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 use verbs_abi::rdma_core::v65::*;
-use verbs_core::PollError;
 use verbs_core::internal::lock;
 use verbs_core::provider::Decoded;
+use verbs_core::ring_kit::SrqIds;
+use verbs_core::{Failure, PollError, Status};
 
 use crate::driver::Driver;
 use crate::library::Raw;
@@ -22,6 +23,8 @@ use crate::wc::{self, BATCH, Source};
 #[derive(Debug)]
 pub(crate) struct Taken {
     pub(crate) qp_num: u32,
+    /// Its id, if it is a receive of an SRQ.
+    pub(crate) srq_receive: Option<u64>,
     pub(crate) decoded: Decoded,
 }
 
@@ -31,6 +34,7 @@ pub struct SharedCq {
     pub(crate) raw: Raw<ibv_cq>,
     source: Source,
     driver: Driver,
+    srq_ids: Arc<SrqIds>,
     pub(crate) state: Mutex<State>,
     _channel: Option<Box<Channel>>,
 }
@@ -59,10 +63,10 @@ impl SharedCq {
     pub(crate) fn new(
         raw: Raw<ibv_cq>,
         source: Source,
-        driver: Driver,
+        (driver, srq_ids): (Driver, Arc<SrqIds>),
         channel: Option<Box<Channel>>,
     ) -> Self {
-        Self { raw, source, driver, state: Mutex::default(), _channel: channel }
+        Self { raw, source, driver, srq_ids, state: Mutex::default(), _channel: channel }
     }
 
     pub(crate) fn capacity(&self) -> u32 {
@@ -74,13 +78,15 @@ impl SharedCq {
     pub(crate) fn fetch(&self, State { backlog, stopped, tagged }: &mut State, max: usize) -> bool {
         let take = |wc: &ibv_wc, timestamp| {
             let receives = if tagged.is_empty() { None } else { tagged.get(&wc.wr_id) };
-            let wc = &receives.map_or(*wc, |receives| receives.complete(wc));
-            if stopped.is_empty() || !stopped.contains(&wc.qp_num) {
-                backlog.push_back(Taken {
-                    qp_num: wc.qp_num,
-                    decoded: wc::decode(wc, timestamp, self.driver),
-                });
-            }
+            let mut wc = receives.map_or(*wc, |receives| receives.complete(wc));
+            let srq_receive = self.srq_ids.take(wc.wr_id);
+            wc.wr_id = srq_receive.unwrap_or(wc.wr_id);
+            let decoded = match (!stopped.is_empty() && stopped.contains(&wc.qp_num), srq_receive) {
+                (false, _) => wc::decode(&wc, timestamp, self.driver),
+                (true, Some(wr_id)) => Ok(Err(Failure::new(wr_id, wc.qp_num, Status::Flushed, 0))),
+                (true, None) => return,
+            };
+            backlog.push_back(Taken { qp_num: wc.qp_num, srq_receive, decoded });
         };
         // SAFETY: the CQ is live, and was made for this source.
         match unsafe { self.source.poll(self.raw.get(), max, take) } {
@@ -92,7 +98,11 @@ impl SharedCq {
                 true
             }
             Err(error) => {
-                backlog.push_back(Taken { qp_num: u32::MAX, decoded: Err(error) });
+                backlog.push_back(Taken {
+                    qp_num: u32::MAX,
+                    srq_receive: None,
+                    decoded: Err(error),
+                });
                 false
             }
         }
@@ -104,13 +114,19 @@ impl SharedCq {
     }
 
     pub(crate) fn remove_where(&self, state: &mut State, is_purged: impl Fn(u32) -> bool) {
+        self.fetch_all(state);
+        // verbs-core has asked for an SRQ's receives already. Those that came later are not lost.
+        state.backlog.retain(|taken| !is_purged(taken.qp_num) || taken.srq_receive.is_some());
+    }
+
+    /// Moves to the backlog all that the library has now.
+    pub(crate) fn fetch_all(&self, state: &mut State) {
         // Other QPs may keep it from ever being empty. What it held at first is out after this.
         for _ in 0..=self.capacity() as usize / BATCH {
             if !self.fetch(state, BATCH) {
                 break;
             }
         }
-        state.backlog.retain(|taken| !is_purged(taken.qp_num));
     }
 
     /// Calls `destroy` on a QP, and removes its last entries before the number's next owner can be

@@ -75,6 +75,10 @@ impl CqEngine for Cq {
         self.ring.purge_gone(qp_nums);
     }
 
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        self.ring.take_shared_receives(qp_nums)
+    }
+
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         let when = if solicited_only { MLX4_CQ_DB_REQ_NOT_SOL } else { MLX4_CQ_DB_REQ_NOT };
         // The sequence number tells a new request from a repeat of one that has already fired.

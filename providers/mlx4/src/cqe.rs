@@ -120,9 +120,12 @@ unsafe impl CqeFormat for Format {
     }
 
     fn discard(cqe: &mlx4_cqe, qp: &Link) {
-        if let Some(srq) = qp.srq.as_ref().filter(|_| cqe.owner_sr_opcode & IS_SEND == 0) {
-            srq.retire(cqe.wqe_index.get());
-        }
+        Self::reclaim(cqe, qp);
+    }
+
+    fn reclaim(cqe: &mlx4_cqe, qp: &Link) -> Option<(u32, u64)> {
+        let srq = qp.srq.as_ref().filter(|_| cqe.owner_sr_opcode & IS_SEND == 0)?;
+        Some((Self.key(cqe), srq.retire(cqe.wqe_index.get())?))
     }
 }
 

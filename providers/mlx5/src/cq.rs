@@ -104,6 +104,11 @@ impl CqEngine for Cq {
         self.ring.purge_gone(&keys);
     }
 
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let keys = self.ring.qps().find_keys(|qp| qp_nums.contains(&qp.qp_num));
+        self.ring.take_shared_receives(&keys)
+    }
+
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         let when = if solicited_only { MLX5_CQ_DB_REQ_NOT_SOL } else { MLX5_CQ_DB_REQ_NOT };
         // The sequence number tells a new request from a repeat of one that has already fired.

@@ -165,9 +165,12 @@ unsafe impl CqeFormat for Format {
     }
 
     fn discard(cqe: &mlx5_cqe64, qp: &Link) {
-        if let Some(srq) = qp.srq.as_ref().filter(|_| !is_send(cqe)) {
-            srq.retire(cqe.wqe_counter.get());
-        }
+        Self::reclaim(cqe, qp);
+    }
+
+    fn reclaim(cqe: &mlx5_cqe64, qp: &Link) -> Option<(u32, u64)> {
+        let srq = qp.srq.as_ref().filter(|_| !is_send(cqe))?;
+        Some((qp.qp_num, srq.retire(cqe.wqe_counter.get())?))
     }
 }
 

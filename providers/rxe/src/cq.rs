@@ -7,6 +7,7 @@ use std::sync::Arc;
 use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
 use verbs_core::fields::Selection;
 use verbs_core::provider::{Backlog, CqEngine, Entry, EntryFlags, Uverbs, Vendor, purge};
+use verbs_core::ring_kit::SrqIds;
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 
 use crate::ring::{Ring, Waiting};
@@ -23,12 +24,18 @@ pub struct Cq {
     ring: Ring,
     handle: u32,
     kernel: Arc<Uverbs>,
+    srq_ids: Arc<SrqIds>,
 }
 
 impl Cq {
-    pub(crate) fn map(kernel: &Arc<Uverbs>, handle: u32, place: mminfo) -> Result<Self> {
+    pub(crate) fn map(
+        kernel: &Arc<Uverbs>,
+        srq_ids: &Arc<SrqIds>,
+        handle: u32,
+        place: mminfo,
+    ) -> Result<Self> {
         let ring = Ring::map(kernel, place, size_of::<ib_uverbs_wc>())?;
-        Ok(Self { ring, handle, kernel: kernel.clone() })
+        Ok(Self { ring, handle, kernel: kernel.clone(), srq_ids: srq_ids.clone() })
     }
 
     pub(crate) fn capacity(&self) -> u32 {
@@ -91,10 +98,12 @@ impl CqEngine for Cq {
         let count = max.min(waiting as usize);
         for taken in 0..count {
             let index = oldest.wrapping_add(taken as u32);
-            let decoded = decode(&self.entry(index), fields);
-            if decoded.is_err() && taken != 0 {
+            let mut wc = self.entry(index);
+            if taken != 0 && decode(&wc, fields).is_err() {
                 return Ok(taken);
             }
+            wc.wr_id = self.srq_ids.take(wc.wr_id).unwrap_or(wc.wr_id);
+            let decoded = decode(&wc, fields);
             self.ring.release_to(index.wrapping_add(1));
             deliver(decoded?);
         }
@@ -107,6 +116,16 @@ impl CqEngine for Cq {
 
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
         self.purge_where(|found| qp_nums.contains(&found));
+    }
+
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let Waiting { oldest, count } = self.ring.waiting();
+        let waiting = (0..count).map(|ahead| self.entry(oldest.wrapping_add(ahead)));
+        let theirs = waiting.filter(|wc| qp_nums.contains(&wc.qp_num));
+        let receives =
+            theirs.filter_map(|wc| Some((wc.qp_num, self.srq_ids.take(wc.wr_id)?))).collect();
+        self.purge_gone(qp_nums);
+        receives
     }
 
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {
@@ -124,7 +143,7 @@ impl CqEngine for Cq {
         let mut reply = rxe_resize_cq_resp::default();
         // SAFETY: there is no vendor input. The kernel moves the waiting entries itself.
         unsafe { self.kernel.resize_cq(self.handle, entries, Vendor::reply(&mut reply)) }?;
-        *self = Self::map(&self.kernel, self.handle, reply.mi)?;
+        *self = Self::map(&self.kernel, &self.srq_ids, self.handle, reply.mi)?;
         Ok(self.capacity())
     }
 }

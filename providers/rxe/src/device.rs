@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
+use verbs_core::ring_kit::SrqIds;
 use verbs_core::{DeviceInfo, Provider, QpType, Result, Route};
 
 use crate::address;
@@ -14,7 +15,7 @@ use crate::send::SendQueue;
 
 /// An open rxe device.
 #[derive(Debug)]
-pub struct Rxe(Arc<Uverbs>);
+pub struct Rxe(Arc<Uverbs>, Arc<SrqIds>);
 
 impl Control for Rxe {
     fn name(&self) -> &'static str {
@@ -75,7 +76,7 @@ unsafe impl Provider for Rxe {
         let kernel = unsafe {
             Uverbs::open(info, rdma_driver_id::RDMA_DRIVER_RXE, known, Vendor::default())
         };
-        Ok(Self(Arc::new(kernel?)))
+        Ok(Self(Arc::new(kernel?), Arc::default()))
     }
 
     fn control(self: &Arc<Self>) -> Arc<dyn Control> {
@@ -87,8 +88,9 @@ unsafe impl Provider for Rxe {
         // SAFETY: there is no vendor input.
         let handle =
             unsafe { self.0.create_cq(spec, spec.entries, Vendor::reply(&mut rings)) }?.cq_handle;
-        let engine =
-            self.0.or_destroy(ObjectKind::Cq, handle, || Cq::map(&self.0, handle, rings.mi))?;
+        let engine = self
+            .0
+            .or_destroy(ObjectKind::Cq, handle, || Cq::map(&self.0, &self.1, handle, rings.mi))?;
         Ok(NewCq::new(handle, engine.capacity(), engine, ()))
     }
 
@@ -126,6 +128,8 @@ unsafe impl Provider for Rxe {
         let engine = self.0.or_destroy(ObjectKind::Srq, handle, || {
             RecvQueue::map(&self.0, rings.mi, spec.max_sge)
         })?;
-        Ok(NewSrq::new(handle, engine.capacity(), spec.max_sge, engine, ()))
+        let engine = engine.shared(self.1.clone(), spec.id);
+        let new = NewSrq::new(handle, engine.capacity(), spec.max_sge, engine, ());
+        Ok(new.holding(self.1.until_destroyed(spec.id)))
     }
 }

@@ -2,24 +2,35 @@
 #![allow(unsafe_code)] // Writes into a ring.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::{mminfo, rxe_dma_info, rxe_recv_wqe, rxe_sge};
 use verbs_core::provider::{RecvEngine, Uverbs};
-use verbs_core::{Payload, PostError, Result, Sge};
+use verbs_core::ring_kit::SrqIds;
+use verbs_core::{ObjectId, Payload, PostError, Result, Sge};
 
 use crate::ring::Ring;
 
 /// The posting end of a receive queue or an SRQ.
 #[derive(Debug)]
-pub struct RecvQueue(Ring);
+pub struct RecvQueue {
+    ring: Ring,
+    /// Of an SRQ: where its ids wait, and its name there.
+    shared: Option<(Arc<SrqIds>, ObjectId)>,
+}
 
 impl RecvQueue {
     pub(crate) fn map(kernel: &Uverbs, place: mminfo, max_sge: u32) -> Result<Self> {
-        Ring::map(kernel, place, size_of::<rxe_recv_wqe>() + list_size(max_sge)).map(Self)
+        let ring = Ring::map(kernel, place, size_of::<rxe_recv_wqe>() + list_size(max_sge))?;
+        Ok(Self { ring, shared: None })
+    }
+
+    pub(crate) fn shared(self, ids: Arc<SrqIds>, srq: ObjectId) -> Self {
+        Self { shared: Some((ids, srq)), ..self }
     }
 
     pub(crate) fn capacity(&self) -> u32 {
-        self.0.capacity()
+        self.ring.capacity()
     }
 }
 
@@ -63,8 +74,15 @@ impl RecvEngine for RecvQueue {
     #[inline(always)]
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let payload = Payload::Gather(sges);
-        let wqe = rxe_recv_wqe { wr_id, dma: cursor(payload)?, ..Default::default() };
-        // SAFETY: the slot is free, and `map` checked that it holds as many SGEs as may come.
-        self.0.push(|slot| unsafe { write_wqe(slot, wqe, payload) })
+        let dma = cursor(payload)?;
+        let mut post = |wr_id| {
+            let wqe = rxe_recv_wqe { wr_id, dma, ..Default::default() };
+            // SAFETY: the slot is free, and `map` checked that it holds as many SGEs as may come.
+            self.ring.push(|slot| unsafe { write_wqe(slot, wqe, payload) })
+        };
+        match &self.shared {
+            Some((ids, srq)) => ids.post(*srq, wr_id, post),
+            None => post(wr_id),
+        }
     }
 }

@@ -117,6 +117,16 @@ impl CqEngine for Cq {
         purge(OfQps { cq: self, is_purged: |found| qp_nums.contains(&found) });
     }
 
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let is_theirs = |cqe: &siw_cqe| {
+            Op(cqe.opcode.into()) == Op::SIW_OP_RECEIVE && qp_nums.contains(&(*cqe.qp_id() as u32))
+        };
+        let waiting = (0..self.0.entries()).map_while(|ahead| self.peek(ahead));
+        let receives = waiting.filter(is_theirs).map(|cqe| (*cqe.qp_id() as u32, cqe.id)).collect();
+        self.purge_gone(qp_nums);
+        receives
+    }
+
     fn arm(&mut self, solicited_only: bool, _: u32) -> Result<()> {
         let mut when = siw_notify_flags::SIW_NOTIFY_SOLICITED;
         when.set(siw_notify_flags::SIW_NOTIFY_NEXT_COMPLETION, !solicited_only);

@@ -297,6 +297,14 @@ pub trait CqEngine: Debug + Send + Sync + 'static {
         qp_nums.iter().for_each(|&qp_num| self.purge(qp_num, true));
     }
 
+    /// Removes the waiting completions, failed ones too, of the receives that these stopped QPs took
+    /// from an SRQ, and gives the QP's number and the id of each, oldest first. verbs-core reports
+    /// them as flushed, and then purges the QPs. By default none is found, so they are lost.
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let _ = qp_nums;
+        Vec::new()
+    }
+
     /// Asks for one completion event. `events_read` is the number of this CQ's events that have
     /// been read so far.
     ///

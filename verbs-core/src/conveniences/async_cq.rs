@@ -2,16 +2,19 @@
 
 use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::AsFd;
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
-use tokio::task::coop::consume_budget;
+use futures_core::Stream;
+use tokio::task::coop::poll_proceed;
 
+use super::lent::Lent;
 use super::watch::Watch;
 use crate::contract::Provider;
+use crate::objects::cq::channel::Channel;
 use crate::objects::cq::sealed::{Purge, ResetQp};
-use crate::objects::{CompletionChannel, Cq, CqBuilder, Level, Raw};
+use crate::objects::{CompletionChannel, Cq, CqBuilder, CqHandle, Level, Raw};
 use crate::safe::Buffer;
 use crate::safe::level::Safe;
 use crate::values::fields::{Fields, Selection, Standard};
@@ -20,7 +23,11 @@ use crate::values::{Completion, Failure, ObjectId, PollError, Result};
 /// A CQ whose completions can be awaited on tokio. It dereferences to the [`Cq`], and has a
 /// completion channel of its own.
 ///
-/// Its futures hold no completion and no buffer across an await, so dropping one loses nothing.
+/// Its futures hold no completion and no buffer across an await, so dropping one loses nothing. It
+/// is also a `Stream` of what `next` returns, which never ends.
+///
+/// A QP that is dropped between its polls gives back its buffers and its room at once. A use of the
+/// CQ through `Deref` suspends that until the next wait.
 ///
 /// # Examples
 ///
@@ -48,11 +55,21 @@ use crate::values::{Completion, Failure, ObjectId, PollError, Result};
 /// ```
 #[derive(Debug)]
 pub struct AsyncCq<P: Provider, F = Standard, L: Level = Raw> {
-    cq: Cq<P, F, L>,
+    pub(super) cq: Lent<P, F, L>,
+    watch: Watch<Arc<Channel>>,
     channel: CompletionChannel,
-    watch: Watch,
+    handle: Handle<P, L>,
     /// Whether the next completion will raise an event.
     armed: bool,
+}
+
+/// A handle that prints no more than its id, and so asks nothing of the provider's types.
+struct Handle<P: Provider, L: Level>(CqHandle<P, L>);
+
+impl<P: Provider, L: Level> std::fmt::Debug for Handle<P, L> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.id().fmt(f)
+    }
 }
 
 impl<P: Provider, F: Selection, L: Level> CqBuilder<'_, P, F, L> {
@@ -70,44 +87,45 @@ impl<P: Provider, F: Selection, L: Level> CqBuilder<'_, P, F, L> {
     pub fn create_async(self) -> Result<AsyncCq<P, F, L>> {
         let channel = self.device.completion_channel()?;
         let cq = self.channel(&channel).create()?;
-        Ok(AsyncCq { cq, watch: Watch::new(channel.as_fd())?, channel, armed: false })
+        let (handle, watch) = (Handle(cq.handle()), Watch::of(channel.shared.clone())?);
+        Ok(AsyncCq { cq: Lent::new(cq), watch, channel, handle, armed: false })
     }
 }
 
 impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
+    /// Returns the handle with which QPs are created on this CQ.
+    pub fn handle(&self) -> CqHandle<P, L> {
+        self.handle.0.clone()
+    }
+
     /// Calls `poll` until it yields. It sleeps only when the CQ was armed before the latest call.
-    async fn until<T>(
+    pub(super) fn poll_until<T>(
         &mut self,
+        task: &mut Context<'_>,
         mut poll: impl FnMut(&mut Cq<P, F, L>) -> Result<Option<T>, PollError>,
-    ) -> Result<T> {
+    ) -> Poll<Result<T>> {
         // A CQ that is never empty must not starve other tasks.
-        consume_budget().await;
+        let budget = ready!(poll_proceed(task));
         loop {
-            if let Some(found) = poll(&mut self.cq)? {
-                return Ok(found);
+            if let Some(found) = self.cq.with(&mut poll)? {
+                budget.made_progress();
+                return Poll::Ready(Ok(found));
             }
             if !self.armed {
-                self.cq.arm()?;
+                self.cq.with(Cq::arm)?;
                 self.armed = true;
-                continue;
-            }
-            self.sleep().await?;
-            while self.channel.try_next()?.is_some() {
-                self.armed = false;
+            } else if !self.handle.0.shared.attention_or_wake(task.waker()) {
+                ready!(self.watch.poll_news(task))?;
+                while self.channel.try_next()?.is_some() {
+                    self.armed = false;
+                }
             }
         }
     }
+}
 
-    /// Waits for news on the channel, or for a QP to be dropped.
-    async fn sleep(&mut self) -> Result<()> {
-        let mut news = pin!(self.watch.news());
-        let shared = &self.cq.handle.shared;
-        poll_fn(|task| match shared.attention_or_wake(task.waker()) {
-            true => Poll::Ready(Ok(())),
-            false => news.as_mut().poll(task),
-        })
-        .await
-    }
+fn enough(count: usize, max: usize) -> Option<usize> {
+    (count >= max.min(1)).then_some(count)
 }
 
 impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
@@ -123,8 +141,7 @@ impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
         max: usize,
         mut each: impl FnMut(Result<&Completion<F>, Failure>),
     ) -> Result<usize> {
-        self.until(|cq| Ok(Some(cq.poll(max, &mut each)?).filter(|&count| count >= max.min(1))))
-            .await
+        poll_fn(|task| self.poll_until(task, |cq| Ok(enough(cq.poll(max, &mut each)?, max)))).await
     }
 
     /// Waits for the next completion, and returns it.
@@ -134,11 +151,23 @@ impl<P: Provider, F: Selection> AsyncCq<P, F, Raw> {
     /// [`RequestFailed`](crate::ErrorKind::RequestFailed), with its
     /// [`failure`](crate::Error::failure), if the request failed, and the errors of `wait`.
     pub async fn next(&mut self) -> Result<Completion<F>> {
-        let next = self.until(|cq| {
+        poll_fn(|task| self.poll_one(task)).await
+    }
+
+    fn poll_one(&mut self, task: &mut Context<'_>) -> Poll<Result<Completion<F>>> {
+        let next = self.poll_until(task, |cq| {
             let mut found = None;
             cq.poll(1, |entry| found = Some(entry.copied())).map(|_| found)
         });
-        Ok(next.await??)
+        next.map(|next| Ok(next??))
+    }
+}
+
+impl<P: Provider, F: Selection> Stream for AsyncCq<P, F, Raw> {
+    type Item = Result<Completion<F>>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_one(task).map(Some)
     }
 }
 
@@ -155,8 +184,7 @@ impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
         max: usize,
         mut each: impl FnMut(Result<&Completion<F>, Failure>, Buffer),
     ) -> Result<usize> {
-        self.until(|cq| Ok(Some(cq.poll(max, &mut each)?).filter(|&count| count >= max.min(1))))
-            .await
+        poll_fn(|task| self.poll_until(task, |cq| Ok(enough(cq.poll(max, &mut each)?, max)))).await
     }
 
     /// Waits for the next completion, and returns it with its buffer.
@@ -167,7 +195,11 @@ impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
     /// [`failure`](crate::Error::failure), if the request failed. Its buffer then returns to the
     /// pool. Otherwise, the errors of `wait`.
     pub async fn next(&mut self) -> Result<(Completion<F>, Buffer)> {
-        let next = self.until(|cq| {
+        poll_fn(|task| self.poll_one(task)).await
+    }
+
+    fn poll_one(&mut self, task: &mut Context<'_>) -> Poll<Result<(Completion<F>, Buffer)>> {
+        let next = self.poll_until(task, |cq| {
             let mut found = None;
             // An entry that fits no request is counted, and only the next poll reports it.
             while found.is_none()
@@ -176,15 +208,25 @@ impl<P: Provider, F: Fields> AsyncCq<P, F, Safe> {
             }
             Ok(found)
         });
-        Ok(next.await??)
+        next.map(|next| Ok(next??))
     }
 }
+
+impl<P: Provider, F: Fields> Stream for AsyncCq<P, F, Safe> {
+    type Item = Result<(Completion<F>, Buffer)>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_one(task).map(Some)
+    }
+}
+
+impl<P: Provider, F, L: Level> Unpin for AsyncCq<P, F, L> {}
 
 impl<P: Provider, F, L: Level> Deref for AsyncCq<P, F, L> {
     type Target = Cq<P, F, L>;
 
     fn deref(&self) -> &Self::Target {
-        &self.cq
+        self.cq.get()
     }
 }
 
@@ -192,16 +234,16 @@ impl<P: Provider, F, L: Level> DerefMut for AsyncCq<P, F, L> {
     /// The caller may arm the CQ for less than we need, so the next wait arms it again.
     fn deref_mut(&mut self) -> &mut Self::Target {
         self.armed = false;
-        &mut self.cq
+        self.cq.get_mut()
     }
 }
 
 impl<P: Provider, F, L: Level> Purge for &mut AsyncCq<P, F, L> {
     fn includes(&self, cq: ObjectId) -> bool {
-        self.cq.handle.id() == cq
+        self.handle.0.id() == cq
     }
 
     fn purge(&mut self, qp: &ResetQp) {
-        (&mut self.cq).purge(qp);
+        self.cq.with(|mut cq| Purge::purge(&mut cq, qp));
     }
 }

@@ -1,8 +1,6 @@
 //! Awaiting a device's asynchronous events on tokio.
 
-use std::os::fd::AsFd;
-
-use super::watch::await_for;
+use super::watch::Watch;
 use crate::objects::AsyncEvents;
 use crate::values::{AsyncEvent, Result};
 
@@ -14,6 +12,6 @@ impl AsyncEvents {
     /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) once the device has gone and all its
     /// events have been read.
     pub async fn next_async(&self) -> Result<AsyncEvent> {
-        await_for(self.as_fd(), || self.try_next()).await
+        Watch::of(self.fd.clone())?.until(|| self.try_next()).await
     }
 }

@@ -58,7 +58,7 @@ impl Neighbour {
 }
 
 /// The MAC address that follows from a multicast GID, or from a link-local one made of a MAC.
-fn implied_mac(gid: Gid) -> Option<[u8; 6]> {
+pub(super) fn implied_mac(gid: Gid) -> Option<[u8; 6]> {
     match (gid.ip(), gid.0) {
         (IpAddr::V4(ip), [.., b, c, d]) if ip.is_multicast() => Some([1, 0, 0x5e, b & 0x7f, c, d]),
         (_, [0xff, .., a, b, c, d]) => Some([0x33, 0x33, a, b, c, d]),

@@ -3,12 +3,13 @@
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
+use super::object::confirm;
 use super::{AsyncEvents, Clock, CompletionChannel, CqBuilder, Pd};
 use crate::contract::{Control, Provider, QpProfile};
-use crate::kernel::{DeviceInfo, find_device};
+use crate::kernel::{DeviceInfo, addresses, find_device};
 use crate::values::{
-    Access, Addressing, AddressingByPort, AtomicCap, DeviceAttr, Error, ErrorKind, GidChoice,
-    GidEntry, PortAttr, PortState, QpType, Result,
+    Access, Addressing, AddressingByPort, AtomicCap, DeviceAttr, Error, ErrorKind, Gid, GidChoice,
+    GidEntry, LinkLayer, PortAttr, PortState, QpType, Result, Route,
 };
 
 /// An open RDMA device, from which PDs and CQs are made.
@@ -77,6 +78,8 @@ impl<P: Provider> Device<P> {
     /// listed.
     #[doc(alias = "ibv_open_device")]
     pub fn open(info: &DeviceInfo) -> Result<Self> {
+        // Its name and its node may be another device's by now.
+        let info = &info.current()?;
         Self::check(info)?;
         let provider = Arc::new(P::open(info)?);
         let control = provider.control();
@@ -157,7 +160,8 @@ impl<P: Provider> Device<P> {
         self.facts.control.query_port(port)
     }
 
-    /// Returns the entries of a port's GID table that are in use.
+    /// Returns the entries of a port's GID table that are in use. They include those of other
+    /// network namespaces, which have no `interface` and have a [drawback](GidEntry::drawback).
     ///
     /// It corresponds to `ibv_query_gid`, `ibv_query_gid_ex` and `ibv_query_gid_table` in C.
     ///
@@ -170,7 +174,18 @@ impl<P: Provider> Device<P> {
     #[doc(alias = "ibv_query_gid_table")]
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         self.check_port("read the GID table", port)?;
-        self.facts.control.gids(port)
+        let mut table = self.facts.control.gids(port)?;
+        if self.has_kernels_addresses(port)? {
+            addresses::judge(&mut table)?;
+        }
+        Ok(table)
+    }
+
+    /// Whether the port's GIDs are IP addresses of this machine's interfaces.
+    fn has_kernels_addresses(&self, port: u8) -> Result<bool> {
+        let is_roce =
+            |port: Addressing| port.link_layer == LinkLayer::Ethernet && port.ip_based_gids;
+        Ok(self.info().is_kernels() && !self.is_iwarp() && is_roce(self.addressing(port)?))
     }
 
     /// Returns the GID of a port that suits `choice` best.
@@ -179,8 +194,22 @@ impl<P: Provider> Device<P> {
     ///
     /// [`NoGid`](crate::ErrorKind::NoGid) if none suits it, and the errors of [`gids`](Self::gids).
     pub fn select_gid(&self, port: u8, choice: &GidChoice) -> Result<GidEntry> {
-        let table = self.gids(port)?;
-        choice.pick(&table).cloned().ok_or_else(|| {
+        self.choose_gid(port, &self.gids(port)?, choice, None)
+    }
+
+    /// The entry of a port's `table` that suits `choice` best, and that leads to `peer` if any does.
+    pub(crate) fn choose_gid(
+        &self,
+        port: u8,
+        table: &[GidEntry],
+        choice: &GidChoice,
+        peer: Option<Gid>,
+    ) -> Result<GidEntry> {
+        let routed = match peer {
+            Some(peer) if self.has_kernels_addresses(port)? => addresses::routed_source(peer.ip())?,
+            _ => None,
+        };
+        choice.pick(table, peer, routed.map(Gid::from)).cloned().ok_or_else(|| {
             let listed =
                 table.iter().take(8).map(|entry| format!("{} at {}", entry.gid.ip(), entry.index));
             let cure = match listed.collect::<Vec<_>>().join(", ") {
@@ -270,6 +299,21 @@ impl<P: Provider> Device<P> {
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device reports no clock.
     pub fn clock(&self) -> Result<Clock> {
         Clock::new(self.control(), self.attr())
+    }
+
+    /// Corrects an error that takes one failed command for the device's removal.
+    pub(crate) fn confirm(&self, error: Error) -> Error {
+        confirm(&*self.facts.control, error)
+    }
+
+    /// Refuses a route that the device would cut short, or could not follow.
+    pub(crate) fn check_route(&self, verb: &'static str, route: &Route) -> Result<()> {
+        let port = self.addressing(route.port)?;
+        if route.global.is_none() && (port.grh_required || port.link_layer == LinkLayer::Ethernet) {
+            let cause = format!("port {} takes only routes with a GID", route.port);
+            return Err(Error::invalid(verb, cause));
+        }
+        route.check(verb)
     }
 
     pub(crate) fn control(&self) -> Arc<dyn Control> {

@@ -24,14 +24,14 @@ use crate::values::{AsyncEvent, Error, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct AsyncEvents {
-    fd: OwnedFd,
+    pub(crate) fd: Arc<OwnedFd>,
     control: Arc<dyn Control>,
 }
 
 impl AsyncEvents {
     pub(crate) fn new(control: Arc<dyn Control>) -> Result<Self> {
         let fd = control.async_fd()?.try_clone_to_owned();
-        Ok(Self { fd: fd.map_err(|error| Error::os("read events", error))?, control })
+        Ok(Self { fd: fd.map_err(|error| Error::os("read events", error))?.into(), control })
     }
 
     /// Returns the next event, or `None` if none is waiting.

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use crate::contract::QpProfile;
-use crate::values::{Hold, Result, WcFlags};
+use crate::values::{Hold, ObjectId, Result, WcFlags};
 
 /// A level of posting and polling, which decides who keeps memory valid while the device uses it.
 /// It is either [`Raw`] or [`Safe`](crate::level::Safe).
@@ -17,7 +17,7 @@ pub enum Raw {}
 impl Level for Raw {}
 
 pub(crate) mod sealed {
-    use super::{Debug, Hold, QpProfile, Result, WcFlags};
+    use super::{Debug, Hold, ObjectId, QpProfile, Result, WcFlags};
 
     /// What a level adds to a CQ and to a queue.
     pub trait Parts {
@@ -27,14 +27,15 @@ pub(crate) mod sealed {
         /// The fields of a completion that the level itself reads.
         const FIELDS: WcFlags;
 
-        /// Whether a QP may take its receives from an SRQ.
-        const HAS_SRQS: bool;
+        /// Whether it passes on a receive for a QP that has an SRQ. If not, it refuses that itself.
+        const POSTS_WITHOUT_QUEUE: bool;
 
         /// The part for a new CQ that holds `capacity` completions.
         fn cq(capacity: u32) -> Result<Self::Cq>;
 
-        /// The part for a new queue, and what its QP must keep until it is destroyed.
-        fn queue(cq: &Self::Cq, depth: u32) -> Result<(Self::Queue, Option<Hold>)>;
+        /// The part for a new queue, and what its QP must keep until it is stopped and purged. The
+        /// receive queue of a QP that has an SRQ has a `depth` of 0.
+        fn queue(cq: &Self::Cq, pd: ObjectId, depth: u32) -> Result<(Self::Queue, Option<Hold>)>;
 
         /// The provider has promised that this queue completes in order, as far as its profile says.
         fn trust_order(_: &mut Self::Queue, _: &QpProfile) {}
@@ -48,13 +49,13 @@ impl sealed::Parts for Raw {
     type Cq = ();
     type Queue = ();
     const FIELDS: WcFlags = WcFlags::empty();
-    const HAS_SRQS: bool = true;
+    const POSTS_WITHOUT_QUEUE: bool = true;
 
     fn cq(_: u32) -> Result<()> {
         Ok(())
     }
 
-    fn queue((): &(), _: u32) -> Result<((), Option<Hold>)> {
+    fn queue((): &(), _: ObjectId, _: u32) -> Result<((), Option<Hold>)> {
         Ok(((), None))
     }
 }

@@ -132,7 +132,7 @@ impl<P: Provider> Pd<P> {
         self.register(source, size, offset, access, Vec::new())
     }
 
-    fn check_size(&self, size: usize) -> Result<()> {
+    pub(crate) fn check_size(&self, size: usize) -> Result<()> {
         // No object is larger than that, though a 32-bit process could map more.
         let limit = self.device().attr().max_mr_size.min(isize::MAX as u64);
         if (1..=limit).contains(&(size as u64)) {
@@ -144,7 +144,7 @@ impl<P: Provider> Pd<P> {
         ))
     }
 
-    fn register(
+    pub(crate) fn register(
         &self,
         source: MrSource<'_>,
         size: usize,
@@ -153,7 +153,8 @@ impl<P: Provider> Pd<P> {
         holds: Vec<Hold>,
     ) -> Result<Mr> {
         let spec = MrSpec { pd: self.id, source, len: size, iova, access: access.completed() };
-        let keys = self.object.control().register(&spec)?;
+        let keys =
+            self.object.control().register(&spec).map_err(|error| self.object.confirm(error))?;
         let start = match source {
             MrSource::Memory(start) => NonNull::new(start),
             MrSource::DmaBuf { .. } => None,

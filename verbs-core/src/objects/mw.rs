@@ -58,7 +58,8 @@ impl<P: Provider> Pd<P> {
         if !self.device().attr().flags.intersects(type_2) {
             return Err(Error::unsupported("allocate a memory window", "the device has none"));
         }
-        let keys = self.object.control().alloc_mw(self.id)?;
+        let keys =
+            self.object.control().alloc_mw(self.id).map_err(|error| self.object.confirm(error))?;
         let object = self.object.child(ObjectKind::Mw, keys.handle, Vec::new());
         Ok(Mw { _object: object, rkey: keys.rkey, bound_to: None })
     }

@@ -46,14 +46,27 @@ impl Object {
     /// Whether `error` means that the device is gone, and so touches no more memory. mlx5 gives the
     /// same errno when its firmware fails one command, so another command must agree.
     pub(crate) fn is_removed(&self, error: &Error) -> bool {
-        let says_so = |error: &Error| error.kind() == ErrorKind::DeviceRemoved;
-        says_so(error) && self.control.query_port(1).is_err_and(|error| says_so(&error))
+        error.kind() == ErrorKind::DeviceRemoved && !is_alive(&*self.control)
+    }
+
+    /// Corrects an error that takes one failed command for the device's removal.
+    pub(crate) fn confirm(&self, error: Error) -> Error {
+        confirm(&*self.control, error)
     }
 
     /// Handles mean something only within one opening of a device.
     pub(crate) fn shares_context_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.control, &other.control)
     }
+}
+
+fn is_alive(control: &dyn Control) -> bool {
+    !control.query_port(1).is_err_and(|error| error.kind() == ErrorKind::DeviceRemoved)
+}
+
+/// The same as [`Object::confirm`], for a command on no object.
+pub(super) fn confirm(control: &dyn Control, error: Error) -> Error {
+    error.unless_alive(|| is_alive(control))
 }
 
 impl Drop for Object {

@@ -48,7 +48,7 @@ impl<P> Clone for Pd<P> {
 
 impl<P: Provider> Pd<P> {
     pub(crate) fn new(device: &Device<P>) -> Result<Self> {
-        let id = device.control().alloc_pd()?;
+        let id = device.control().alloc_pd().map_err(|error| device.confirm(error))?;
         let object = Object::new(device.control(), ObjectKind::Pd, id.handle, Vec::new());
         Ok(Self { device: device.clone(), object, id, name: ObjectId::unique() })
     }

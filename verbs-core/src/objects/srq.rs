@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use super::{CqHandle, Object, Pd, Receiver, RecvBatch};
 use crate::contract::Provider;
-use crate::values::{Error, ObjectId, ObjectKind, PostError, Result, Sge, SrqSpec, at_most, lock};
+use crate::values::{
+    Error, Hold, ObjectId, ObjectKind, PostError, Result, Sge, SrqSpec, at_most, lock,
+};
 
 const CREATE: &str = "create an SRQ";
 
@@ -17,8 +19,8 @@ const CREATE: &str = "create an SRQ";
 #[must_use]
 #[doc(alias = "ibv_srq_init_attr")]
 pub struct SrqBuilder<P> {
-    pd: Pd<P>,
-    depth: u32,
+    pub(crate) pd: Pd<P>,
+    pub(crate) depth: u32,
     sges: u32,
 }
 
@@ -42,7 +44,7 @@ impl<P: Provider> SrqBuilder<P> {
     /// [`LockedMemory`](crate::ErrorKind::LockedMemory) if the ring exceeds the limit on locked
     /// memory.
     pub fn create(self, cq: CqHandle<P>) -> Result<Srq<P>> {
-        self.finish(Some(cq.id()))
+        self.finish(Some(cq.id()), None)
     }
 
     /// Creates an SRQ with a lock. QPs on any CQs may use it, and any thread may post to it.
@@ -51,11 +53,12 @@ impl<P: Provider> SrqBuilder<P> {
     ///
     /// The same as [`create`](Self::create).
     pub fn create_shared(self) -> Result<SharedSrq<P>> {
-        let Srq { receiver, handle } = self.finish(None)?;
+        let Srq { receiver, handle } = self.finish(None, None)?;
         Ok(SharedSrq { receiver: Mutex::new(receiver), handle })
     }
 
-    fn finish(self, only_cq: Option<ObjectId>) -> Result<Srq<P>> {
+    /// `hold` is kept until the SRQ is destroyed.
+    pub(crate) fn finish(self, only_cq: Option<ObjectId>, hold: Option<Hold>) -> Result<Srq<P>> {
         let attr = self.pd.device().attr();
         if attr.max_srq == 0 {
             return Err(Error::unsupported(CREATE, "the device has none"));
@@ -69,9 +72,13 @@ impl<P: Provider> SrqBuilder<P> {
             max_sge: self.sges.max(1),
             feeds_many_cqs: only_cq.is_none(),
         };
-        let new = self.pd.device().provider().create_srq(&spec)?;
-        let object =
-            self.pd.object.child(ObjectKind::Srq, new.handle, new.memory.into_iter().collect());
+        let new = self.pd.device().provider().create_srq(&spec);
+        let new = new.map_err(|error| self.pd.object.confirm(error))?;
+        let object = self.pd.object.child(
+            ObjectKind::Srq,
+            new.handle,
+            new.memory.into_iter().chain(hold).collect(),
+        );
         let shared = Shared { link: new.link, object, id: spec.id, capacity: new.max_wr, only_cq };
         Ok(Srq {
             receiver: Receiver::new(new.engine, new.max_sge),
@@ -162,7 +169,7 @@ impl<P: Provider> SrqHandle<P> {
 #[derive(Debug)]
 #[doc(alias = "ibv_srq")]
 pub struct Srq<P: Provider> {
-    receiver: Receiver<P::Srq>,
+    pub(crate) receiver: Receiver<P::Srq>,
     handle: SrqHandle<P>,
 }
 

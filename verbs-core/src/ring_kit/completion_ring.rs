@@ -179,7 +179,7 @@ impl<F: CqeFormat> CompletionRing<F> {
 
     /// The body of `CqEngine::purge`, for the QP with this key.
     pub fn purge(&mut self, key: u32, gone: bool) {
-        purge(OfQps { cq: self, is_purged: |found| found == key });
+        purge(OfQps { cq: self, is_purged: |found| found == key, receives: None });
         if gone {
             self.qps.remove(key);
         }
@@ -187,8 +187,18 @@ impl<F: CqeFormat> CompletionRing<F> {
 
     /// The body of `CqEngine::purge_gone`, for the QPs with these keys.
     pub fn purge_gone(&mut self, keys: &HashSet<u32>) {
-        purge(OfQps { cq: self, is_purged: |found| keys.contains(&found) });
+        purge(OfQps { cq: self, is_purged: |found| keys.contains(&found), receives: None });
         self.qps.remove_all(keys);
+    }
+
+    /// The body of `CqEngine::take_shared_receives`, for the QPs with these keys. It removes their
+    /// other entries too.
+    pub fn take_shared_receives(&mut self, keys: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let mut receives = Vec::new();
+        let is_purged = |found| keys.contains(&found);
+        purge(OfQps { cq: self, is_purged, receives: Some(&mut receives) });
+        receives.reverse();
+        receives
     }
 
     /// Moves to a ring with room for at least `room`, keeping what waits, and gives its real room.
@@ -278,6 +288,8 @@ impl<F: CqeFormat> Drop for Pass<'_, F> {
 struct OfQps<'c, F: CqeFormat, P> {
     cq: &'c mut CompletionRing<F>,
     is_purged: P,
+    /// Where the SRQ receives among them go, newest first.
+    receives: Option<&'c mut Vec<(u32, u64)>>,
 }
 
 impl<F: CqeFormat, P> OfQps<'_, F, P> {
@@ -296,7 +308,10 @@ impl<F: CqeFormat, P: Fn(u32) -> bool> Backlog for OfQps<'_, F, P> {
         let key = self.cq.format.key(entry.cqe());
         let goes = (self.is_purged)(key);
         if goes && let Some(qp) = self.cq.qps.get(key) {
-            F::discard(entry.cqe(), qp);
+            match &mut self.receives {
+                Some(receives) => receives.extend(F::reclaim(entry.cqe(), qp)),
+                None => F::discard(entry.cqe(), qp),
+            }
         }
         goes
     }

@@ -70,6 +70,12 @@ pub unsafe trait CqeFormat: Copy + Debug + Send + Sync + 'static {
     fn discard(cqe: &Self::Cqe, qp: &Self::Link) {
         let _ = (cqe, qp);
     }
+
+    /// Does the same as [`discard`](Self::discard), and gives the QP's number and the receive's id.
+    fn reclaim(cqe: &Self::Cqe, qp: &Self::Link) -> Option<(u32, u64)> {
+        let _ = (cqe, qp);
+        None
+    }
 }
 
 /// An entry that the device has handed over.

@@ -13,6 +13,7 @@ mod linked_srq;
 mod mmio;
 mod records;
 mod recv_ring;
+mod srq_ids;
 
 pub use completion_ring::CompletionRing;
 pub use cqe::{CqeFormat, Written};
@@ -22,3 +23,4 @@ pub use linked_srq::{LinkedSrq, SrqSlots};
 pub use mmio::{BlueFlame, ClockPage, Register64};
 pub use records::{Record, RecordPool};
 pub use recv_ring::{RecvRing, ScatterFormat, check_lengths, usual_lengths};
+pub use srq_ids::SrqIds;

@@ -8,36 +8,59 @@ use std::sync::Arc;
 use std::{fmt, io, slice};
 
 use super::pool::{self, Store};
+use super::region::{Lease, Part};
 use crate::values::shared::Watched;
-use crate::values::{Ah, Hold, Sge, cold_path};
+use crate::values::{Ah, Hold, ObjectId, Sge, cold_path};
 
 /// All that is known of a buffer. It stays in its pool, so that a buffer is one word.
-#[repr(align(64))] // Buffers go to different threads.
+#[repr(C, align(64))] // Buffers go to different threads.
 pub(super) struct State {
     bytes: NonNull<u8>,
     /// At most `capacity`, which is below 2 GiB.
     len: u32,
     capacity: u32,
     lkey: u32,
-    /// Whether its request may succeed without a completion.
-    pub(super) unsignaled: bool,
+    /// The future that waits for its request, or 0 for none.
+    claim: u32,
+    pub(super) pd: ObjectId,
     wr_id: u64,
-    /// The address handle that it was last sent through, which the device may still need.
-    ah: Option<Hold>,
     pub(super) store: *const Store,
     /// The next on one of the pool's lists.
     pub(super) next: *mut Header,
+    /// Whether its request may succeed without a completion.
+    pub(super) unsignaled: bool,
+    /// Whether `claim` or `kept` may hold anything. Most requests so touch one cache line.
+    keeps: bool,
+    kept: Kept,
+}
+
+/// What its latest requests have named besides its bytes, and the device may still need.
+#[derive(Default)]
+struct Kept {
+    ah: Option<Hold>,
+    regions: [Option<Arc<Lease>>; Part::MOST],
 }
 
 /// A buffer's state, as its pool and its queue point to it.
 pub(super) type Header = Watched<State>;
 
 #[allow(clippy::useless_conversion)] // It converts only in the models.
-pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32) -> Header {
-    let store = ptr::null();
-    let next = ptr::null_mut();
-    State { bytes, len: 0, capacity, lkey, unsignaled: false, wr_id: 0, ah: None, store, next }
-        .into()
+pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32, pd: ObjectId) -> Header {
+    let state = State {
+        bytes,
+        len: 0,
+        capacity,
+        lkey,
+        claim: 0,
+        pd,
+        wr_id: 0,
+        store: ptr::null(),
+        next: ptr::null_mut(),
+        unsignaled: false,
+        keeps: false,
+        kept: Kept::default(),
+    };
+    state.into()
 }
 
 /// A registered buffer from a [`Pool`](super::Pool), which is yours alone until you post it.
@@ -157,10 +180,37 @@ impl Buffer {
 
     #[inline(always)]
     pub(super) fn keep(&mut self, ah: &Ah) {
-        let kept = &mut self.header_mut().ah;
-        if !kept.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &ah.object)) {
-            *kept = Some(ah.object.clone());
+        let State { keeps, kept, .. } = self.header_mut();
+        if !kept.ah.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &ah.object)) {
+            *keeps = true;
+            kept.ah = Some(ah.object.clone());
         }
+    }
+
+    /// Keeps the region of its request's `nth` part. To post it again with the same costs nothing.
+    #[inline(always)]
+    pub(super) fn keep_region(&mut self, nth: usize, lease: &Arc<Lease>) {
+        let State { keeps, kept, .. } = self.header_mut();
+        if !kept.regions[nth].as_ref().is_some_and(|kept| Arc::ptr_eq(kept, lease)) {
+            *keeps = true;
+            kept.regions[nth] = Some(lease.clone());
+        }
+    }
+
+    /// Says which future waits for its next request, or with 0 none, and gives the one until now.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(crate) fn replace_claim(&mut self, claim: u32) -> u32 {
+        let header = self.header_mut();
+        header.keeps = true;
+        std::mem::replace(&mut header.claim, claim)
+    }
+
+    #[inline(never)]
+    fn let_go(&mut self) {
+        let header = self.header_mut();
+        (header.keeps, header.claim) = (false, 0);
+        header.kept = Kept::default();
     }
 
     #[inline(always)]
@@ -172,7 +222,7 @@ impl Buffer {
     }
 
     #[inline(always)]
-    fn header(&self) -> &State {
+    pub(super) fn header(&self) -> &State {
         // SAFETY: the header is ours, and keeps its store alive.
         unsafe { self.0.as_ref() }
     }
@@ -234,7 +284,9 @@ impl io::Write for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        self.header_mut().ah = None;
+        if self.header().keeps {
+            self.let_go();
+        }
         // SAFETY: the header is ours, and this is our end.
         unsafe { pool::give_back(self.0) };
     }

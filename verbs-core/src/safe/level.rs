@@ -5,7 +5,7 @@ use crate::contract::{Provider, QpProfile};
 use crate::objects::level::sealed::Parts;
 use crate::objects::{CqBuilder, Level, PollVariant, Raw};
 use crate::values::fields::Fields;
-use crate::values::{Hold, Result, WcFlags};
+use crate::values::{Hold, ObjectId, Result, WcFlags};
 
 /// The level at which the queue keeps memory valid, by owning each buffer from its post until its
 /// completion. See [`safe`](crate::safe).
@@ -18,14 +18,17 @@ impl Parts for Safe {
     type Cq = Arena;
     type Queue = Slots;
     const FIELDS: WcFlags = WcFlags::BYTE_LEN;
-    const HAS_SRQS: bool = false;
+    const POSTS_WITHOUT_QUEUE: bool = false;
 
     fn cq(capacity: u32) -> Result<Arena> {
         Arena::new(capacity)
     }
 
-    fn queue(arena: &Arena, depth: u32) -> Result<(Slots, Option<Hold>)> {
-        arena.reserve(depth).map(|(slots, reservation)| (slots, Some(reservation)))
+    fn queue(arena: &Arena, pd: ObjectId, depth: u32) -> Result<(Slots, Option<Hold>)> {
+        if depth == 0 {
+            return Ok((arena.no_queue(), None));
+        }
+        arena.reserve(depth).map(|(slots, reservation)| (slots.in_pd(pd), Some(reservation)))
     }
 
     fn trust_order(slots: &mut Slots, profile: &QpProfile) {

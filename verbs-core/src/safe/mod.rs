@@ -10,13 +10,13 @@
 //! | The request completes, fails or is flushed | To the closure of the CQ's `poll` |
 //! | An unsignaled request succeeds | To its pool, when a later request's completion is polled |
 //! | The QP is reset | To its pool, at once |
-//! | The QP is dropped | To its pool, when each of its CQs has next been polled or dropped |
+//! | The QP is dropped | To its pool, when each of its CQs has next been polled or dropped, or at once on one that is awaited |
 //! | The buffer is dropped | To its pool |
 //!
 //! Forgetting anything leaks it, and frees nothing that the device may use.
 //!
-//! A pool is closed to peers. What they may reach is an [`Mr`](crate::Mr), which is read and
-//! written by copy, or [`Atomics`].
+//! A pool is closed to peers. What they may reach is a [`Region`], whose parts requests can also
+//! name without a copy, an [`Mr`](crate::Mr), or [`Atomics`].
 #![allow(unsafe_code)] // This is where the raw level's contracts are kept.
 
 mod atomics;
@@ -25,11 +25,15 @@ pub(crate) mod level;
 mod poll;
 mod pool;
 mod post;
+mod region;
 mod request;
 pub(crate) mod slots;
+mod srq;
 
 pub use atomics::Atomics;
 pub use buffer::Buffer;
 pub use pool::{Exhausted, Pool};
 pub use post::Refused;
+pub use region::{Part, Region};
 pub use request::Request;
+pub use srq::{Srq, SrqHandle};

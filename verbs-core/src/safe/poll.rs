@@ -2,6 +2,7 @@
 
 use super::Buffer;
 use super::level::Safe;
+use super::slots::RECEIVES_PARTS;
 use crate::contract::Provider;
 use crate::objects::{Cq, CqHandle};
 use crate::values::fields::{ByteLen, Fields};
@@ -54,8 +55,7 @@ unsafe fn hand_over<P: Provider, F: Fields>(
     };
     // SAFETY: the caller owns the CQ, and the id is from one of its completions.
     let mut buffer = match (unsafe { cq.level.complete(id) }, entry) {
-        (found, Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
-            let Some(mut buffer) = found else { return nonsense(cq, id, None) };
+        (Some(mut buffer), Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
             if opcode != Opcode::Recv {
                 buffer.receive(0);
             } else if !buffer.receive(byte_len) {
@@ -64,11 +64,14 @@ unsafe fn hand_over<P: Provider, F: Fields>(
             buffer
         }
         (Some(buffer), _) => buffer,
-        // SAFETY: the caller owns the CQ, and the id is from one of its completions.
-        (None, _) => match unsafe { after_unsignaled(cq, id) } {
-            Some(buffer) => buffer,
-            None => return,
-        },
+        (None, entry) => {
+            let received = entry.ok().filter(|entry| entry.opcode.is_recv());
+            let received =
+                received.map(|it| if it.opcode == Opcode::Recv { it.byte_len } else { 0 });
+            // SAFETY: the caller owns the CQ, and the id is from one of its completions.
+            let Some(buffer) = (unsafe { complete_marked(cq, id, received) }) else { return };
+            buffer
+        }
     };
     let completion = match entry {
         Ok(entry) => Ok(Completion::new(Entry { wr_id: buffer.wr_id(), ..entry }, F::default())),
@@ -81,16 +84,30 @@ unsafe fn hand_over<P: Provider, F: Fields>(
     each(completion.as_ref().map_err(|failure| *failure), buffer);
 }
 
+/// The buffer of a request whose id has a mark, and that has `received` so many bytes if any.
+///
 /// # Safety
 ///
 /// As for [`hand_over`].
 #[cold]
 #[inline(never)]
-unsafe fn after_unsignaled<P: Provider>(cq: &CqHandle<P, Safe>, id: u64) -> Option<Buffer> {
+unsafe fn complete_marked<P: Provider>(
+    cq: &CqHandle<P, Safe>,
+    id: u64,
+    received: Option<u32>,
+) -> Option<Buffer> {
     // SAFETY: the caller owns the CQ, and the id is from one of its completions.
-    let buffer = unsafe { cq.level.complete_with_earlier(id) };
-    if buffer.is_none() {
-        nonsense(cq, id, None);
+    let mut buffer = unsafe {
+        match (id & RECEIVES_PARTS, received) {
+            (0, None) => cq.level.complete_with_earlier(id),
+            (0, Some(_)) => None,
+            _ => cq.level.complete(id ^ RECEIVES_PARTS),
+        }
+    };
+    match (&mut buffer, received) {
+        (None, _) => nonsense(cq, id, None),
+        (Some(buffer), Some(len)) => buffer.set_len(buffer.len().min(len as usize)),
+        (Some(_), None) => {}
     }
     buffer
 }

@@ -1,15 +1,18 @@
 //! Registered memory, cut into buffers.
 
 use std::cell::UnsafeCell;
+use std::future::poll_fn;
 use std::ptr::{self, NonNull};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, Waker};
 use std::{fmt, iter};
 
 use super::buffer::{Buffer, Header, new_header};
 use crate::contract::Provider;
 use crate::objects::{Mr, Pd};
 use crate::values::shared::{AtomicPtr, Counted};
-use crate::values::{Apart, Error, ErrorKind, Result};
+use crate::values::{Access, Apart, Error, ErrorKind, Result, lock};
 
 const CREATE: &str = "create a pool";
 
@@ -17,7 +20,19 @@ const CREATE: &str = "create a pool";
 const ALIGNMENT: usize = 64;
 
 /// In place of the list of returned buffers, once nobody can take them.
-const CLOSED: *mut Header = ptr::dangling_mut();
+const CLOSED: *mut Header = ptr::without_provenance_mut(1);
+/// In place of that list while it is empty, and a task waits for it not to be.
+const AWAITED: *mut Header = ptr::without_provenance_mut(2);
+
+#[inline(always)]
+fn is_marker(top: *mut Header) -> bool {
+    (CLOSED.addr()..=AWAITED.addr()).contains(&top.addr())
+}
+
+#[inline(always)]
+fn unless_awaited(top: *mut Header) -> *mut Header {
+    if top == AWAITED { ptr::null_mut() } else { top }
+}
 
 /// A set of buffers of one size, which are registered for local use only.
 ///
@@ -49,6 +64,7 @@ pub(super) struct Store {
     /// A stack that any thread pushes on, and that the pool takes whole.
     returned: Apart<AtomicPtr<Header>>,
     headers: Box<[UnsafeCell<Header>]>,
+    waiter: Mutex<Option<Waker>>,
     _region: Mr,
 }
 
@@ -89,6 +105,26 @@ impl<P: Provider> Pd<P> {
     /// 2 GiB or more, or the whole is more than the device allows.
     /// [`LockedMemory`](crate::ErrorKind::LockedMemory) if it exceeds the limit on locked memory.
     pub fn pool(&self, buffers: usize, capacity: usize) -> Result<Pool> {
+        self.pool_with(buffers, capacity, Access::LOCAL_WRITE)
+    }
+
+    /// Does the same as [`pool`](Self::pool), and registers it with `access`, which may add ways in
+    /// which the local device reaches it, such as relaxed ordering.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`pool`](Self::pool), and [`InvalidInput`](crate::ErrorKind::InvalidInput) if
+    /// `access` would open it to peers or to windows.
+    pub fn pool_with(&self, buffers: usize, capacity: usize, access: Access) -> Result<Pool> {
+        if access.intersects(Access::REMOTE | Access::BIND_WINDOWS)
+            || !Access::all().contains(access)
+        {
+            return Err(Error::invalid(
+                CREATE,
+                format!("a pool is closed to peers, so not {access:?}"),
+            )
+            .with_cure("give peers a region"));
+        }
         if buffers == 0 || !(1..1 << 31).contains(&capacity) {
             let cause = format!(
                 "it needs buffers of at least 1 byte and less than 2 GiB, not {buffers} of {capacity}"
@@ -96,16 +132,18 @@ impl<P: Provider> Pd<P> {
             return Err(Error::invalid(CREATE, cause));
         }
         let stride = capacity.next_multiple_of(ALIGNMENT);
-        let region = self.alloc_mr(buffers.saturating_mul(stride))?;
+        let region =
+            self.alloc_mr_with(buffers.saturating_mul(stride), access | Access::LOCAL_WRITE)?;
         let start = region.as_ptr().expect("the region is our own memory");
         let header = |nth| {
             // SAFETY: the region has room for them all.
             let bytes = unsafe { start.add(nth * stride) };
-            UnsafeCell::new(new_header(bytes, capacity as u32, region.lkey()))
+            UnsafeCell::new(new_header(bytes, capacity as u32, region.lkey(), self.name))
         };
         let headers = (0..buffers).map(header).collect();
         let returned = Apart(AtomicPtr::default());
-        let store = Counted::new(Store { returned, headers, _region: region });
+        let store =
+            Counted::new(Store { returned, headers, waiter: Mutex::default(), _region: region });
         let mut free = ptr::null_mut();
         for header in store.headers.iter().rev().map(UnsafeCell::get) {
             // SAFETY: nobody else has the headers yet.
@@ -125,13 +163,40 @@ impl Pool {
     #[inline]
     pub fn take(&mut self) -> Result<Buffer, Exhausted> {
         if self.free.is_null() {
-            self.free = self.store.returned.0.swap(ptr::null_mut(), Ordering::Acquire);
+            self.free =
+                unless_awaited(self.store.returned.0.swap(ptr::null_mut(), Ordering::Acquire));
         }
         let header = NonNull::new(self.free).ok_or(Exhausted)?;
         // SAFETY: a header on our list is ours, and leaves the list here.
         unsafe {
             self.free = header.as_ref().next;
             Ok(Buffer::issue(header))
+        }
+    }
+
+    /// Takes a buffer, and waits for one to be dropped if all are in use. It works on any runtime,
+    /// and dropping the future loses nothing.
+    pub async fn take_async(&mut self) -> Buffer {
+        poll_fn(|task| self.poll_take(task)).await
+    }
+
+    pub(crate) fn poll_take(&mut self, task: &Context<'_>) -> Poll<Buffer> {
+        loop {
+            if let Ok(buffer) = self.take() {
+                return Poll::Ready(buffer);
+            }
+            *lock(&self.store.waiter) = Some(task.waker().clone());
+            let returned = &self.store.returned.0;
+            // Release, so that whoever finds the marker also finds the task.
+            let marked = returned.compare_exchange(
+                ptr::null_mut(),
+                AWAITED,
+                Ordering::Release,
+                Ordering::Relaxed,
+            );
+            if marked.is_ok() {
+                return Poll::Pending;
+            }
         }
     }
 
@@ -154,7 +219,7 @@ impl Pool {
 
     /// Returns how many buffers could be taken now. This counts them one by one.
     pub fn available(&self) -> usize {
-        let returned = self.store.returned.0.load(Ordering::Acquire);
+        let returned = unless_awaited(self.store.returned.0.load(Ordering::Acquire));
         // SAFETY: headers leave these lists only through `&mut self`.
         unsafe { list(self.free).chain(list(returned)) }.count()
     }
@@ -189,17 +254,39 @@ pub(super) unsafe fn give_back(header: NonNull<Header>) {
         let returned = &(*store).returned.0;
         let pushed = returned.fetch_update(Ordering::Release, Ordering::Relaxed, |top| {
             (*header.as_ptr()).next = top;
-            (top != CLOSED).then_some(header.as_ptr())
+            (!is_marker(top)).then_some(header.as_ptr())
         });
         if pushed.is_err() {
-            Counted::decrement_strong_count(store);
+            give_back_past_marker(header);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`give_back`].
+#[cold]
+#[inline(never)]
+unsafe fn give_back_past_marker(header: NonNull<Header>) {
+    // SAFETY: the header's count keeps the store until the push, and our own count after it.
+    unsafe {
+        let store = header.as_ref().store;
+        Counted::increment_strong_count(store);
+        let store = Counted::from_raw(store);
+        let pushed = store.returned.0.fetch_update(Ordering::AcqRel, Ordering::Relaxed, |top| {
+            (*header.as_ptr()).next = unless_awaited(top);
+            (top != CLOSED).then_some(header.as_ptr())
+        });
+        match pushed {
+            Err(_) => Counted::decrement_strong_count(Counted::as_ptr(&store)),
+            Ok(_) => { lock(&store.waiter).take() }.into_iter().for_each(Waker::wake),
         }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let returned = self.store.returned.0.swap(CLOSED, Ordering::Acquire);
+        let returned = unless_awaited(self.store.returned.0.swap(CLOSED, Ordering::Acquire));
         // SAFETY: both lists are ours alone now.
         for header in unsafe { list(self.free).chain(list(returned)) } {
             // SAFETY: the header is ours, and is never used again.

@@ -1,20 +1,27 @@
 //! Posting buffers.
 
+use std::mem::MaybeUninit;
 use std::{fmt, slice};
 
 use super::level::Safe;
-use super::slots::Slots;
-use super::{Buffer, Request};
+use super::request::Shape;
+use super::slots::{RECEIVES_PARTS, Slots};
+use super::{Buffer, Part, Request};
 use crate::contract::{Provider, RecvEngine};
 use crate::objects::{RecvBatch, RecvQueue, SendBatch, SendQueue};
 use crate::values::kind::Kind;
-use crate::values::{Error, Payload, PostError, Request as RawRequest, SendFlags, cold_path};
+use crate::values::{
+    Error, ErrorKind, Operation, Payload, PostError, Request as RawRequest, SendFlags, Sge,
+    cold_path, ensure,
+};
 
 /// The error of a safe post, which gives the request's buffer back.
 #[derive(Debug)]
 pub struct Refused {
     error: PostError,
     buffer: Option<Buffer>,
+    /// Whether the queue is full of unsignaled requests.
+    pub(crate) is_stuck: bool,
 }
 
 impl Refused {
@@ -34,7 +41,14 @@ impl Refused {
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
+        match self.error {
+            _ if self.is_stuck => f.write_str(
+                "the queue is full of unsignaled requests, which no completion will free; \
+                 reset the QP, and signal a request before the queue fills up",
+            ),
+            PostError::QueueFull => f.write_str("the queue is full; poll its CQ"),
+            error => error.fmt(f),
+        }
     }
 }
 
@@ -43,14 +57,19 @@ impl std::error::Error for Refused {}
 /// The buffer returns to its pool.
 impl From<Refused> for Error {
     fn from(refused: Refused) -> Self {
-        refused.error().into()
+        let kind = match refused.error {
+            _ if refused.is_stuck => ErrorKind::InvalidInput,
+            PostError::QueueFull => ErrorKind::Busy,
+            error => return error.into(),
+        };
+        Self::new(kind, "post a request", refused.to_string())
     }
 }
 
 #[inline(always)]
 fn refuse(error: PostError, buffer: Option<Buffer>) -> Result<(), Refused> {
     cold_path();
-    Err(Refused { error, buffer })
+    Err(Refused { error, buffer, is_stuck: false })
 }
 
 /// Puts `buffer` in the slots of `queue`, and has `post` post it under the id that it has there.
@@ -65,9 +84,15 @@ unsafe fn lend<Q>(
     (buffer, signaled): (Buffer, bool),
     post: impl FnOnce(&mut Q, u64) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
+    if let Err(error) = slots(queue).admit(buffer.header().pd) {
+        return refuse(error, Some(buffer));
+    }
     let ticket = match slots(queue).insert(buffer, signaled) {
         Ok(ticket) => ticket,
-        Err(buffer) => return refuse(PostError::QueueFull, Some(buffer)),
+        Err(buffer) => {
+            let is_stuck = slots(queue).is_stuck();
+            return Err(Refused { error: PostError::QueueFull, buffer: Some(buffer), is_stuck });
+        }
     };
     match post(queue, ticket.id) {
         Ok(()) => Ok(()),
@@ -78,8 +103,33 @@ unsafe fn lend<Q>(
     }
 }
 
+/// Room for the SGEs of a buffer and its parts.
+type List = [MaybeUninit<Sge>; 1 + Part::MOST];
+
+/// Lists the buffer's bytes, if it has any, and then the parts, whose regions it keeps from now on.
+#[inline(always)]
+fn list_with_parts<'l>(
+    list: &'l mut List,
+    buffer: &mut Buffer,
+    parts: &[Part<'_>],
+    is_written: bool,
+) -> Result<&'l [Sge], PostError> {
+    ensure(parts.len() <= Part::MOST, PostError::TooManySges)?;
+    let first = usize::from(buffer.is_empty());
+    list[0].write(buffer.contents());
+    for (nth, part) in parts.iter().enumerate() {
+        ensure(part.lease.pd == buffer.header().pd, PostError::ForeignBuffer)?;
+        ensure(!is_written || part.lease.is_writable, PostError::ReadOnly)?;
+        buffer.keep_region(nth, part.lease);
+        list[1 + nth].write(part.sge);
+    }
+    let listed = &list[first..=parts.len()];
+    // SAFETY: those were written just now.
+    Ok(unsafe { slice::from_raw_parts(listed.as_ptr().cast(), listed.len()) })
+}
+
 /// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
-/// the buffer until it completes, and the buffer keeps the address handle.
+/// the buffer until it completes, and the buffer keeps the address handle and the regions.
 ///
 /// # Safety
 ///
@@ -91,9 +141,22 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     request: Request<'_>,
     post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
-    let Request { mut buffer, operation, flags, inline, destination } = request;
+    let Request { mut buffer, shape: Shape { operation, flags, inline, destination, parts } } =
+        request;
+    let (own, mut list) = (buffer.contents(), [MaybeUninit::uninit(); 1 + Part::MOST]);
+    let sges = match parts {
+        [] => Ok(slice::from_ref(&own)),
+        _ if inline => Err(PostError::Unsupported),
+        _ => {
+            list_with_parts(&mut list, &mut buffer, parts, matches!(operation, Operation::Read(_)))
+        }
+    };
+    let sges = match sges {
+        Ok(sges) => Payload::Gather(sges),
+        Err(error) => return refuse(error, Some(buffer)),
+    };
     let signaled = flags.contains(SendFlags::SIGNALED);
-    if !signaled && !queue(poster).level.allows_unsignaled(&operation, buffer.len() as u32) {
+    if !signaled && !queue(poster).level.allows_unsignaled(&operation, sges.size()) {
         return refuse(PostError::Unsupported, Some(buffer));
     }
     if let Some(destination) = destination {
@@ -102,7 +165,6 @@ unsafe fn send<Q, P: Provider, K: Kind>(
         }
         buffer.keep(destination.ah);
     }
-    let sge = buffer.contents();
     let bytes = &raw const *buffer;
     // SAFETY: the caller's `post` leaves no trace when it is refused, as `lend` needs. The bytes
     // are read before the request can complete.
@@ -113,7 +175,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
             (buffer, signaled),
             #[inline(always)]
             |poster, wr_id| {
-                let payload = if inline { Payload::Inline(&*bytes) } else { (&sge).into() };
+                let payload = if inline { Payload::Inline(&*bytes) } else { sges };
                 post(poster, &RawRequest { wr_id, operation, payload, flags, destination })
             },
         )
@@ -127,7 +189,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Safe> {
     ///
     /// # Errors
     ///
-    /// [`Refused`], with the buffer, if the queue is full, if the request exceeds the QP's limits,
+    /// [`Refused`], with the buffer, if the queue is full, if the buffer is another PD's, if the
+    /// request exceeds the QP's limits,
     /// or if the QP's type or its provider lacks the operation or a flag.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
@@ -176,7 +239,7 @@ impl<P: Provider> RecvQueue<P, Safe> {
     ///
     /// # Errors
     ///
-    /// [`Refused`], with the buffer, if the queue is full.
+    /// [`Refused`], with the buffer, if the queue is full or the buffer is another PD's.
     #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
@@ -199,7 +262,7 @@ impl<E: RecvEngine> RecvBatch<'_, E, Safe> {
     ///
     /// # Errors
     ///
-    /// [`Refused`], with the buffer, if the queue is full.
+    /// [`Refused`], with the buffer, if the queue is full or the buffer is another PD's.
     #[inline(always)]
     pub fn post(&mut self, buffer: Buffer) -> Result<(), Refused> {
         let sge = buffer.room();
@@ -211,6 +274,36 @@ impl<E: RecvEngine> RecvBatch<'_, E, Safe> {
                 (buffer, true),
                 #[inline(always)]
                 |batch, wr_id| batch.post_raw(wr_id, slice::from_ref(&sge)),
+            )
+        }
+    }
+
+    /// Adds a receive that fills as many bytes of the buffer as it now has, and then goes on into
+    /// `parts`. The completion's `byte_len` counts them all. See [`Request::with_parts`].
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post), and also if the parts are too many, or read-only.
+    #[inline(always)]
+    pub fn post_with_parts(
+        &mut self,
+        mut buffer: Buffer,
+        parts: &[Part<'_>],
+    ) -> Result<(), Refused> {
+        let mut list = [MaybeUninit::uninit(); 1 + Part::MOST];
+        let sges = match list_with_parts(&mut list, &mut buffer, parts, true) {
+            Ok(sges) => sges,
+            Err(error) => return refuse(error, Some(buffer)),
+        };
+        // SAFETY: a refused post leaves no trace, the slots keep the buffer until it completes, and
+        // the buffer keeps the regions.
+        unsafe {
+            lend(
+                self,
+                |batch| batch.level,
+                (buffer, true),
+                #[inline(always)]
+                |batch, wr_id| batch.post_raw(wr_id | RECEIVES_PARTS, sges),
             )
         }
     }

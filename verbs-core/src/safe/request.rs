@@ -1,6 +1,6 @@
 //! Requests that own their buffer.
 
-use super::Buffer;
+use super::{Buffer, Part};
 use crate::values::{Destination, Operation, Remote, SendFlags};
 
 /// A request for a safe send queue. It owns its buffer, which its completion gives back, and it is
@@ -37,17 +37,28 @@ use crate::values::{Destination, Operation, Remote, SendFlags};
 #[must_use]
 #[doc(alias = "ibv_send_wr")]
 pub struct Request<'a> {
-    pub(super) buffer: Buffer,
+    pub(crate) buffer: Buffer,
+    pub(crate) shape: Shape<'a>,
+}
+
+/// All of a request but its buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape<'a> {
     pub(super) operation: Operation<'a>,
-    pub(super) flags: SendFlags,
+    pub(crate) flags: SendFlags,
     pub(super) inline: bool,
     pub(super) destination: Option<Destination<'a>>,
+    pub(super) parts: &'a [Part<'a>],
 }
 
 impl<'a> Request<'a> {
     #[inline(always)]
     fn new(operation: Operation<'a>, buffer: Buffer) -> Self {
-        Self { buffer, operation, flags: SendFlags::SIGNALED, inline: false, destination: None }
+        let flags = SendFlags::SIGNALED;
+        Self {
+            buffer,
+            shape: Shape { operation, flags, inline: false, destination: None, parts: &[] },
+        }
     }
 
     /// Sends a message, which fills the peer's next receive.
@@ -112,6 +123,17 @@ impl<'a> Request<'a> {
         Self::new(Operation::Tso { header, mss }, payload).with_checksum()
     }
 
+    /// Adds up to [`Part::MOST`] parts of regions, which follow the buffer's bytes in the message.
+    /// With an empty buffer they are the whole message. The QP needs an SGE for each, and one for a
+    /// buffer that is not empty.
+    ///
+    /// The buffer keeps their regions in use until it returns to its pool.
+    #[inline(always)]
+    pub fn with_parts(mut self, parts: &'a [Part<'a>]) -> Self {
+        self.shape.parts = parts;
+        self
+    }
+
     /// Makes the request give no completion if it succeeds. Its buffer then returns to the pool
     /// when a later request's completion is polled, so signal a request before the queue or the
     /// pool runs out.
@@ -120,39 +142,45 @@ impl<'a> Request<'a> {
     /// with the buffer: where requests complete [out of order](crate::QpCaps::in_order), for a read
     /// on iWARP, and from 4,096 bytes on where the driver sends without a copy, as siw does.
     #[inline(always)]
-    pub fn unsignaled(self) -> Self {
-        Self { flags: self.flags - SendFlags::SIGNALED, ..self }
+    pub fn unsignaled(mut self) -> Self {
+        self.shape.flags -= SendFlags::SIGNALED;
+        self
     }
 
     /// Copies the bytes into the request, which saves the device a fetch. They must fit the QP's
     /// `max_inline`.
     #[inline(always)]
-    pub fn inline(self) -> Self {
-        Self { inline: true, ..self }
+    pub fn inline(mut self) -> Self {
+        self.shape.inline = true;
+        self
     }
 
     /// Starts only when earlier reads and atomics have completed.
     #[inline(always)]
-    pub fn fenced(self) -> Self {
-        Self { flags: self.flags | SendFlags::FENCE, ..self }
+    pub fn fenced(mut self) -> Self {
+        self.shape.flags |= SendFlags::FENCE;
+        self
     }
 
     /// Wakes a peer that has armed its CQ for solicited events.
     #[inline(always)]
-    pub fn solicited(self) -> Self {
-        Self { flags: self.flags | SendFlags::SOLICITED, ..self }
+    pub fn solicited(mut self) -> Self {
+        self.shape.flags |= SendFlags::SOLICITED;
+        self
     }
 
     /// Has the device fill in the IP and the TCP or UDP checksum.
     #[inline(always)]
-    pub fn with_checksum(self) -> Self {
-        Self { flags: self.flags | SendFlags::CHECKSUM, ..self }
+    pub fn with_checksum(mut self) -> Self {
+        self.shape.flags |= SendFlags::CHECKSUM;
+        self
     }
 
     /// Addresses a datagram. The buffer keeps the address handle alive.
     #[inline(always)]
-    pub fn to(self, destination: Destination<'a>) -> Self {
-        Self { destination: Some(destination), ..self }
+    pub fn to(mut self, destination: Destination<'a>) -> Self {
+        self.shape.destination = Some(destination);
+        self
     }
 }
 

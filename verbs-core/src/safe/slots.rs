@@ -1,6 +1,6 @@
 //! Where buffers wait while the device has them.
 //!
-//! A CQ has an arena of slots, and each of its queues reservations a ring of them. A request's id is the
+//! A CQ has an arena of slots, and each of its queues reserves a ring of them. A request's id is the
 //! offset of its slot, so a poll checks an id by finding it inside the arena, and occupied.
 //!
 //! A ring always has an empty slot before its oldest request. So in a queue that completes in
@@ -16,10 +16,12 @@ use super::buffer::{Buffer, Header};
 use crate::contract::QpProfile;
 use crate::kernel::transport::Mapping;
 use crate::values::shared::{AtomicPtr, AtomicU64, Counted, Mutex, adopt_zeroes, lock};
-use crate::values::{Error, Hold, Operation, Result, cold_path};
+use crate::values::{Error, Hold, ObjectId, Operation, PostError, Result, cold_path};
 
 /// In an id: the request before this one was unsignaled.
 const FOLLOWS_UNSIGNALED: u64 = 1;
+/// In an id: this receive goes on into parts of regions.
+pub(super) const RECEIVES_PARTS: u64 = 2;
 
 /// All zeroes is an empty slot that is in no ring.
 #[derive(Default)]
@@ -165,7 +167,7 @@ impl Arena {
                 "a queue of {depth} requests could overrun its CQ, which holds {} and has room for {} more",
                 storage.capacity, unreserved.requests
             );
-            Error::invalid("create a QP", cause)
+            Error::invalid("create a queue", cause)
                 .with_cure("make the CQ as large as all its queues together, or the queues shorter")
         })?;
         let mut take = |_| {
@@ -186,6 +188,7 @@ impl Arena {
         Ok((
             Slots {
                 vacant,
+                pd: ObjectId::NONE,
                 in_order: false,
                 unsignaled_below: 0,
                 unsignaled_reads: false,
@@ -193,6 +196,20 @@ impl Arena {
             },
             Arc::new(reservation),
         ))
+    }
+
+    /// The end of a queue that does not exist, and so refuses every buffer.
+    pub(crate) fn no_queue(&self) -> Slots {
+        let reservation =
+            Counted::new(Reservation { indexes: Vec::new(), storage: self.storage.clone() });
+        Slots {
+            vacant: self.first,
+            pd: ObjectId::NONE,
+            in_order: false,
+            unsignaled_below: 0,
+            unsignaled_reads: false,
+            reservation,
+        }
     }
 
     /// The buffer of the request `id`, if that is under way and its id is not marked.
@@ -259,7 +276,7 @@ impl Drop for Reservation {
         // SAFETY: the QP holds the reservation until it is destroyed, and leaks it if it cannot be.
         self.slots().for_each(|slot| unsafe { slot.release() });
         let mut unreserved = lock(&self.storage.unreserved);
-        unreserved.requests += self.indexes.len() as u32 - 1;
+        unreserved.requests += self.indexes.len().saturating_sub(1) as u32;
         unreserved.returned.extend(self.indexes.iter().rev());
     }
 }
@@ -268,6 +285,8 @@ impl Drop for Reservation {
 pub struct Slots {
     /// An empty slot: the next to be used.
     vacant: NonNull<Slot>,
+    /// Whose buffers it takes. No buffer has the PD of a queue that does not exist.
+    pd: ObjectId,
     in_order: bool,
     /// Unsignaled sends and writes must be shorter than this. It is 0 if there may be none.
     unsignaled_below: u32,
@@ -289,6 +308,42 @@ pub(crate) struct Ticket {
 }
 
 impl Slots {
+    /// Makes it take the buffers of `pd`.
+    pub(crate) fn in_pd(self, pd: ObjectId) -> Self {
+        Self { pd, ..self }
+    }
+
+    /// Checks that what belongs to `pd` can be posted here.
+    #[inline(always)]
+    pub(crate) fn admit(&self, pd: ObjectId) -> Result<(), PostError> {
+        if pd == self.pd {
+            return Ok(());
+        }
+        cold_path();
+        Err(if self.pd == ObjectId::NONE {
+            PostError::NoReceiveQueue
+        } else {
+            PostError::ForeignBuffer
+        })
+    }
+
+    /// Whether it is full of unsignaled requests, which no completion will ever free.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn is_stuck(&self) -> bool {
+        // SAFETY: the reservation keeps our slots, all of which are in the ring.
+        unsafe {
+            let vacant = self.vacant.as_ref();
+            let mut slot = vacant.next();
+            while !slot.is_empty()
+                && slot.next().id.load(Ordering::Relaxed) & FOLLOWS_UNSIGNALED != 0
+            {
+                slot = slot.next();
+            }
+            ptr::eq(slot, vacant)
+        }
+    }
+
     /// Lets each completion stand for the requests before it. Nothing has been posted yet.
     pub(crate) fn trust_order(&mut self, profile: &QpProfile) {
         self.in_order = true;
@@ -298,10 +353,10 @@ impl Slots {
 
     /// Whether any later completion would show that the device has finished with such a request.
     #[inline(always)]
-    pub(crate) fn allows_unsignaled(&self, operation: &Operation<'_>, len: u32) -> bool {
+    pub(crate) fn allows_unsignaled(&self, operation: &Operation<'_>, len: u64) -> bool {
         match operation {
             Operation::Read(_) => self.unsignaled_reads,
-            _ => len < self.unsignaled_below,
+            _ => len < self.unsignaled_below.into(),
         }
     }
 
@@ -313,7 +368,7 @@ impl Slots {
 
     /// Takes a buffer in, or gives it back if the ring is full. This comes before the post, since
     /// the completion may be polled before the post returns. Only a queue that completes in order
-    /// may be given one that is not `signaled`.
+    /// may be given one that is not `signaled`, and none that has not been [admitted](Self::admit).
     #[inline(always)]
     pub(crate) fn insert(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
         // SAFETY: the reservation keeps our slots, all of which are in the ring.
@@ -343,6 +398,8 @@ impl Slots {
     /// The ticket must be that call's, and the device must have seen nothing of its request.
     #[inline(always)]
     pub(crate) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
+        // SAFETY: the slot is ours, and empty.
+        unsafe { self.vacant.as_ref() }.unmark();
         self.vacant = ticket.slot;
         // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
         let mut buffer = unsafe { ticket.slot.as_ref().take() }?;

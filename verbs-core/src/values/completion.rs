@@ -190,6 +190,12 @@ impl<F: Selection> Completion<F> {
         Self { entry, fields }
     }
 
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub(crate) fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
     /// Returns the id that the request was posted with.
     #[inline(always)]
     pub fn wr_id(&self) -> u64 {

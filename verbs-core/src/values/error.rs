@@ -1,12 +1,13 @@
 //! The error of the control path. Posting and polling have small errors of their own, which `?`
 //! converts into this one.
 
+use std::any::Any;
+use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 
-use super::{Failure, PollError, PostError, Stopped};
+use super::{Failure, PollError, PostError, Rejection, Stopped, lock, locked_memory};
 
 /// The result of a set-up call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,6 +58,8 @@ pub enum ErrorKind {
     Busy,
     /// Any other error of the operating system.
     Os,
+    /// A client gave up, or died, before it was accepted. A server goes on with the next one.
+    ConnectionAborted,
 }
 
 /// The error of a set-up call. Its message says what failed, why, and what to do about it where
@@ -88,6 +91,9 @@ struct Details {
     errno: Option<i32>,
     private_data: Vec<u8>,
     failure: Option<Failure>,
+    rejection: Option<Rejection>,
+    /// What the call took by value, and left as it was.
+    spared: Vec<Arc<Mutex<Option<Box<dyn Any + Send>>>>>,
 }
 
 impl Error {
@@ -102,6 +108,8 @@ impl Error {
             errno: None,
             private_data: Vec::new(),
             failure: None,
+            rejection: None,
+            spared: Vec::new(),
         }))
     }
 
@@ -132,7 +140,14 @@ impl Error {
             Some(Errno::OPNOTSUPP | Errno::PROTONOSUPPORT | Errno::NOSYS | Errno::NOTTY) => {
                 Self::unsupported(verb, "the device or its kernel does not support it")
             }
-            Some(Errno::IO) => Self::device_removed(verb),
+            // mlx5 gives the second once its firmware has failed.
+            Some(Errno::IO | Errno::NOLINK) => Self::device_removed(verb),
+            Some(Errno::NFILE) => {
+                plain(ErrorKind::Os).with_cure("close some, or raise the sysctl `fs.file-max`")
+            }
+            Some(Errno::NOMEM) => plain(ErrorKind::Os).with_cure(
+                "the machine is out of memory or the device of such objects, so drop some",
+            ),
             Some(Errno::MFILE) => plain(ErrorKind::Os).with_cure(
                 "close some, or raise the limit with `ulimit -n` or systemd's `LimitNOFILE=`",
             ),
@@ -163,7 +178,35 @@ impl Error {
     pub(crate) fn explained(mut self, kind: ErrorKind, cause: impl Into<String>) -> Self {
         self.0.kind = kind;
         self.0.cause = cause.into();
+        self.0.cure = None;
         self
+    }
+
+    /// Corrects the error of a command that failed with `EIO` on a device that `is_alive`. Drivers
+    /// give that errno both for a device that has gone and for one command that firmware refused.
+    pub(crate) fn unless_alive(self, is_alive: impl FnOnce() -> bool) -> Self {
+        if self.kind() != ErrorKind::DeviceRemoved || self.0.errno.is_none() || !is_alive() {
+            return self;
+        }
+        self.explained(ErrorKind::Os, "the device failed this command, and is still there")
+            .with_cure("see `dmesg` for what its driver says")
+    }
+
+    /// For a look-up whose failure means that there is nothing to find, unless it is a shortage.
+    pub(crate) fn if_shortage<T>(
+        verb: &'static str,
+        found: Result<T, impl Into<io::Error>>,
+    ) -> Result<Option<T>> {
+        match found.map_err(|error| Self::os(verb, error)) {
+            Err(error) if error.is_shortage() => Err(error),
+            found => Ok(found.ok()),
+        }
+    }
+
+    /// Whether the process or the machine has run out of descriptors or memory.
+    #[doc(hidden)]
+    pub fn is_shortage(&self) -> bool {
+        self.0.errno.is_some_and(|errno| is_shortage(&io::Error::from_raw_os_error(errno)))
     }
 
     /// Rewrites the error of a call that pinned `bytes`, if its cause is the memory's protection or
@@ -176,11 +219,13 @@ impl Error {
                 .explained(ErrorKind::Os, cause)
                 .with_cure("register read-only memory with no access that writes");
         }
-        let Some(limit) = getrlimit(Resource::Memlock).current else { return self };
         // The kernel says EPERM for a limit of zero, and ENOMEM for any other.
-        if !(self.is(Errno::NOMEM) || limit == 0 && self.is(Errno::PERM)) {
+        let limit = (self.is(Errno::NOMEM) || self.is(Errno::PERM))
+            .then(|| locked_memory::exceeded_limit(bytes))
+            .flatten();
+        let Some(limit) = limit.filter(|&limit| limit == 0 || self.is(Errno::NOMEM)) else {
             return self;
-        }
+        };
         let cause =
             format!("pinning {bytes} more bytes exceeds the locked-memory limit of {limit} bytes");
         self.explained(ErrorKind::LockedMemory, cause).with_cure(
@@ -208,7 +253,48 @@ impl Error {
         self.0.failure
     }
 
-    pub(crate) fn with_private_data(mut self, data: Vec<u8>) -> Self {
+    /// Returns the reason, if this is the rejection of a connection.
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.0.rejection
+    }
+
+    /// Takes back a value of type `T` that the call consumed.
+    ///
+    /// A call that refuses an argument changes nothing. If it took a QP, a
+    /// [`Target`](crate::cm::Target) or an [`Incoming`](crate::cm::Incoming) by value, those wait
+    /// in its error, in the order of the arguments, and are dropped with the error's last clone.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use verbs_core::{Qp, Tuning, kind, state};
+    /// use verbs_mlx5::Mlx5;
+    ///
+    /// # let simulator = verbs_sim::Simulator::new("sim:mlx5")?;
+    /// # let device = verbs_core::Device::<Mlx5>::open(&simulator.device_info())?;
+    /// # let (pd, cq) = (device.alloc_pd()?, device.cq(256).create()?);
+    /// # let qp = pd.rc_qp(cq.handle()).create()?;
+    /// # let peer = qp.endpoint()?;
+    /// let error = qp.connect_with(&peer, &Tuning::default().retries(99)).unwrap_err();
+    /// let qp: Qp<Mlx5, kind::Rc, state::Init> = error.recover().unwrap();
+    /// let qp = qp.connect(&peer)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn recover<T: 'static>(&self) -> Option<T> {
+        let take = |place: &Arc<Mutex<Option<Box<dyn Any + Send>>>>| {
+            lock(place).take_if(|value| value.is::<T>())?.downcast().ok()
+        };
+        self.0.spared.iter().find_map(take).map(|value| *value)
+    }
+
+    /// Keeps `value` for [`recover`](Self::recover).
+    pub(crate) fn sparing(mut self, value: Box<dyn Any + Send>) -> Self {
+        self.0.spared.push(Arc::new(Mutex::new(Some(value))));
+        self
+    }
+
+    pub(crate) fn with_rejection(mut self, reason: Rejection, data: Vec<u8>) -> Self {
+        self.0.rejection = Some(reason);
         self.0.private_data = data;
         self
     }
@@ -236,6 +322,7 @@ impl From<Failure> for Error {
         let mut error =
             Self::new(ErrorKind::RequestFailed, "complete a request", failure.to_string());
         error.0.failure = Some(failure);
+        error.0.cure = failure.status().cure().map(Into::into);
         error
     }
 }
@@ -282,6 +369,7 @@ impl From<Error> for io::Error {
             ErrorKind::Unreachable => Io::HostUnreachable,
             ErrorKind::AddressInUse => Io::AddrInUse,
             ErrorKind::ConnectionRefused => Io::ConnectionRefused,
+            ErrorKind::ConnectionAborted => Io::ConnectionAborted,
             ErrorKind::TimedOut => Io::TimedOut,
             ErrorKind::BadReply => Io::InvalidData,
             ErrorKind::Busy => Io::ResourceBusy,
@@ -289,6 +377,11 @@ impl From<Error> for io::Error {
         };
         Self::new(kind, error)
     }
+}
+
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS))
 }
 
 /// Refuses a request for more of `what` than the device has.

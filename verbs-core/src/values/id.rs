@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub struct ObjectId(u64);
 
 impl ObjectId {
+    /// The id of no object.
+    pub(crate) const NONE: Self = Self(0);
+
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))

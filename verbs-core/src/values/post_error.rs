@@ -48,17 +48,26 @@ pub enum PostError {
         /// Why.
         errno: i32,
     },
+    /// The buffer or a part of a safe request belongs to another PD than the QP.
+    ForeignBuffer,
+    /// A safe request would have the device write to a region that it may only read.
+    ReadOnly,
 }
 
 impl fmt::Display for PostError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::QueueFull => {
-"the queue is full; poll its CQ, which frees unsignaled requests only through a signaled one after them"
-},
-            Self::TooManySges => "the request has more SGEs than the queue was created for",
+                "the queue is full; poll its CQ, unless all its requests are unsignaled: then no \
+                 completion will come, so reset the QP and signal some"
+            }
+            Self::TooManySges => {
+                "the request has more SGEs than the queue was created for, or than a read may have"
+            }
             Self::InlineTooLong => "the request has more inline bytes than the QP's max_inline",
-            Self::Unsupported => "this kind of QP, or this device, lacks the operation",
+            Self::Unsupported => {
+                "this kind of QP, or this device, lacks the operation or one of its flags"
+            }
             Self::NoChecksumOffload => "the QP does not offload checksums",
             Self::NoTso => "the QP was created without max_tso_header",
             Self::TsoHeaderTooLong => "the TSO header is longer than the QP's max_tso_header",
@@ -67,6 +76,8 @@ impl fmt::Display for PostError {
             Self::FrameTooShort => "the frame is too short to hold an Ethernet header",
             Self::WrongDestination => "datagrams, and only datagrams, need a destination",
             Self::ForeignAh => "the address handle belongs to another PD",
+            Self::ForeignBuffer => "the buffer or region belongs to another PD",
+            Self::ReadOnly => "the region was registered without LOCAL_WRITE",
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
             Self::MessageTooLong => "the message is too long for the device",
             Self::NoReceiveQueue => "the QP takes its receives from an SRQ",

@@ -43,7 +43,7 @@ statuses! {
     LocalLength = IBV_WC_LOC_LEN_ERR, "the message is longer than its buffers or the link allow";
     LocalQpOperation = IBV_WC_LOC_QP_OP_ERR, "the device found the request malformed";
     LocalProtection = IBV_WC_LOC_PROT_ERR, "an SGE is outside its region, or its key is wrong";
-    Flushed = IBV_WC_WR_FLUSH_ERR, "the QP had already failed; the cause is an earlier completion";
+    Flushed = IBV_WC_WR_FLUSH_ERR, "the QP had failed or been stopped before its turn";
     WindowBind = IBV_WC_MW_BIND_ERR, "the memory window could not be bound";
     BadResponse = IBV_WC_BAD_RESP_ERR, "the peer's response made no sense";
     LocalAccess = IBV_WC_LOC_ACCESS_ERR, "the peer's write broke the region's access rights";
@@ -57,6 +57,27 @@ statuses! {
     Fatal = IBV_WC_FATAL_ERR, "the device failed";
     ResponseTimeout = IBV_WC_RESP_TIMEOUT_ERR, "the response did not come";
     General = IBV_WC_GENERAL_ERR, "the device gave no known reason";
+}
+
+impl Status {
+    /// What is most often behind it, where its text does not say.
+    pub(super) fn cure(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Flushed => {
+                "unless it was flushed, disconnected or dropped, an earlier completion has the cause"
+            }
+            Self::RetriesExceeded => {
+                "check that its QP is still connected, and that both ends use the same MTU, \
+                 partition and version of RoCE"
+            }
+            Self::RnrRetriesExceeded => "have it post receives sooner, or raise `rnr_retries`",
+            Self::RemoteInvalidRequest => {
+                "check the size of its receives, its `peer_access`, and that both ends have the \
+                 same MTU and `max_reads`"
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// The completion of a request that failed. It has the only fields that are valid then.

@@ -1,6 +1,6 @@
 //! The timeouts, retry counts and priorities of a connection.
 
-use super::{DeviceAttr, Error, Result, at_most};
+use super::{DeviceAttr, Error, Result, Route, at_most};
 
 const CONNECT: &str = "connect a QP";
 
@@ -41,10 +41,30 @@ pub struct Tuning {
     /// default is 4, or the device's limit if that is lower. C has `max_rd_atomic` and
     /// `max_dest_rd_atomic`.
     pub max_reads: Option<u8>,
+    /// How many reads and atomics the peer may have outstanding, if that differs from `max_reads`,
+    /// which then counts only our own. C calls it `max_dest_rd_atomic`.
+    pub max_reads_served: Option<u8>,
     /// The service level, or VLAN priority: up to 15. The default is 0.
     pub sl: u8,
-    /// DSCP and ECN. The default is 0.
+    /// DSCP and ECN. The default is 0. An InfiniBand packet has it only if it is routed by GID.
     pub traffic_class: u8,
+    /// The most routers that a packet may pass. It needs a route by GID, which allows 64 by default.
+    pub hop_limit: Option<u8>,
+    /// The flow label, of 20 bits, by which switches and RoCE v2's UDP source port choose among
+    /// paths. It needs a route by GID.
+    pub flow_label: Option<u32>,
+    /// The whole route, in place of the one that leads to the peer's endpoint. The four fields
+    /// above change it only where they differ from their defaults.
+    pub route: Option<Route>,
+}
+
+/// How many reads and atomics may be outstanding.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reads {
+    /// The peer's.
+    pub(crate) served: u8,
+    /// Our own.
+    pub(crate) issued: u8,
 }
 
 impl Default for Tuning {
@@ -55,44 +75,68 @@ impl Default for Tuning {
             rnr_retries: 7,
             rnr_timer: 12,
             max_reads: None,
+            max_reads_served: None,
             sl: 0,
             traffic_class: 0,
+            hop_limit: None,
+            flow_label: None,
+            route: None,
         }
     }
 }
 
 macro_rules! setters {
-    ($($field:ident),*) => {$(
+    ($type:ty: $($field:ident),*) => {$(
         #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
         #[must_use]
-        pub fn $field(self, value: u8) -> Self {
+        pub fn $field(self, value: $type) -> Self {
             Self { $field: value.into(), ..self }
         }
     )*};
 }
 
 impl Tuning {
-    setters!(ack_timeout, retries, rnr_retries, rnr_timer, max_reads, sl, traffic_class);
+    setters!(u8: ack_timeout, retries, rnr_retries, rnr_timer, max_reads, max_reads_served);
+    setters!(u8: sl, traffic_class, hop_limit);
+    setters!(u32: flow_label);
+    setters!(Route: route);
 
-    /// Checks every field, and gives the number of reads.
-    pub(crate) fn check(&self, device: &DeviceAttr) -> Result<u8> {
+    /// Checks every field, and gives the numbers of reads.
+    pub(crate) fn check(&self, device: &DeviceAttr) -> Result<Reads> {
         for (name, value, limit) in [
-            ("ack_timeout", self.ack_timeout, 31),
-            ("retries", self.retries, 7),
-            ("rnr_retries", self.rnr_retries, 7),
-            ("rnr_timer", self.rnr_timer, 31),
-            ("sl", self.sl, 15),
+            ("ack_timeout", self.ack_timeout.into(), 31),
+            ("retries", self.retries.into(), 7),
+            ("rnr_retries", self.rnr_retries.into(), 7),
+            ("rnr_timer", self.rnr_timer.into(), 31),
+            ("sl", self.sl.into(), 15),
+            ("flow_label", self.flow_label.unwrap_or(0), (1 << 20) - 1),
         ] {
             if value > limit {
-                return Err(Error::invalid(
-                    CONNECT,
-                    format!("{name} is {value}, and goes up to {limit}"),
-                ));
+                let cause = format!("{name} is {value}, and goes up to {limit}");
+                return Err(Error::invalid(CONNECT, cause));
             }
         }
-        let limit = device.max_qp_rd_atom.min(device.max_qp_init_rd_atom);
-        let reads = self.max_reads.unwrap_or(limit.min(4) as u8);
-        at_most(CONNECT, "reads at a time", reads.into(), limit)?;
-        Ok(reads)
+        let usual = device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).min(4) as u8;
+        let issued = self.max_reads.unwrap_or(usual);
+        let served = self.max_reads_served.unwrap_or(issued);
+        at_most(CONNECT, "reads at a time", issued.into(), device.max_qp_init_rd_atom)?;
+        at_most(CONNECT, "reads of the peer's at a time", served.into(), device.max_qp_rd_atom)?;
+        Ok(Reads { served, issued })
+    }
+
+    /// Changes a route by those fields that differ from their defaults.
+    pub(crate) fn adjust(&self, mut route: Route) -> Result<Route> {
+        let unless_zero = |value, otherwise| if value == 0 { otherwise } else { value };
+        route.sl = unless_zero(self.sl, route.sl);
+        if let Some(global) = &mut route.global {
+            global.traffic_class = unless_zero(self.traffic_class, global.traffic_class);
+            global.hop_limit = self.hop_limit.unwrap_or(global.hop_limit);
+            global.flow_label = self.flow_label.unwrap_or(global.flow_label);
+        } else if self.hop_limit.is_some() || self.flow_label.is_some() {
+            let cause = "a route by LID alone has no hop limit and no flow label";
+            return Err(Error::invalid(CONNECT, cause)
+                .with_cure("have both ends give their `global_endpoint`"));
+        }
+        route.check(CONNECT).map(|()| route)
     }
 }

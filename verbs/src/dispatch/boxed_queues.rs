@@ -164,6 +164,16 @@ impl CqEngine for Cq {
         self.engine.purge_gone(qp_nums);
     }
 
+    /// A failure that was fetched before a panic does not say whether it is a receive, and is lost.
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        let fetched = self.fetched.iter().flatten();
+        let theirs = fetched.filter(|it| it.opcode.is_recv() && qp_nums.contains(&it.qp_num));
+        let mut receives = Vec::from_iter(theirs.map(|entry| (entry.qp_num, entry.wr_id)));
+        self.fetched.retain(|entry| !qp_nums.contains(&qp_num_of(entry)));
+        receives.extend(self.engine.take_shared_receives(qp_nums));
+        receives
+    }
+
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         self.engine.arm(solicited_only, events_read)
     }
@@ -185,6 +195,7 @@ trait DynCq: Debug + Send + Sync {
     ) -> Result<(), PollError>;
     fn purge(&mut self, qp_num: u32, gone: bool);
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>);
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)>;
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()>;
     fn resize(&mut self, entries: u32) -> Result<u32>;
 }
@@ -207,6 +218,10 @@ impl<E: CqEngine> DynCq for E {
 
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
         CqEngine::purge_gone(self, qp_nums);
+    }
+
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        CqEngine::take_shared_receives(self, qp_nums)
     }
 
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {

@@ -166,6 +166,10 @@ impl<A: CqEngine, B: CqEngine> CqEngine for Or<A, B> {
         either!(self, cq => cq.purge_gone(qp_nums));
     }
 
+    fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
+        either!(self, cq => cq.take_shared_receives(qp_nums))
+    }
+
     fn arm(&mut self, solicited_only: bool, events_read: u32) -> Result<()> {
         either!(self, cq => cq.arm(solicited_only, events_read))
     }

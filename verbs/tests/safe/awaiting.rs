@@ -94,7 +94,7 @@ async fn an_aborted_task_gives_back_what_it_had_in_flight() {
 }
 
 #[tokio::test]
-async fn a_sleeping_task_frees_the_room_and_the_buffers_of_dropped_qps() {
+async fn a_qp_that_is_dropped_while_its_cq_is_awaited_frees_its_room_and_its_buffers_at_once() {
     for mut rig in Rig::on_each_model() {
         let mut cq = async_cq(&rig);
         let handle = cq.handle();
@@ -107,8 +107,6 @@ async fn a_sleeping_task_frees_the_room_and_the_buffers_of_dropped_qps() {
             qps.iter_mut().for_each(|qp| qp.recv_queue().post(rig.pool.take().unwrap()).unwrap());
             assert_eq!(create().unwrap_err().kind(), ErrorKind::InvalidInput);
             drop(qps);
-            assert_eq!(create().unwrap_err().kind(), ErrorKind::Busy);
-            tokio::task::yield_now().await;
             assert_eq!(rig.pool.available(), BUFFERS);
         }
         assert!(!sleeper.is_finished());

@@ -5,7 +5,10 @@
 #[cfg(feature = "tokio")]
 mod awaiting;
 mod buffers;
+#[cfg(feature = "tokio")]
+mod futures;
 mod queues;
+mod refusals;
 
 use rdma_verbs::safe::{Cq, Pool, Qp};
 use rdma_verbs::{Access, Device, Mr, Pd};

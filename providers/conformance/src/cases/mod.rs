@@ -1,6 +1,7 @@
 //! The cases, by subject.
 
 mod datagrams;
+mod disorder;
 mod events;
 mod faults;
 mod lifetimes;
@@ -8,6 +9,7 @@ mod messages;
 mod offloads;
 mod owned;
 mod queues;
+mod regions;
 mod remote;
 mod shared;
 mod srd;
@@ -33,7 +35,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         faults: late_receive receiver_never_ready bad_local_key bad_remote_key beyond_the_region
             read_denied write_denied message_too_long flush_after_error flush_on_request peer_gone;
         events: completion solicited access_error;
-        shared: one_cq many_cqs limit dropped_qp_returns_slots;
+        shared: one_cq many_cqs limit dropped_qp_returns_slots stopped_qp_flushes_receives owned;
         datagrams: unicast wrong_qkey multicast;
         srd: messages any_order write_and_read late_receive receiver_never_ready remote_faults
             local_fault refused full_queues events queued_completions reset threads owned;
@@ -41,6 +43,8 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
             inline_receive;
         owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
-            empty_requests overtaken_read dropped_qp reset datagrams tso;
+            empty_requests overtaken_read dropped_qp reset datagrams tso foreign_buffer;
+        regions: one_sided messages lending;
+        disorder: held_buffers_never_change;
     }
 }

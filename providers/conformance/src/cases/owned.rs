@@ -23,10 +23,10 @@ const CAPACITY: usize = 8192;
 type SafeCq<P> = Cq<P, Standard, Safe>;
 type Outcome = Result<Completion<Standard>, Failure>;
 
-struct End<P: Provider, K = Rc> {
-    qp: Qp<P, K, Ready, Safe>,
+pub(super) struct End<P: Provider, K = Rc> {
+    pub(super) qp: Qp<P, K, Ready, Safe>,
     cq: SafeCq<P>,
-    pool: Pool,
+    pub(super) pool: Pool,
     _connection: Option<cm::Connection>,
 }
 
@@ -38,7 +38,12 @@ fn sized<P: Provider, K: Kind>(qp: QpBuilder<P, K, Safe>) -> QpBuilder<P, K, Saf
     qp.send_depth(DEPTH as u32).recv_depth(DEPTH as u32).max_inline(32)
 }
 
-fn pair<P: Provider>(rig: &Rig<'_, P>) -> Check<[End<P>; 2]> {
+pub(super) fn pair<P: Provider>(rig: &Rig<'_, P>) -> Check<[End<P>; 2]> {
+    pair_with_sges(rig, 1)
+}
+
+pub(super) fn pair_with_sges<P: Provider>(rig: &Rig<'_, P>, sges: u32) -> Check<[End<P>; 2]> {
+    let sized = |qp| sized(qp).send_sges(sges).recv_sges(sges);
     let cqs = [cq(rig)?, cq(rig)?];
     let [a, b] = cqs.each_ref().map(|cq| sized(rig.placed(rig.pd.rc_qp(cq.handle()))).create());
     let ([a, b], [a_cq, b_cq]) = (connect_locally(a.or_skip()?, b?, &Tuning::default())?, cqs);
@@ -58,11 +63,11 @@ impl<P: Provider, K: Kind> End<P, K> {
         ids.into_iter().try_for_each(|id| Ok(batch.post(self.pool.take()?.with_wr_id(id))?))
     }
 
-    fn message(&mut self, id: u64, len: usize) -> Check<Buffer> {
+    pub(super) fn message(&mut self, id: u64, len: usize) -> Check<Buffer> {
         Ok(self.pool.copy(&pattern(id, len))?.with_wr_id(id))
     }
 
-    fn next(&mut self) -> Check<(Outcome, Buffer)> {
+    pub(super) fn next(&mut self) -> Check<(Outcome, Buffer)> {
         eventually("a completion", || {
             let mut found = None;
             self.cq.poll(1, |outcome, buffer| found = Some((outcome.copied(), buffer)))?;
@@ -78,7 +83,12 @@ impl<P: Provider, K: Kind> End<P, K> {
     }
 
     #[track_caller]
-    fn carry_out(&mut self, request: Request<'_>, id: u64, opcode: Opcode) -> Check<Buffer> {
+    pub(super) fn carry_out(
+        &mut self,
+        request: Request<'_>,
+        id: u64,
+        opcode: Opcode,
+    ) -> Check<Buffer> {
         self.qp.send_queue().post(request).map_err(|refused| refused.error()).or_skip()?;
         self.expect(id, opcode)
     }
@@ -320,4 +330,22 @@ pub(super) fn tso<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let joined: Vec<u8> = frames.iter().flat_map(|frame| &frame[header.len()..]).copied().collect();
     check!(joined == *payload, "the segments do not add up to the payload");
     Ok(())
+}
+
+/// It would fail the QP, or worse name other memory under the same key.
+pub(super) fn foreign_buffer<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let [mut a, mut b] = pair(rig)?;
+    let other = rig.device.alloc_pd()?;
+    let (mut pool, region) = (other.pool(1, 8)?, other.alloc_region(8, Access::empty())?);
+    let refusals = [
+        a.qp.send_queue().post(Request::send(pool.copy(b"foreign")?)).map_err(|it| it.error()),
+        b.qp.recv_queue().post(pool.take()?).map_err(|it| it.error()),
+        (a.qp.send_queue().post(Request::send(a.pool.take()?).with_parts(&[region.part(..)])))
+            .map_err(|it| it.error()),
+    ];
+    check_eq!(refusals, [Err(PostError::ForeignBuffer); 3]);
+    b.receive([2])?;
+    let message = a.message(1, 8)?;
+    a.carry_out(Request::send(message), 1, Opcode::Send)?;
+    b.expect(2, Opcode::Recv).map(drop)
 }

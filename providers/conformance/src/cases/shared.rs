@@ -104,7 +104,86 @@ pub(super) fn dropped_qp_returns_slots<P: Provider>(rig: &Rig<'_, P>) -> Check {
         (0..depth).try_for_each(|id| send(&mut sender, id))?;
         std::thread::sleep(QUIET);
         drop(peer);
-        expect_quiet(&mut cq)?;
+        flushed(&mut cq)?;
     }
+    Ok(())
+}
+
+/// The ids of all that the CQ holds, which must be flushed requests. It polls them one by one.
+fn flushed<P: Provider>(cq: &mut Cq<P>) -> Check<Vec<u64>> {
+    let mut outcomes = Vec::new();
+    while cq.poll(1, |outcome| outcomes.push(outcome.copied()))? != 0 {}
+    expect_quiet(cq)?;
+    let id = |outcome: Result<_, Failure>| match outcome {
+        Err(failure) if failure.status() == Status::Flushed => Ok(failure.wr_id()),
+        other => Err(failure(format_args!("{other:?} is not a flushed request"))),
+    };
+    outcomes.into_iter().map(id).collect()
+}
+
+/// Receives that succeeded or failed come back, and the QP's sends do not, whatever their ids.
+pub(super) fn stopped_qp_flushes_receives<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut cq, inbox) = (rig.cq()?, rig.region()?);
+    let mut srq = rig.pd.srq(7).create(cq.handle()).or_skip()?;
+    // Not every driver can reset a QP.
+    for resets in [false, true].into_iter().filter(|&resets| !resets || !rig.device.is_iwarp()) {
+        let (mut sender, (mut qp, _connection)) = feed(rig, srq.handle(), &cq)?;
+        // SAFETY: the region is read only after the receive has completed.
+        (0..4).try_for_each(|id| unsafe { srq.post(id, &slot(&inbox, id)) })?;
+        (0..3).try_for_each(|id| send(&mut sender, id))?;
+        sender.post(Request::send(3, &sender.mr.sge(..17)))?;
+        let _failed_or_not = next(&mut sender.cq)?;
+        std::thread::sleep(QUIET);
+        // SAFETY: it has no SGE. The QP has failed, so some providers refuse it.
+        let _ = unsafe { qp.send_queue().post(Request::send(1, &[])) };
+        std::thread::sleep(QUIET);
+        let _anew = if resets {
+            Some(qp.reset(&mut cq).or_skip()?)
+        } else {
+            drop(qp);
+            None
+        };
+        let ids = flushed(&mut cq)?;
+        skip_if(ids.is_empty(), "the provider does not give back an SRQ's receives")?;
+        check_eq!(ids, [0, 1, 2, 3]);
+    }
+    Ok(())
+}
+
+/// More clients come and go than the SRQ has buffers, and each is dropped before the next poll.
+pub(super) fn owned<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    const DEPTH: usize = 4;
+    let (mut cq, mut pool) = (rig.device.cq(16).safe().create()?, rig.pd.pool(DEPTH + 2, 16)?);
+    let mut srq = rig.pd.srq(DEPTH as u32).create_safe(cq.handle()).or_skip()?;
+    (0..DEPTH).try_for_each(|_| Check::Ok(srq.post(pool.take()?)?))?;
+    check_eq!(srq.post(pool.take()?).map_err(|it| it.error()), Err(PostError::QueueFull));
+    for id in 0..3 * DEPTH as u64 {
+        let mut own = rig.device.cq(4).safe().create()?;
+        let new = |cq| rig.placed(rig.pd.rc_qp(cq)).send_depth(2).recv_depth(2);
+        let (client, server) =
+            (new(own.handle()).create()?, new(cq.handle()).srq(srq.handle()).create()?);
+        let [mut client, mut server] = crate::connect_locally(client, server, &Tuning::default())?;
+        let refused = server.0.recv_queue().post(pool.take()?).map_err(|it| it.error());
+        check_eq!(refused, Err(PostError::NoReceiveQueue));
+        client.0.send_queue().post(safe::Request::send(pool.copy(&pattern(id, 16))?))?;
+        eventually("the send", || Ok((own.poll(1, |_, _| ())? == 1).then_some(())))?;
+        let expected = match id % 3 {
+            0 => Ok(pattern(id, 16)),
+            _ => {
+                std::thread::sleep(QUIET);
+                drop(server);
+                Err(Status::Flushed)
+            }
+        };
+        let (outcome, buffer) = eventually("the receive", || {
+            let mut found = None;
+            cq.poll(1, |outcome, buffer| found = Some((outcome.map(drop), buffer)))?;
+            Ok(found)
+        })?;
+        check_eq!(outcome.map(|()| buffer.to_vec()).map_err(|it| it.status()), expected);
+        srq.post(buffer)?;
+    }
+    drop((srq, cq));
+    check_eq!(pool.available(), DEPTH + 2);
     Ok(())
 }

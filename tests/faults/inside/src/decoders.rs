@@ -29,7 +29,7 @@ pub fn netlink(datagram: &[u8]) -> usize {
 
 /// Reads what the connection manager and a peer send, and says whether the event was a failure.
 pub fn connection_event(bytes: &[u8]) -> bool {
-    let _ = crate::conveniences::cm::id::decode(&padded(bytes)).map(|address| address.to_string());
+    let _ = crate::kernel::ucma::decode(&padded(bytes)).map(|address| address.to_string());
     let event = Event::decode(&padded(bytes));
     let peer = Endpoint::from_bytes(&padded(&event.private_data));
     assert_eq!(Endpoint::from_bytes(&peer.to_bytes()), peer);

@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::Kind;
+use super::handshake::is_abandoned;
 use super::id::{Ends, Id};
-use crate::kernel::wait_for;
-use crate::objects::{Generation, QpHandle};
-use crate::values::{Error, Result};
+use crate::objects::{Flusher, QpHandle};
+use crate::values::{Error, ObjectId, Result};
 
 /// An established connection. Dropping it disconnects, so keep it for as long as its QP is in use.
 ///
@@ -22,8 +22,10 @@ use crate::values::{Error, Result};
 #[doc(alias = "rdma_cm_id")]
 pub struct Connection {
     pub(super) id: Arc<Id>,
-    qp: Weak<Generation>,
+    qp: Flusher,
     local: SocketAddr,
+    /// Whether `local` may lack its port, which iWARP learns only as it connects.
+    asks_for_local: bool,
     peer: SocketAddr,
     private_data: Vec<u8>,
     hung_up: bool,
@@ -32,10 +34,21 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(id: Arc<Id>, ends: &Ends, qp: &QpHandle, private_data: Vec<u8>) -> Self {
-        // iWARP learns its local port only as it connects.
-        let local = id.local_address().unwrap_or(ends.local);
-        let qp = qp.generation();
-        Self { id, qp, local, peer: ends.peer, private_data, hung_up: false, closed: false }
+        Self {
+            id,
+            qp: qp.flusher(),
+            local: ends.local,
+            asks_for_local: ends.device.is_iwarp(),
+            peer: ends.peer,
+            private_data,
+            hung_up: false,
+            closed: false,
+        }
+    }
+
+    /// Returns the id by which an [`EventChannel`](super::EventChannel) names it.
+    pub fn id(&self) -> ObjectId {
+        self.id.name
     }
 
     /// Returns this end's address.
@@ -43,7 +56,8 @@ impl Connection {
     /// It corresponds to `rdma_get_local_addr` in C.
     #[doc(alias = "rdma_get_local_addr")]
     pub fn local_addr(&self) -> SocketAddr {
-        self.local
+        let now = self.asks_for_local.then(|| self.id.local_address().ok());
+        now.flatten().unwrap_or(self.local)
     }
 
     /// Returns the peer's address.
@@ -73,12 +87,15 @@ impl Connection {
         if std::mem::replace(&mut self.hung_up, true) {
             return Ok(());
         }
-        // In this order iWARP closes its stream in good order, rather than aborting it.
-        let told = self.id.disconnect();
-        if let Some(qp) = self.qp.upgrade() {
-            qp.flush()?;
+        if !self.id.is_settled() {
+            self.is_closed()?;
         }
-        told
+        // In this order iWARP closes its stream in good order, rather than aborting it.
+        // Until its driver has settled the command would block, and the flush aborts the stream.
+        let told = self.id.is_settled().then(|| self.id.ucma().disconnect(self.id.number()));
+        self.qp.flush()?;
+        // A connection that the peer has ended needs no more.
+        told.filter(|told| !told.as_ref().is_err_and(is_abandoned)).unwrap_or(Ok(()))
     }
 
     /// Returns whether either side has ended the connection. If so, the peer has been answered and
@@ -90,7 +107,8 @@ impl Connection {
     pub fn is_closed(&mut self) -> Result<bool> {
         while let Some(event) = self.id.next_event()? {
             match event.kind {
-                Kind::Disconnected | Kind::Rejected => {
+                // The last two end a connection that was accepted at once, and never confirmed.
+                Kind::Disconnected | Kind::Rejected | Kind::Unreachable | Kind::ConnectError => {
                     self.closed = true;
                     // This is also the answer that the peer waits for. It may be gone already.
                     let _ = self.disconnect();
@@ -113,7 +131,7 @@ impl Connection {
     /// The same as [`is_closed`](Self::is_closed).
     pub fn wait_closed(&mut self, timeout: Option<Duration>) -> Result<bool> {
         let id = self.id.clone();
-        Ok(wait_for(id.as_fd(), timeout, || Ok(self.is_closed()?.then_some(())))?.is_some())
+        Ok(self.closed || id.wait(timeout, || Ok(self.is_closed()?.then_some(())))?.is_some())
     }
 }
 

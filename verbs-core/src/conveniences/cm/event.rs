@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rustix::io::Errno;
 use verbs_abi::linux::v7_2::rdma_ucm_event_resp;
 
-use crate::values::{Error, ErrorKind};
+use crate::values::{Error, ErrorKind, Reads, Rejection};
 
 /// The kernel's `rdma_cm_event_type`, in its order. The uAPI passes it on without declaring it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,18 +26,12 @@ pub(crate) enum Kind {
     Other,
 }
 
-/// InfiniBand's reason for a rejection when nobody listens on the port.
-const NO_SUCH_SERVICE: i32 = 8;
-
-/// How many reads and atomics the peer lets us have under way.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ReadLimits {
-    pub(crate) served: u8,
-    pub(crate) issued: u8,
-}
-
-impl ReadLimits {
-    pub(crate) const NONE: Self = Self { served: u8::MAX, issued: u8::MAX };
+impl Kind {
+    /// Whether it ends a driver's wait for the peer.
+    pub(super) fn settles(self) -> bool {
+        use Kind::*;
+        matches!(self, ConnectError | Unreachable | Rejected | Established | Disconnected)
+    }
 }
 
 #[derive(Debug)]
@@ -48,7 +42,8 @@ pub(crate) struct Event {
     /// A negative errno, or InfiniBand's reason for a rejection.
     status: i32,
     pub(crate) private_data: Vec<u8>,
-    pub(crate) reads: ReadLimits,
+    /// How many reads and atomics the peer allows.
+    pub(crate) reads: Reads,
 }
 
 impl Event {
@@ -74,7 +69,7 @@ impl Event {
             id: reply.id,
             status: reply.status as i32,
             private_data: peer.private_data[..peer.private_data_len.into()].into(),
-            reads: ReadLimits { served: peer.responder_resources, issued: peer.initiator_depth },
+            reads: Reads { served: peer.responder_resources, issued: peer.initiator_depth },
         }
     }
 
@@ -87,15 +82,12 @@ impl Event {
         Some(match (self.kind, errno) {
             (Kind::DeviceRemoved, _) => Error::device_removed(verb),
             (Kind::AddressError, Some(Errno::NODEV)) => no_device(verb, peer),
-            (Kind::Rejected, _)
-                if self.status == NO_SUCH_SERVICE || errno == Some(Errno::CONNREFUSED) =>
-            {
-                nobody_listens(verb, peer)
-            }
+            (Kind::Rejected, Some(Errno::CONNREFUSED)) => nobody_listens(verb, peer),
             (Kind::Rejected | Kind::Disconnected, _) => {
-                error(ErrorKind::ConnectionRefused, format!("{peer} rejected the connection"))
-                    .with_cure("see the peer's log, or the rejection's private data")
-                    .with_private_data(self.private_data)
+                // iWARP has an errno, and no reason.
+                let code = u16::try_from(self.status).ok().filter(|&code| code != 0);
+                let reason = code.map_or(Rejection::Declined, Rejection::from_code);
+                rejected(verb, peer, reason).with_rejection(reason, self.private_data)
             }
             (
                 Kind::AddressError | Kind::RouteError | Kind::Unreachable | Kind::ConnectError,
@@ -110,9 +102,48 @@ impl Event {
     }
 }
 
-pub(crate) fn nobody_listens(verb: &'static str, peer: SocketAddr) -> Error {
-    Error::new(ErrorKind::ConnectionRefused, verb, format!("nobody listens at {peer}"))
-        .with_cure("start the server first, and check its address and port")
+fn rejected(verb: &'static str, peer: SocketAddr, reason: Rejection) -> Error {
+    let (why, cure) = reason.explain();
+    let cause = match reason {
+        Rejection::NobodyListens => format!("{why} at {peer}"),
+        _ => format!("{peer} rejected the connection: {why}"),
+    };
+    Error::new(ErrorKind::ConnectionRefused, verb, cause).with_cure(cure)
+}
+
+fn nobody_listens(verb: &'static str, peer: SocketAddr) -> Error {
+    let reason = Rejection::NobodyListens;
+    rejected(verb, peer, reason).with_rejection(reason, Vec::new())
+}
+
+pub(super) fn gave_up(verb: &'static str, peer: SocketAddr) -> Error {
+    Error::new(ErrorKind::ConnectionAborted, verb, format!("{peer} has given up, or has gone"))
+        .with_cure("go on with the next client")
+}
+
+/// Explains the errno of a command by which a client tries to reach `peer`.
+pub(super) fn explain(verb: &'static str, peer: SocketAddr, error: Error) -> Error {
+    let errno = error.raw_os_error().map(Errno::from_raw_os_error);
+    match errno {
+        Some(Errno::CONNREFUSED) => nobody_listens(verb, peer),
+        Some(Errno::TIMEDOUT) => timed_out(verb, peer),
+        Some(Errno::NODEV) => no_device(verb, peer),
+        Some(Errno::CONNRESET | Errno::PIPE) => {
+            let reason = Rejection::Declined;
+            rejected(verb, peer, reason).with_rejection(reason, Vec::new())
+        }
+        Some(Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::NETDOWN) => {
+            let cause = format!("{peer} cannot be reached: {}", error.cause());
+            error.explained(ErrorKind::Unreachable, cause).with_cure("check that `ping` reaches it")
+        }
+        Some(Errno::ADDRNOTAVAIL) => error
+            .explained(
+                ErrorKind::NoDevice,
+                "the local address is not, or no longer, this machine's",
+            )
+            .with_cure("check `ip addr`, and that ports are left in `ip_local_port_range`"),
+        _ => error,
+    }
 }
 
 pub(crate) fn timed_out(verb: &'static str, peer: SocketAddr) -> Error {
@@ -122,5 +153,5 @@ pub(crate) fn timed_out(verb: &'static str, peer: SocketAddr) -> Error {
 
 pub(crate) fn no_device(verb: &'static str, address: SocketAddr) -> Error {
     Error::new(ErrorKind::NoDevice, verb, format!("no RDMA device serves {}", address.ip()))
-        .with_cure("use an address on an interface that `rdma link` lists")
+        .with_cure("use an address on an interface that `rdma link` lists, and that is up")
 }

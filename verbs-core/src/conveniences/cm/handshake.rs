@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use verbs_abi::linux::v7_2::{ib_uverbs_qp_attr, rdma_ucm_conn_param};
-use verbs_abi::rdma_core::v65::ibv_qp_attr_mask as Mask;
 
-use super::event::{Kind, ReadLimits, nobody_listens, timed_out};
+use super::event::{Event, Kind, explain, gave_up, timed_out};
 use super::id::{Ends, Id};
-use super::{Connection, Established, Params};
+use super::terms::{Message, Terms};
+use super::{Connection, Established};
 use crate::contract::Provider;
-use crate::kernel::wait_for;
-use crate::objects::{Level, Qp, Raw};
+use crate::objects::{Level, Qp, QpHandle, Raw};
 use crate::values::kind::Rc;
 use crate::values::state::Init;
-use crate::values::{Access, Error, Mtu, QpChange, QpState, Result, Route};
+use crate::values::{Error, ErrorKind, ObjectId, Result};
+
+/// For resolving an address again, which the kernel has just found.
+const RESOLVING_AGAIN: Duration = Duration::from_secs(5);
 
 /// A connection that this end has requested or accepted, and that is waiting for the other end. Its
 /// descriptor is readable when [`poll`](Self::poll) can make progress.
@@ -24,8 +25,10 @@ use crate::values::{Access, Error, Mtu, QpChange, QpState, Result, Route};
 #[must_use = "dropping it gives the attempt up, and drops the QP"]
 pub struct Connecting<P: Provider, L: Level = Raw> {
     pub(super) id: Arc<Id>,
-    verb: &'static str,
+    /// What this end has sent.
+    sent: Message,
     ends: Ends,
+    terms: Box<Terms>,
     /// `None` once it has been handed over.
     qp: Option<Qp<P, Rc, Init, L>>,
     /// What came with the peer's request, on the accepting side.
@@ -36,62 +39,111 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     pub(super) fn request(
         id: Arc<Id>,
         ends: Ends,
-        mut qp: Qp<P, Rc, Init, L>,
-        params: &Params,
+        qp: Qp<P, Rc, Init, L>,
+        terms: Terms,
     ) -> Result<Self> {
-        let verb = "connect";
-        check_private_data(verb, &params.private_data, &ends, 56)?;
-        let offer = offer(verb, &ends, &qp, params, ReadLimits::NONE)?;
-        advance(&id, &mut qp, QpState::Init, None)?;
-        // iWARP may find out at once.
-        id.connect(offer).map_err(|e| {
-            if e.is(Errno::CONNREFUSED) { nobody_listens(verb, ends.peer) } else { e }
-        })?;
-        Ok(Self { id, verb, ends, qp: Some(qp), request_data: None })
+        let class = terms.tuning.traffic_class;
+        let set_class = || id.ucma().set_traffic_class(id.number(), class);
+        let started = if qp.device().is_iwarp() {
+            (class != 0).then(set_class).transpose()?;
+            id.unsettle(qp.object.clone());
+            id.connect_elsewhere(terms.offer, ends.local)
+        } else if class != 0 {
+            // The class is part of the path, which the server is told, and it chooses the priority.
+            id.renew()?;
+            set_class()?;
+            let mut source = ends.local;
+            source.set_port(0);
+            id.ucma().resolve_address(id.number(), Some(source), ends.peer, RESOLVING_AGAIN)
+        } else {
+            id.ucma().connect(id.number(), terms.offer)
+        };
+        let sent = Message::Request;
+        started.map_err(|error| explain(sent.verb(), ends.peer, error))?;
+        Ok(Self { id, sent, ends, terms: terms.into(), qp: Some(qp), request_data: None })
     }
 
     pub(super) fn accept(
         id: Arc<Id>,
         ends: Ends,
         mut qp: Qp<P, Rc, Init, L>,
-        params: &Params,
-        peer_reads: ReadLimits,
+        terms: Terms,
         request_data: Vec<u8>,
     ) -> Result<Self> {
-        let verb = "accept";
-        check_private_data(verb, &params.private_data, &ends, 196)?;
-        let offer = offer(verb, &ends, &qp, params, peer_reads)?;
-        make_ready(&id, &mut qp, Some(&offer))?;
-        id.accept(offer)?;
-        Ok(Self { id, verb, ends, qp: Some(qp), request_data: Some(request_data) })
+        let sent = Message::Acceptance;
+        let blame =
+            |error| if is_abandoned(&error) { gave_up(sent.verb(), ends.peer) } else { error };
+        terms.make_ready(&mut qp, |to| id.ucma().qp_attributes(id.number(), to).map_err(blame))?;
+        id.ucma().accept(id.number(), id.name, terms.offer).map_err(blame)?;
+        if qp.device().is_iwarp() {
+            id.unsettle(qp.object.clone());
+        }
+        let request_data = Some(request_data);
+        Ok(Self { id, sent, ends, terms: terms.into(), qp: Some(qp), request_data })
+    }
+
+    /// Returns the id by which an [`EventChannel`](super::EventChannel) names it, which its
+    /// [`Connection`] keeps.
+    pub fn id(&self) -> ObjectId {
+        self.id.name
+    }
+
+    /// Returns the QP that it is connecting, until [`poll`](Self::poll) has given its result.
+    pub fn qp(&self) -> Option<&QpHandle> {
+        self.qp.as_deref()
     }
 
     /// Makes what progress it can without waiting, and returns the QP once it is connected.
     ///
     /// # Errors
     ///
-    /// [`ConnectionRefused`](crate::ErrorKind::ConnectionRefused) if the peer rejects the request
-    /// or nobody listens, [`Unreachable`](crate::ErrorKind::Unreachable) or
-    /// [`TimedOut`](crate::ErrorKind::TimedOut) if it does not answer, and
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP has been returned already.
+    /// - [`ConnectionRefused`](crate::ErrorKind::ConnectionRefused) if the server rejects the request
+    ///   or nobody listens. [`Error::rejection`](crate::Error::rejection) tells which.
+    /// - [`Unreachable`](crate::ErrorKind::Unreachable) or [`TimedOut`](crate::ErrorKind::TimedOut)
+    ///   if the server does not answer.
+    /// - [`ConnectionAborted`](crate::ErrorKind::ConnectionAborted) if the client has given up.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP has been returned already.
     pub fn poll(&mut self) -> Result<Option<Established<P, L>>> {
-        let qp = self.qp.as_mut().ok_or_else(|| spent(self.verb))?;
-        let event = loop {
-            let Some(event) = self.id.next_event()? else { return Ok(None) };
-            match event.kind {
-                Kind::Established => break event,
-                // InfiniBand and RoCE leave the last step of the active side to us.
-                Kind::Response => {
-                    make_ready(&self.id, qp, None)?;
-                    self.id.accept(rdma_ucm_conn_param::default())?;
-                    break event;
-                }
-                _ => event.failure(self.verb, self.ends.peer).map_or(Ok(()), Err)?,
+        let (verb, peer) = (self.sent.verb(), self.ends.peer);
+        self.check_unspent()?;
+        while let Some(event) = self.id.next_event().map_err(|error| explain(verb, peer, error))? {
+            if let Some(private_data) = self.step(event)? {
+                return Ok(self.finish(private_data));
             }
+        }
+        Ok(None)
+    }
+
+    /// Gives the peer's private data once the connection is established.
+    fn step(&mut self, event: Event) -> Result<Option<Vec<u8>>> {
+        let Self { id, terms, .. } = self;
+        let (verb, peer) = (self.sent.verb(), self.ends.peer);
+        let went_on = match (event.kind, &mut self.qp) {
+            (Kind::Established, _) => return Ok(Some(event.private_data)),
+            (Kind::Response, Some(qp)) => {
+                return terms.confirm(id, qp).and(Ok(Some(event.private_data))).map_err(|error| {
+                    match error.kind() == ErrorKind::InvalidInput && is_abandoned(&error) {
+                        true => explain(verb, peer, Error::os(verb, Errno::CONNRESET)),
+                        false => error,
+                    }
+                });
+            }
+            (Kind::AddressResolved, _) => id.ucma().resolve_route(id.number(), RESOLVING_AGAIN),
+            (Kind::RouteResolved, _) => id.ucma().connect(id.number(), terms.offer),
+            (kind, _) if kind.settles() && self.sent == Message::Acceptance => {
+                return Err(gave_up(verb, peer));
+            }
+            _ => return event.failure(verb, peer).map_or(Ok(None), Err),
         };
-        let data = self.request_data.take().unwrap_or(event.private_data);
-        let connection = Connection::new(self.id.clone(), &self.ends, qp, data);
-        Ok(self.qp.take().map(|qp| (qp.into_state(), connection)))
+        went_on.and(Ok(None)).map_err(|error| explain(verb, peer, error))
+    }
+
+    /// Hands the QP over. On the accepting side it has been ready since the acceptance was sent.
+    pub(super) fn finish(&mut self, private_data: Vec<u8>) -> Option<Established<P, L>> {
+        let qp = self.qp.take()?;
+        let private_data = self.request_data.take().unwrap_or(private_data);
+        let connection = Connection::new(self.id.clone(), &self.ends, &qp, private_data);
+        Some((qp.into_state(), connection))
     }
 
     /// Waits until the connection is established.
@@ -101,12 +153,16 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     /// The same as [`poll`](Self::poll), and [`TimedOut`](crate::ErrorKind::TimedOut) once
     /// `timeout` has passed.
     pub fn wait(mut self, timeout: Option<Duration>) -> Result<Established<P, L>> {
-        let id = self.id.clone();
-        wait_for(id.as_fd(), timeout, || self.poll())?.ok_or_else(|| self.too_late())
+        self.check_unspent()?;
+        self.id.clone().wait(timeout, || self.poll())?.ok_or_else(|| self.too_late())
+    }
+
+    fn check_unspent(&self) -> Result<()> {
+        self.qp.as_ref().map(drop).ok_or_else(|| spent(self.sent.verb()))
     }
 
     pub(super) fn too_late(&self) -> Error {
-        timed_out(self.verb, self.ends.peer)
+        timed_out(self.sent.verb(), self.ends.peer)
     }
 }
 
@@ -120,103 +176,8 @@ pub(super) fn spent(verb: &'static str) -> Error {
     Error::invalid(verb, "`poll` has already given its result")
 }
 
-pub(super) fn check_private_data(
-    verb: &'static str,
-    data: &[u8],
-    ends: &Ends,
-    infiniband: u8,
-) -> Result<()> {
-    let limit = if ends.device.is_iwarp() { u8::MAX } else { infiniband };
-    if data.len() <= limit.into() {
-        return Ok(());
-    }
-    Err(Error::invalid(
-        verb,
-        format!("{} bytes of private data, and this message carries {limit}", data.len()),
-    ))
-}
-
-/// What we tell the peer. The private data must have been checked.
-fn offer<P: Provider, L: Level>(
-    verb: &'static str,
-    ends: &Ends,
-    qp: &Qp<P, Rc, Init, L>,
-    params: &Params,
-    peer_reads: ReadLimits,
-) -> Result<rdma_ucm_conn_param> {
-    if qp.device().name() != ends.device.name() || qp.port() != ends.port {
-        let cause = format!(
-            "the QP is on {} port {}, and {} is reached by {} port {}",
-            qp.device().name(),
-            qp.port(),
-            ends.peer,
-            ends.device.name(),
-            ends.port
-        );
-        return Err(Error::invalid(verb, cause));
-    }
-    let reads = params.tuning.check(qp.device().attr())?;
-    let mut offer = rdma_ucm_conn_param {
-        qp_num: qp.number(),
-        srq: (qp.caps().max_recv_wr == 0).into(),
-        responder_resources: reads.min(peer_reads.served),
-        initiator_depth: reads.min(peer_reads.issued),
-        retry_count: params.tuning.retries,
-        rnr_retry_count: params.tuning.rnr_retries,
-        private_data_len: params.private_data.len() as u8,
-        valid: 1,
-        ..Default::default()
-    };
-    offer.private_data[..params.private_data.len()].copy_from_slice(&params.private_data);
-    Ok(offer)
-}
-
-fn make_ready<P: Provider, L: Level>(
-    id: &Id,
-    qp: &mut Qp<P, Rc, Init, L>,
-    offer: Option<&rdma_ucm_conn_param>,
-) -> Result<()> {
-    [QpState::Init, QpState::Receiving, QpState::Ready]
-        .into_iter()
-        .try_for_each(|state| advance(id, qp, state, offer))
-}
-
-/// Changes the QP as the kernel says, but for the limits that we set ourselves.
-fn advance<P: Provider, L: Level>(
-    id: &Id,
-    qp: &mut Qp<P, Rc, Init, L>,
-    state: QpState,
-    offer: Option<&rdma_ucm_conn_param>,
-) -> Result<()> {
-    // On iWARP the last step is the kernel's own, and it asks for nothing.
-    let Some(mut change) = decode(state, &id.qp_attributes(state)?) else { return Ok(()) };
-    change.access = change.access.zip(qp.peer_access()).map(|(theirs, ours)| theirs & ours);
-    if let Some(offer) = offer {
-        change.max_reads_served = change.max_reads_served.and(Some(offer.responder_resources));
-        change.max_reads_issued = change.max_reads_issued.and(Some(offer.initiator_depth));
-    }
-    qp.advance(&change)
-}
-
-fn decode(state: QpState, attr: &ib_uverbs_qp_attr) -> Option<QpChange> {
-    let has = |bit| Mask::from_bits_retain(attr.qp_attr_mask).contains(bit);
-    has(Mask::IBV_QP_STATE).then(|| QpChange {
-        state,
-        port: has(Mask::IBV_QP_PORT).then_some(attr.port_num),
-        pkey_index: has(Mask::IBV_QP_PKEY_INDEX).then_some(attr.pkey_index),
-        qkey: None,
-        access: has(Mask::IBV_QP_ACCESS_FLAGS)
-            .then(|| Access::from_bits_truncate(attr.qp_access_flags.bits())),
-        route: has(Mask::IBV_QP_AV).then(|| Route::decode(&attr.ah_attr)),
-        mtu: Mtu::from_code(attr.path_mtu as u8).filter(|_| has(Mask::IBV_QP_PATH_MTU)),
-        peer_qp_num: has(Mask::IBV_QP_DEST_QPN).then_some(attr.dest_qp_num),
-        recv_psn: has(Mask::IBV_QP_RQ_PSN).then_some(attr.rq_psn),
-        send_psn: has(Mask::IBV_QP_SQ_PSN).then_some(attr.sq_psn),
-        max_reads_served: has(Mask::IBV_QP_MAX_DEST_RD_ATOMIC).then_some(attr.max_dest_rd_atomic),
-        max_reads_issued: has(Mask::IBV_QP_MAX_QP_RD_ATOMIC).then_some(attr.max_rd_atomic),
-        rnr_timer: has(Mask::IBV_QP_MIN_RNR_TIMER).then_some(attr.min_rnr_timer),
-        ack_timeout: has(Mask::IBV_QP_TIMEOUT).then_some(attr.timeout),
-        retries: has(Mask::IBV_QP_RETRY_CNT).then_some(attr.retry_cnt),
-        rnr_retries: has(Mask::IBV_QP_RNR_RETRY).then_some(attr.rnr_retry),
-    })
+/// Whether a command whose arguments have been checked failed because the peer has withdrawn. The
+/// identifier is then in the wrong state for it, or has lost its TCP connection.
+pub(super) fn is_abandoned(error: &Error) -> bool {
+    [Errno::INVAL, Errno::CONNRESET, Errno::PIPE, Errno::NOTCONN].into_iter().any(|it| error.is(it))
 }

@@ -2,27 +2,30 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::event::{Kind, ReadLimits, no_device};
-use super::handshake::check_private_data;
+use super::event::{Kind, no_device};
+use super::handshake::{is_abandoned, spent};
+use super::hub::Hub;
 use super::id::{Ends, Id};
+use super::terms::{Message, Terms};
 use super::{Connecting, Established, Params};
 use crate::contract::Provider;
-use crate::kernel::{DeviceInfo, wait_for};
+use crate::kernel::DeviceInfo;
 use crate::objects::{Level, Qp};
 use crate::values::kind::Rc;
 use crate::values::state::Init;
-use crate::values::{Error, ErrorKind, Result};
+use crate::values::{Error, ErrorKind, ObjectId, Reads, Result};
 
 const LISTEN: &str = "listen";
 
 /// A server's end, which receives connection requests. Its descriptor is readable while one is
 /// waiting.
 #[derive(Debug)]
-pub struct Listener(Id);
+pub struct Listener(pub(super) Id);
 
 impl Listener {
     /// Listens at `address`. The unspecified address means every device, and port 0 means any free
@@ -38,18 +41,30 @@ impl Listener {
     #[doc(alias = "rdma_bind_addr")]
     #[doc(alias = "rdma_listen")]
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        let id = Id::create()?;
+        Self::on(Hub::open(false)?, address)
+    }
+
+    pub(super) fn on(hub: Arc<Hub>, address: SocketAddr) -> Result<Self> {
+        let id = Id::create(hub)?;
         // A backlog of 0 is the largest that the kernel allows.
-        id.listen(address, 0).map_err(|error| match error.kind() {
+        id.ucma().listen(id.number(), address, 0).map_err(|error| match error.kind() {
             _ if error.is(Errno::NODEV) || error.is(Errno::ADDRNOTAVAIL) => {
                 no_device(LISTEN, address)
             }
             ErrorKind::AddressInUse => error
                 .explained(ErrorKind::AddressInUse, format!("{address} is in use"))
                 .with_cure("stop the other server, or choose another port"),
+            ErrorKind::PermissionDenied => {
+                error.with_cure("a port below 1024 needs CAP_NET_BIND_SERVICE")
+            }
             _ => error,
         })?;
         Ok(Self(id))
+    }
+
+    /// Returns the id by which an [`EventChannel`](super::EventChannel) names it.
+    pub fn id(&self) -> ObjectId {
+        self.0.name
     }
 
     /// Returns the address and the port at which it listens.
@@ -67,7 +82,8 @@ impl Listener {
     ///
     /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the listener's device has gone.
     /// [`Os`](crate::ErrorKind::Os) if the process has no descriptor left for the request, which is
-    /// then rejected.
+    /// then rejected. The listener goes on working. One of an [`EventChannel`](super::EventChannel)
+    /// needs no descriptor for a request.
     pub fn try_next(&self) -> Result<Option<Incoming>> {
         while let Some(event) = self.0.next_event()? {
             match event.kind {
@@ -75,7 +91,11 @@ impl Listener {
                     let id = self.0.adopt(event.id)?;
                     let private_data = event.private_data;
                     let reads = event.reads;
-                    return Ok(Some(Incoming { ends: id.ends()?, id, private_data, reads }));
+                    match id.ends() {
+                        // The listener may serve other devices. If not, its own event follows.
+                        Err(error) if is_device_gone(&error) => {}
+                        ends => return Ok(Some(Incoming { ends: ends?, id, private_data, reads })),
+                    }
                 }
                 Kind::DeviceRemoved => return Err(Error::device_removed(LISTEN)),
                 _ => {}
@@ -94,8 +114,12 @@ impl Listener {
     #[doc(alias = "rdma_get_request")]
     #[doc(alias = "rdma_get_cm_event")]
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Incoming>> {
-        wait_for(self.as_fd(), timeout, || self.try_next())
+        self.0.wait(timeout, || self.try_next())
     }
+}
+
+fn is_device_gone(error: &Error) -> bool {
+    error.kind() == ErrorKind::DeviceRemoved || error.is(Errno::NXIO)
 }
 
 impl AsFd for Listener {
@@ -110,7 +134,7 @@ pub struct Incoming {
     id: Id,
     ends: Ends,
     private_data: Vec<u8>,
-    reads: ReadLimits,
+    reads: Reads,
 }
 
 impl Incoming {
@@ -151,32 +175,62 @@ impl Incoming {
         self.start_accept(qp, params)?.wait(params.timeout)
     }
 
+    /// Does the same as [`accept`](Self::accept), but returns the QP without waiting for the client
+    /// to confirm. A client's first message can arrive before its confirmation does, so a server
+    /// whose CQ is shared should use this, and store the QP before it polls again.
+    ///
+    /// If the client never confirms, the connection [closes](super::Connection::is_closed). The client must
+    /// be the first to send, or the server must repeat its first request for long enough.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`start_accept`](Self::start_accept).
+    pub fn accept_at_once<P: Provider, L: Level>(
+        self,
+        qp: Qp<P, Rc, Init, L>,
+        params: &Params,
+    ) -> Result<Established<P, L>> {
+        self.start_accept(qp, params)?.finish(Vec::new()).ok_or_else(|| spent("accept"))
+    }
+
     /// Does the same as [`accept`](Self::accept), but does not wait for the client.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP is on another device or port, the
-    /// private data is too long, or the tuning is out of range.
-    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the QP's attributes.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP is on another device or port, the
+    ///   private data is too long, or the tuning is out of range, and
+    ///   [`Unsupported`](crate::ErrorKind::Unsupported) if some of the tuning could not take effect.
+    ///   The request and the QP can then be [recovered](Error::recover).
+    /// - [`ConnectionAborted`](crate::ErrorKind::ConnectionAborted) if the client has given up.
+    /// - [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the QP's attributes.
     pub fn start_accept<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
     ) -> Result<Connecting<P, L>> {
-        Connecting::accept(self.id.into(), self.ends, qp, params, self.reads, self.private_data)
+        match Terms::new(Message::Acceptance, &self.ends, &qp, params, Some(self.reads)) {
+            Ok(terms) => {
+                Connecting::accept(self.id.into(), self.ends, qp, terms, self.private_data)
+            }
+            Err(error) => Err(qp.spare(error.sparing(Box::new(self)))),
+        }
     }
 
-    /// Rejects the request, and sends the client up to 148 bytes of private data, or 255 on iWARP.
+    /// Rejects the request, and sends the client up to 148 bytes of private data, or on iWARP as
+    /// many as [`Params::private_data`] may have. It is no error if the client has given up.
     ///
     /// It corresponds to `rdma_reject` in C.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the data is too long. The request is
-    /// then rejected without it.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the data is too long. The request can
+    /// then be [recovered](Error::recover), and is otherwise rejected without it.
     #[doc(alias = "rdma_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
-        check_private_data("reject", private_data, &self.ends, 148)?;
-        self.id.reject(private_data)
+        if let Err(error) = Message::Rejection.check_private_data(private_data, &self.ends) {
+            return Err(error.sparing(Box::new(self)));
+        }
+        let told = self.id.ucma().reject(self.id.number(), private_data);
+        told.or_else(|error| if is_abandoned(&error) { Ok(()) } else { Err(error) })
     }
 }

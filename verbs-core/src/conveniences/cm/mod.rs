@@ -11,6 +11,9 @@
 //! readable when calling `poll` can make progress. With the feature `tokio`, each also has an
 //! `_async` form. Dropping that future gives the attempt up, and drops its QP.
 //!
+//! Each listener and connection has a descriptor of its own, unless it is made from an
+//! [`EventChannel`].
+//!
 //! The connection manager is the kernel's, so this example does not run on the simulator.
 //!
 //! ```no_run
@@ -29,17 +32,22 @@
 
 #[cfg(feature = "tokio")]
 mod awaited;
+mod channel;
 mod connection;
 pub(crate) mod event;
 mod handshake;
-pub(crate) mod id;
+mod hub;
+mod id;
 mod listen;
 mod resolve;
+mod terms;
+mod workers;
 
 use std::time::Duration;
 
 #[cfg(feature = "tokio")]
 pub use awaited::resolve_async;
+pub use channel::EventChannel;
 pub use connection::Connection;
 pub use handshake::Connecting;
 pub use listen::{Incoming, Listener};
@@ -62,16 +70,22 @@ pub type Established<P, L = Raw> = (Qp<P, Rc, Ready, L>, Connection);
 #[doc(alias = "rdma_conn_param")]
 pub struct Params {
     /// Bytes for the peer. InfiniBand and RoCE carry up to 56 in a request and 196 in an
-    /// acceptance, and pad them with zeroes; iWARP carries up to 255.
+    /// acceptance, and pad them with zeroes; iWARP carries up to 255, and siw 251.
     pub private_data: Vec<u8>,
-    /// Only its `retries`, `rnr_retries` and `max_reads` apply. The kernel chooses the other
-    /// values.
+    /// Each field applies to this end's QP, or is refused. A client's `traffic_class` also becomes
+    /// that of the path, which the server uses unless it sets its own. iWARP has only the numbers
+    /// of reads and, except on siw, a client's traffic class.
+    ///
+    /// The default differs from [`Tuning::default`] in its `ack_timeout` of 18, or 1.07 s, which
+    /// is about what the kernel would choose.
     pub tuning: Tuning,
     /// How long to wait for the peer. The default is 30 s.
     pub timeout: Option<Duration>,
 }
 
 impl Params {
+    const ACK_TIMEOUT: u8 = 18;
+
     /// Returns the default parameters, with these bytes for the peer.
     pub fn with_private_data(data: impl Into<Vec<u8>>) -> Self {
         Self { private_data: data.into(), ..Self::default() }
@@ -81,6 +95,7 @@ impl Params {
 impl Default for Params {
     fn default() -> Self {
         let timeout = Some(Duration::from_secs(30));
-        Self { private_data: Vec::new(), tuning: Tuning::default(), timeout }
+        let tuning = Tuning::default().ack_timeout(Self::ACK_TIMEOUT);
+        Self { private_data: Vec::new(), tuning, timeout }
     }
 }

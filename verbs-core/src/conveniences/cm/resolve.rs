@@ -5,16 +5,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::event::{Kind, timed_out};
+use super::event::{Kind, explain, timed_out};
 use super::handshake::spent;
+use super::hub::Hub;
 use super::id::{Ends, Id};
+use super::terms::{Message, Terms};
 use super::{Connecting, Established, Params};
 use crate::contract::Provider;
-use crate::kernel::{DeviceInfo, wait_for};
+use crate::kernel::DeviceInfo;
 use crate::objects::{Level, Qp};
 use crate::values::kind::Rc;
 use crate::values::state::Init;
-use crate::values::{Error, Result};
+use crate::values::{Error, ObjectId, Result};
 
 const RESOLVE: &str = "resolve the address";
 
@@ -54,7 +56,22 @@ impl Resolving {
     /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the kernel has no `rdma_ucm`, or
     /// the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn start(source: Option<IpAddr>, peer: SocketAddr, timeout: Duration) -> Result<Self> {
-        let id = Id::create()?;
+        Self::on(Hub::open(false)?, source, peer, timeout)
+    }
+
+    pub(super) fn on(
+        hub: Arc<Hub>,
+        source: Option<IpAddr>,
+        peer: SocketAddr,
+        timeout: Duration,
+    ) -> Result<Self> {
+        if let Some(source) = source.filter(|source| source.is_ipv4() != peer.is_ipv4()) {
+            return Err(Error::invalid(
+                RESOLVE,
+                format!("{source} and {peer} differ in IP version"),
+            ));
+        }
+        let id = Id::create(hub)?;
         let source = source.map(|ip| {
             // This keeps the scope of a link-local peer.
             let mut source = peer;
@@ -62,8 +79,15 @@ impl Resolving {
             source.set_port(0);
             source
         });
-        id.resolve_address(source, peer, timeout)?;
+        (id.ucma().resolve_address(id.number(), source, peer, timeout))
+            .map_err(|error| explain(RESOLVE, peer, error))?;
         Ok(Self { id: id.into(), peer, timeout, done: false })
+    }
+
+    /// Returns the id by which an [`EventChannel`](super::EventChannel) names it, which its
+    /// connection keeps.
+    pub fn id(&self) -> ObjectId {
+        self.id.name
     }
 
     /// Makes what progress it can without waiting, and returns the target once it is known.
@@ -78,7 +102,10 @@ impl Resolving {
         }
         while let Some(event) = self.id.next_event()? {
             match event.kind {
-                Kind::AddressResolved => self.id.resolve_route(self.timeout)?,
+                Kind::AddressResolved => {
+                    (self.id.ucma().resolve_route(self.id.number(), self.timeout))
+                        .map_err(|error| explain(RESOLVE, self.peer, error))?
+                }
                 Kind::RouteResolved => {
                     self.done = true;
                     return Ok(Some(Target { ends: self.id.ends()?, id: self.id.clone() }));
@@ -95,8 +122,10 @@ impl Resolving {
     ///
     /// The same as [`resolve`].
     pub fn wait(mut self) -> Result<Target> {
-        let id = self.id.clone();
-        wait_for(id.as_fd(), Some(self.timeout), || self.poll())?.ok_or_else(|| self.too_late())
+        if self.done {
+            return Err(spent(RESOLVE));
+        }
+        self.id.clone().wait(Some(self.timeout), || self.poll())?.ok_or_else(|| self.too_late())
     }
 
     pub(super) fn too_late(&self) -> Error {
@@ -151,13 +180,17 @@ impl Target {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the QP is on another device or port, the
-    /// private data is too long, or the tuning is out of range. On iWARP, also
-    /// [`ConnectionRefused`](crate::ErrorKind::ConnectionRefused) if nobody listens.
+    /// private data is too long, or the tuning is out of range, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if some of the tuning could not take effect.
+    /// The target and the QP can then be [recovered](Error::recover).
     pub fn start_connect<P: Provider, L: Level>(
         self,
         qp: Qp<P, Rc, Init, L>,
         params: &Params,
     ) -> Result<Connecting<P, L>> {
-        Connecting::request(self.id, self.ends, qp, params)
+        match Terms::new(Message::Request, &self.ends, &qp, params, None) {
+            Ok(terms) => Connecting::request(self.id, self.ends, qp, terms),
+            Err(error) => Err(qp.spare(error.sparing(Box::new(self)))),
+        }
     }
 }

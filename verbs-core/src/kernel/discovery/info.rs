@@ -3,13 +3,14 @@
 use std::fmt::{self, Debug};
 use std::io;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
 use verbs_abi::linux::v7_2::{RDMA_NODE_RNIC, rdma_driver_id};
 
+use super::DeviceFile;
 use crate::kernel::transport::{Node, SystemNode, node_error};
 use crate::values::{Error, ErrorKind, Result};
 
@@ -24,7 +25,7 @@ const OPEN: &str = "open the device";
 pub struct DeviceInfo {
     name: String,
     pub(super) driver_id: Option<u32>,
-    pub(super) node_guid: Option<u64>,
+    node_guid: Option<u64>,
     /// The kernel's number for the device, by which the connection manager names it.
     pub(crate) index: Option<u32>,
     /// Its `RDMA_NODE_*`, if netlink gave that.
@@ -42,7 +43,15 @@ enum File {
     NotNeeded,
     /// The kernel offers none.
     NotOffered,
-    At(PathBuf),
+    At(DeviceFile),
+}
+
+/// What the kernel says of a device's uverbs node.
+#[derive(Clone, Debug)]
+pub(super) struct Offered {
+    pub(super) name: String,
+    pub(super) number: Option<u64>,
+    pub(super) abi_version: u32,
 }
 
 impl DeviceInfo {
@@ -84,13 +93,25 @@ impl DeviceInfo {
         }
     }
 
-    /// A kernel's device, with the name and the ABI version of its uverbs node if it has one.
-    pub(super) fn of_system(sysfs: &Path, name: String, uverbs: Option<(String, u32)>) -> Self {
-        let path = uverbs.as_ref().map(|(node, _)| Path::new("/dev/infiniband").join(node));
-        let node = SystemNode::new(sysfs.join("class/infiniband").join(&name), path.clone());
-        let abi_version = uverbs.map_or(0, |(_, abi_version)| abi_version);
-        let file = path.map_or(File::NotOffered, File::At);
-        Self { file, ..Self::of_node(name, None, abi_version, Arc::new(node)) }
+    /// A kernel's device, with its uverbs node if it has one.
+    pub(super) fn of_system(
+        sysfs: &Path,
+        name: String,
+        node_guid: Option<u64>,
+        uverbs: Option<Offered>,
+    ) -> Self {
+        let folder = Path::new("/dev/infiniband");
+        let file = uverbs.as_ref().map(|node| DeviceFile::find(folder, &node.name, node.number));
+        let node = SystemNode {
+            folder: sysfs.join("class/infiniband").join(&name),
+            guid: node_guid,
+            name_file: (uverbs.as_ref())
+                .map(|node| sysfs.join("class/infiniband_verbs").join(&node.name).join("ibdev")),
+            file: file.clone(),
+        };
+        let abi_version = uverbs.map_or(0, |node| node.abi_version);
+        let file = file.map_or(File::NotOffered, File::At);
+        Self { file, node_guid, ..Self::of_node(name, None, abi_version, Arc::new(node)) }
     }
 
     /// Returns the kernel's name for the device, such as `mlx4_0`.
@@ -119,11 +140,51 @@ impl DeviceInfo {
         self.node.bus_driver()
     }
 
+    /// Returns whether both describe one device. A name does not tell: a device can be renamed,
+    /// and another can take its name once it has gone.
+    pub fn is_same_device(&self, other: &Self) -> bool {
+        self.is_kernels() == other.is_kernels()
+            && match (self.index, other.index) {
+                (Some(ours), Some(theirs)) => ours == theirs,
+                _ => (&self.name, self.node_guid) == (&other.name, other.node_guid),
+            }
+    }
+
+    /// Whether it is a device of this machine's kernel, and not a simulator's.
+    pub(crate) fn is_kernels(&self) -> bool {
+        !matches!(self.file, File::NotNeeded)
+    }
+
+    /// The same device as the kernel describes it now.
+    pub(crate) fn current(&self) -> Result<Self> {
+        if !self.is_kernels() {
+            return Ok(self.clone());
+        }
+        let now = super::try_devices()?.into_iter().find(|now| now.is_same_device(self));
+        // A device that is being removed loses its node first.
+        let now = now.filter(|now| now.check_module().is_ok() || self.check_module().is_err());
+        let now = now.ok_or_else(|| Error::device_removed(OPEN))?;
+        Ok(Self { wanted_provider: self.wanted_provider.clone(), ..now })
+    }
+
+    pub(crate) fn is_siw(&self) -> bool {
+        match self.driver_id {
+            Some(id) => id == rdma_driver_id::RDMA_DRIVER_SIW.0,
+            None => {
+                self.node.attribute("node_desc").is_ok_and(|it| it.starts_with("Software iWARP"))
+            }
+        }
+    }
+
     /// The safe level's rules depend on this, so it must not rest on sysfs, which may be masked.
     pub(crate) fn is_iwarp(&self) -> bool {
-        self.driver_id == Some(rdma_driver_id::RDMA_DRIVER_SIW.0)
-            || self.node_type.is_some_and(|code| i32::from(code) == RDMA_NODE_RNIC)
-            || self.node.attribute("node_type").is_ok_and(|text| text.contains("RNIC"))
+        match self.node_type {
+            Some(code) => i32::from(code) == RDMA_NODE_RNIC,
+            None => {
+                self.driver_id == Some(rdma_driver_id::RDMA_DRIVER_SIW.0)
+                    || self.node.attribute("node_type").is_ok_and(|text| text.contains("RNIC"))
+            }
+        }
     }
 
     /// Returns the version of the driver's own command layouts.
@@ -138,7 +199,7 @@ impl DeviceInfo {
 
     /// Returns the path of the device's node in `/dev`, if it is the kernel's and has one.
     pub fn device_file(&self) -> Option<&Path> {
-        if let File::At(path) = &self.file { Some(path) } else { None }
+        if let File::At(file) = &self.file { Some(&file.path) } else { None }
     }
 
     /// Asks that only the provider of this name open the device. This matters where there is a
@@ -184,8 +245,11 @@ impl DeviceInfo {
     /// and [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
     pub fn check(&self) -> Result<()> {
         self.check_module()?;
-        let File::At(path) = &self.file else { return Ok(()) };
-        accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS)
+        let File::At(file) = &self.file else { return Ok(()) };
+        if file.is_displaced() {
+            return Err(self.open_error(Errno::NOENT.into()));
+        }
+        accessat(CWD, &file.path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS)
             .or_else(|errno| if errno == Errno::NOSYS { Ok(()) } else { Err(errno) })
             .map_err(|errno| self.open_error(errno.into()))
     }
@@ -214,22 +278,20 @@ impl DeviceInfo {
     pub(crate) fn open_error(&self, error: io::Error) -> Error {
         match &self.file {
             File::At(_) if self.is_gone() => Error::device_removed(OPEN),
-            File::At(path) => node_error(OPEN, path, error),
+            File::At(file) if file.is_displaced() => {
+                let cause = format!("{} is not the node of {}", file.path.display(), self.name);
+                Error::new(ErrorKind::NodeMissing, OPEN, cause).with_cure(
+                    "give the container this device's own node, or choose another device",
+                )
+            }
+            File::At(file) => node_error(OPEN, &file.path, error),
             _ => Error::os(OPEN, error),
         }
     }
 
     /// Whether the kernel had the device when this was made, and has it no more.
     fn is_gone(&self) -> bool {
-        // Not every container has sysfs, and one that netlink described has an index.
-        match self.index {
-            Some(index) => super::try_devices().is_ok_and(|listed| {
-                !listed.iter().any(|now| now.index == Some(index) && now.check_module().is_ok())
-            }),
-            None => self.node.attribute("node_guid").is_err_and(|error| {
-                matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV))
-            }),
-        }
+        self.current().is_err_and(|error| error.kind() == ErrorKind::DeviceRemoved)
     }
 }
 

@@ -1,21 +1,22 @@
 //! Finding the machine's devices: by RDMA netlink, and by sysfs where that is not to be had.
 
+mod file;
 mod info;
 mod nldev;
 mod sysfs;
 
-use std::io;
 use std::path::Path;
 
-use rustix::io::Errno;
-
+pub(crate) use file::DeviceFile;
 pub use info::DeviceInfo;
 pub(crate) use nldev::kernel_copies_on_fork;
 
 use crate::values::{Error, ErrorKind, Result};
 
+const LIST: &str = "list the devices";
+
 /// Lists the RDMA devices that the kernel shows to this process, sorted by name. The list may be
-/// empty, and it is if the process has run out of descriptors.
+/// empty, and it is if the process has run out of descriptors, which [`try_devices`] reports.
 ///
 /// A device that cannot be used is listed too, and [`DeviceInfo::check`] says why it cannot.
 ///
@@ -25,15 +26,15 @@ pub fn devices() -> Vec<DeviceInfo> {
     try_devices().unwrap_or_default()
 }
 
-/// As [`devices`], for a caller that must not take a lack of resources for a lack of devices.
-pub(crate) fn try_devices() -> Result<Vec<DeviceInfo>> {
-    let is_shortage = |error: &io::Error| {
-        use Errno as E;
-        matches!(E::from_io_error(error), Some(E::MFILE | E::NFILE | E::NOMEM | E::NOBUFS))
-    };
-    let mut found = match nldev::devices() {
-        Err(error) if is_shortage(&error) => return Err(Error::os("list the devices", error)),
-        listed => listed.unwrap_or_else(|_| sysfs::devices(Path::new("/sys"))),
+/// Does the same as [`devices`], but does not take a lack of resources for a lack of devices.
+///
+/// # Errors
+///
+/// [`Os`](crate::ErrorKind::Os) if the process lacks the descriptors or the memory to look.
+pub fn try_devices() -> Result<Vec<DeviceInfo>> {
+    let mut found = match Error::if_shortage(LIST, nldev::devices())? {
+        Some(listed) => listed,
+        None => sysfs::devices(Path::new("/sys")).map_err(|error| Error::os(LIST, error))?,
     };
     found.sort_by(|a, b| a.name().cmp(b.name()));
     Ok(found)

@@ -1,31 +1,50 @@
 //! Reading sysfs.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::makedev;
 
 use super::DeviceInfo;
+use super::info::Offered;
+use crate::kernel::transport::parse_guid;
+use crate::values::is_shortage;
 
-pub(super) fn devices(sysfs: &Path) -> Vec<DeviceInfo> {
-    let entries = |class: &str| {
-        let entries = fs::read_dir(sysfs.join("class").join(class)).into_iter().flatten().flatten();
-        entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+/// What cannot be read is absent, unless the process is short of the means to read it.
+fn if_present<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if is_shortage(&error) => Err(error),
+        read => Ok(read.ok()),
+    }
+}
+
+fn read(folder: &Path, file: &str) -> io::Result<Option<String>> {
+    if_present(fs::read_to_string(folder.join(file)).map(|text| text.trim().to_owned()))
+}
+
+fn entries(sysfs: &Path, class: &str) -> io::Result<Vec<(String, PathBuf)>> {
+    let entries = if_present(fs::read_dir(sysfs.join("class").join(class)))?.into_iter().flatten();
+    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into(), entry.path());
+    entries.map(|entry| entry.map(named)).collect()
+}
+
+pub(super) fn devices(sysfs: &Path) -> io::Result<Vec<DeviceInfo>> {
+    let mut nodes = Vec::new();
+    for (name, folder) in entries(sysfs, "infiniband_verbs")? {
+        let abi_version = read(&folder, "abi_version")?.and_then(|text| text.parse().ok());
+        let number = read(&folder, "dev")?.and_then(|text| {
+            let (major, minor) = text.split_once(':')?;
+            Some(makedev(major.parse().ok()?, minor.parse().ok()?))
+        });
+        let offered = abi_version.map(|abi_version| Offered { name, number, abi_version });
+        nodes.extend(read(&folder, "ibdev")?.zip(offered));
+    }
+    let describe = |(name, folder): (String, PathBuf)| {
+        let node = nodes.iter().find(|(device, _)| *device == name).map(|(_, node)| node.clone());
+        let guid = read(&folder, "node_guid")?.as_deref().and_then(parse_guid);
+        Ok(DeviceInfo::of_system(sysfs, name, guid, node))
     };
-    let read =
-        |folder: &Path, file| Some(fs::read_to_string(folder.join(file)).ok()?.trim().to_owned());
-    let nodes: Vec<(String, String, u32)> = entries("infiniband_verbs")
-        .filter_map(|(node, folder)| {
-            Some((read(&folder, "ibdev")?, node, read(&folder, "abi_version")?.parse().ok()?))
-        })
-        .collect();
-    let describe = |(name, folder): (String, std::path::PathBuf)| {
-        let node = nodes.iter().find(|(device, ..)| *device == name);
-        let node = node.map(|(_, node, abi)| (node.clone(), *abi));
-        let mut info = DeviceInfo::of_system(sysfs, name, node);
-        info.node_guid = read(&folder, "node_guid")
-            .and_then(|guid| u64::from_str_radix(&guid.replace(':', ""), 16).ok());
-        info
-    };
-    entries("infiniband").map(describe).collect()
+    entries(sysfs, "infiniband")?.into_iter().map(describe).collect()
 }
 
 #[cfg(test)]
@@ -52,18 +71,18 @@ mod tests {
         }
         let link = root.path().join("class/infiniband/good/device/driver");
         std::os::unix::fs::symlink("../../../bus/pci/drivers/mlx4_core", link).unwrap();
-        let mut found = devices(root.path());
+        let mut found = devices(root.path()).unwrap();
         found.sort_by_key(|info| info.name().to_owned());
         let [good, odd] = &found[..] else { panic!("{found:?}") };
 
         assert_eq!((good.abi_version(), good.node_guid()), (4, Some(0x0002_c903_0000_0001)));
         assert_eq!(good.bus_driver().as_deref(), Some("mlx4_core"));
-        assert_eq!(good.check().unwrap_err().kind(), ErrorKind::NodeMissing);
+        assert_eq!(good.device_file(), Some(Path::new("/dev/infiniband/uverbs900")));
         assert_eq!(odd.check().unwrap_err().kind(), ErrorKind::ModuleNotLoaded);
     }
 
     #[test]
     fn no_sysfs_is_no_devices() {
-        assert!(devices(&tempfile::tempdir().unwrap().path().join("sys")).is_empty());
+        assert!(devices(&tempfile::tempdir().unwrap().path().join("sys")).unwrap().is_empty());
     }
 }

@@ -11,7 +11,7 @@ use std::fmt::Debug;
 use std::io;
 
 pub use mapping::{Mapping, Protection};
-pub(crate) use system::{SystemNode, node_error};
+pub(crate) use system::{SystemNode, node_error, parse_guid};
 
 /// A device that can be opened: its character node and its sysfs folder.
 pub trait Node: Debug + Send + Sync {

@@ -9,37 +9,50 @@ use rustix::ioctl::{Opcode, ioctl};
 use verbs_abi::linux::v7_2::RDMA_VERBS_IOCTL;
 
 use super::{Mapping, Node, Protection, Transport};
-use crate::kernel::discovery::kernel_copies_on_fork;
+use crate::kernel::discovery::{DeviceFile, kernel_copies_on_fork};
 use crate::values::{Error, ErrorKind};
 
 /// A device's folder in sysfs, and its node in `/dev` if it has one.
 #[derive(Debug)]
 pub(crate) struct SystemNode {
-    folder: PathBuf,
-    file: Option<PathBuf>,
+    /// Where the folder was when the device was listed.
+    pub(crate) folder: PathBuf,
+    pub(crate) guid: Option<u64>,
+    /// The file that has the device's current name.
+    pub(crate) name_file: Option<PathBuf>,
+    pub(crate) file: Option<DeviceFile>,
 }
 
 impl SystemNode {
-    pub(crate) fn new(folder: PathBuf, file: Option<PathBuf>) -> Self {
-        Self { folder, file }
+    /// A device can be renamed while it is open, and another can take its name.
+    fn folder(&self) -> io::Result<PathBuf> {
+        let name = self.name_file.as_ref().and_then(|file| fs::read_to_string(file).ok());
+        let now = name.map(|name| self.folder.with_file_name(name.trim()));
+        let Some(now) = now.filter(|now| *now != self.folder) else {
+            return Ok(self.folder.clone());
+        };
+        let guid = parse_guid(&fs::read_to_string(now.join("node_guid"))?);
+        if guid == self.guid { Ok(now) } else { Err(Errno::NODEV.into()) }
     }
+}
+
+pub(crate) fn parse_guid(text: &str) -> Option<u64> {
+    u64::from_str_radix(&text.trim().replace(':', ""), 16).ok()
 }
 
 impl Node for SystemNode {
     fn open(&self) -> io::Result<Box<dyn Transport>> {
-        let file =
-            File::options().read(true).write(true).open(self.file.as_ref().ok_or(Errno::NOENT)?)?;
-        Ok(Box::new(SystemTransport(file)))
+        Ok(Box::new(SystemTransport(self.file.as_ref().ok_or(Errno::NOENT)?.open()?)))
     }
 
     fn attribute(&self, path: &str) -> io::Result<String> {
-        fs::read_to_string(self.folder.join(path))
+        fs::read_to_string(self.folder()?.join(path))
     }
 
     /// On Linux 6.1 a read of `uevent` waits for the card's lock. A removal holds that until every
     /// program has closed an efa, which this one may have open.
     fn bus_driver(&self) -> Option<String> {
-        let driver = fs::read_link(self.folder.join("device/driver")).ok()?;
+        let driver = fs::read_link(self.folder().ok()?.join("device/driver")).ok()?;
         Some(driver.file_name()?.to_str()?.into())
     }
 
@@ -103,7 +116,7 @@ pub(crate) fn node_error(verb: &'static str, path: &Path, error: io::Error) -> E
                 ErrorKind::PermissionDenied,
                 format!("no permission to read and write {path}"),
             )
-            .with_cure("join the group that owns it, or set mode 0666 with a udev rule")
+            .with_cure("join the group that owns it, set mode 0666 with a udev rule, or allow it in the container's device cgroup")
     } else if error.is(Errno::NXIO) || error.is(Errno::NODEV) {
         Error::device_removed(verb)
     } else {

@@ -19,7 +19,10 @@ impl Uverbs {
     /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it, if the port
     /// cannot be queried.
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        let mut table = self.gids_by_ioctl(port).or_else(|_| self.gids_by_sysfs(port))?;
+        let mut table = match self.gids_by_ioctl(port) {
+            Err(error) if !error.is_shortage() => self.gids_by_sysfs(port),
+            read => read,
+        }?;
         table.retain(|entry| !entry.gid.is_hole());
         Ok(table)
     }
@@ -34,12 +37,15 @@ impl Uverbs {
         let index = route.source_index.into();
         let entry = match self.gid_by_ioctl(port, index) {
             Ok(entry) => Some(entry),
-            Err(error) if error.kind() == ErrorKind::DeviceRemoved => return Err(error),
-            Err(_) => self.gid_by_sysfs(port, index, self.is_roce(port)?),
+            Err(error) if error.kind() == ErrorKind::DeviceRemoved || error.is_shortage() => {
+                return Err(error);
+            }
+            Err(_) => self.gid_by_sysfs(port, index, self.is_roce(port)?)?,
         };
         entry.filter(|entry| !entry.gid.is_hole()).ok_or_else(|| {
             let cause = format!("port {port} has no GID at index {index}");
             Error::new(ErrorKind::NoGid, "create an address handle", cause)
+                .with_cure("its address has gone or moved, so find the route again")
         })
     }
 
@@ -58,7 +64,7 @@ impl Uverbs {
         // SAFETY: no input holds an address.
         unsafe { method.call(self, READ) }?;
         let used = entries.iter().take(count as usize);
-        Ok(used.filter(|entry| entry.port_num == port.into()).map(decode).collect())
+        used.filter(|entry| entry.port_num == port.into()).map(decode).collect()
     }
 
     fn gid_by_ioctl(&self, port: u8, index: u32) -> Result<GidEntry> {
@@ -75,32 +81,34 @@ impl Uverbs {
             .output(Attr::UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY.0, bytes_of_mut(&mut entry));
         // SAFETY: no input holds an address.
         unsafe { method.call(self, READ) }?;
-        Ok(decode(&entry))
+        decode(&entry)
     }
 
     fn gids_by_sysfs(&self, port: u8) -> Result<Vec<GidEntry>> {
         let len = self.query_port(port)?.gid_table_len;
         let is_roce = self.is_roce(port)?;
         // A route holds the index in a byte, so later entries could not be used.
-        Ok((0..len.min(256)).filter_map(|index| self.gid_by_sysfs(port, index, is_roce)).collect())
+        let entries = (0..len.min(256)).map(|index| self.gid_by_sysfs(port, index, is_roce));
+        entries.filter_map(Result::transpose).collect()
     }
 
-    fn gid_by_sysfs(&self, port: u8, index: u32, is_roce: bool) -> Option<GidEntry> {
+    fn gid_by_sysfs(&self, port: u8, index: u32, is_roce: bool) -> Result<Option<GidEntry>> {
         let read = |table: &str| {
-            let text = self.node.attribute(&format!("ports/{port}/{table}/{index}")).ok()?;
-            Some(text.trim().to_owned())
+            let text = self.node.attribute(&format!("ports/{port}/{table}/{index}"));
+            Error::if_shortage(READ, text.map(|text| text.trim().to_owned()))
         };
-        let gid = Gid(read("gids")?.parse::<Ipv6Addr>().ok()?.octets());
-        if gid.is_hole() {
-            return None;
-        }
+        let gid = read("gids")?.and_then(|text| text.parse::<Ipv6Addr>().ok());
+        let Some(gid) = gid.map(|ip| Gid(ip.octets())).filter(|gid| !gid.is_hole()) else {
+            return Ok(None);
+        };
         // sysfs has one name for InfiniBand and RoCE v1.
-        let gid_type = match read("gid_attrs/types").as_deref() {
+        let gid_type = match read("gid_attrs/types")?.as_deref() {
             Some("RoCE v2") => GidType::RoceV2,
             _ if is_roce => GidType::RoceV1,
             _ => GidType::InfiniBand,
         };
-        Some(GidEntry { index, gid, gid_type, interface: read("gid_attrs/ndevs") })
+        let interface = read("gid_attrs/ndevs")?;
+        Ok(Some(GidEntry { interface, ..GidEntry::new(index, gid, gid_type) }))
     }
 
     fn is_roce(&self, port: u8) -> Result<bool> {
@@ -112,23 +120,25 @@ fn device_method<'a>(method: uverbs_methods_device) -> Method<'a> {
     Method::new(uverbs_default_objects::UVERBS_OBJECT_DEVICE.0, method.0)
 }
 
-fn decode(entry: &ib_uverbs_gid_entry) -> GidEntry {
-    GidEntry {
-        index: entry.gid_index,
-        gid: Gid(cast(entry.gid)),
-        gid_type: match ib_uverbs_gid_type(entry.gid_type) {
-            ib_uverbs_gid_type::IB_UVERBS_GID_TYPE_ROCE_V1 => GidType::RoceV1,
-            ib_uverbs_gid_type::IB_UVERBS_GID_TYPE_ROCE_V2 => GidType::RoceV2,
-            _ => GidType::InfiniBand,
-        },
-        interface: interface_name(entry.netdev_ifindex),
-    }
+fn decode(entry: &ib_uverbs_gid_entry) -> Result<GidEntry> {
+    let gid_type = match ib_uverbs_gid_type(entry.gid_type) {
+        ib_uverbs_gid_type::IB_UVERBS_GID_TYPE_ROCE_V1 => GidType::RoceV1,
+        ib_uverbs_gid_type::IB_UVERBS_GID_TYPE_ROCE_V2 => GidType::RoceV2,
+        _ => GidType::InfiniBand,
+    };
+    let interface = interface_name(entry.netdev_ifindex)?;
+    Ok(GidEntry { interface, ..GidEntry::new(entry.gid_index, Gid(cast(entry.gid)), gid_type) })
 }
 
-fn interface_name(index: u32) -> Option<String> {
+/// The name of the network interface that has this number in this namespace.
+///
+/// # Errors
+///
+/// [`Os`](crate::ErrorKind::Os) if the process lacks the descriptor to ask with.
+pub fn interface_name(index: u32) -> Result<Option<String>> {
     if index == 0 {
-        return None;
+        return Ok(None);
     }
     let socket = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-    netdevice::index_to_name(socket.ok()?, index).ok()
+    Error::if_shortage(READ, socket.and_then(|socket| netdevice::index_to_name(socket, index)))
 }

@@ -20,6 +20,7 @@ use rustix::io::Errno;
 use verbs_abi::linux::v7_2::*;
 
 pub use command::Vendor;
+pub use gids::interface_name;
 pub use method::Method;
 
 use super::DeviceInfo;

@@ -105,7 +105,8 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
             vector,
             events_read: Arc::default(),
         };
-        let new = device.provider().create_cq(&spec, &self.options)?;
+        let new = device.provider().create_cq(&spec, &self.options);
+        let new = new.map_err(|error| device.confirm(error))?;
         let channel = self.channel.as_ref().map(|channel| channel.clone() as Hold);
         let holds = new.memory.into_iter().chain(channel).collect();
         let object = Object::new(device.control(), ObjectKind::Cq, new.handle, holds);

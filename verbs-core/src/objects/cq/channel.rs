@@ -46,12 +46,12 @@ use crate::values::{Error, ObjectId, Result, lock};
 /// ```
 #[doc(alias = "ibv_comp_channel")]
 pub struct CompletionChannel {
-    pub(super) shared: Arc<Channel>,
+    pub(crate) shared: Arc<Channel>,
     /// Whether reads block now, which makes an unlimited wait a single system call.
     blocking: bool,
 }
 
-pub(super) struct Channel {
+pub(crate) struct Channel {
     pub(super) fd: OwnedFd,
     cqs: Mutex<HashMap<ObjectId, Weak<CqShared>>>,
     pub(super) control: Arc<dyn Control>,
@@ -97,6 +97,12 @@ impl CompletionChannel {
             self.blocking = blocking;
         }
         Ok(())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 

@@ -1,10 +1,11 @@
 //! Completion queues.
 
 mod builder;
-mod channel;
+pub(crate) mod channel;
 pub(crate) mod notice;
 mod poll;
 
+use std::collections::HashMap;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,10 +15,10 @@ pub use channel::CompletionChannel;
 pub use poll::PollVariant;
 
 use self::notice::{CqShared, Retired};
-use super::{Level, Raw};
+use super::{Level, Object, Raw};
 use crate::contract::{CqEngine, Provider};
 use crate::values::fields::{Selection, Standard};
-use crate::values::{ObjectId, Result, WcFlags, at_most};
+use crate::values::{Failure, ObjectId, Result, Status, WcFlags, at_most};
 
 /// The most completions delivered before the device is told that their slots are free. A CQ has
 /// this many slots more than it admits to, so that reposting from within a poll cannot overrun it.
@@ -162,9 +163,38 @@ impl<P: Provider, F: Selection> Cq<P, F, Raw> {
 }
 
 impl<P: Provider, F, L: Level> Cq<P, F, L> {
-    /// Purges QPs that were dropped, and only then lets them be destroyed.
-    fn purge_retired(&mut self, retired: Vec<Retired>) {
-        match &retired[..] {
+    /// Purges the QPs that were dropped, and only then lets them be destroyed. Says whether flushed
+    /// receives are waiting.
+    pub(crate) fn purge_retired(&mut self) -> bool {
+        let retired = self.handle.shared.take_retired();
+        self.reclaim(retired.iter().filter(|qp| qp.has_srq).map(|qp| (qp.qp_num, &qp.object)));
+        self.purge_all(&retired);
+        drop(retired);
+        self.handle.shared.has_flushed()
+    }
+
+    /// The same for one who is not the CQ's poller.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn purge_for_owner(&mut self) {
+        self.purge_retired();
+        self.handle.shared.remind_of_deferred();
+    }
+
+    /// Turns the waiting completions of these QPs' SRQ receives into flushed ones.
+    fn reclaim<'q>(&mut self, qps: impl Iterator<Item = (u32, &'q Arc<Object>)>) {
+        let qps: HashMap<_, _> = qps.collect();
+        if qps.is_empty() {
+            return;
+        }
+        let receives = self.engine.take_shared_receives(&qps.keys().copied().collect());
+        let flushed = receives.into_iter().filter_map(|(qp_num, wr_id)| {
+            Some((Failure::new(wr_id, qp_num, Status::Flushed, 0), Arc::clone(qps.get(&qp_num)?)))
+        });
+        self.handle.shared.add_flushed(flushed);
+    }
+
+    fn purge_all(&mut self, retired: &[Arc<Retired>]) {
+        match retired {
             [] => {}
             [only] => self.engine.purge(only.qp_num, true),
             several => self.engine.purge_gone(&several.iter().map(|qp| qp.qp_num).collect()),
@@ -175,7 +205,8 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
 impl<P: Provider, F, L: Level> Drop for Cq<P, F, L> {
     fn drop(&mut self) {
         // QPs that outlive their CQ's owner have nobody to wait for.
-        self.purge_retired(self.handle.shared.close());
+        self.purge_all(&self.handle.shared.close());
+        self.handle.shared.forget_flushed();
     }
 }
 
@@ -191,7 +222,7 @@ pub trait CqsOfQp: sealed::Purge {}
 impl<T: sealed::Purge> CqsOfQp for T {}
 
 pub(crate) mod sealed {
-    use super::{Cq, CqEngine, Level, ObjectId, Provider};
+    use super::{Arc, Cq, CqEngine, Level, Object, ObjectId, Provider};
 
     /// A QP in the reset state. Anyone can call the methods of a sealed trait, but only this crate
     /// can make one of these, and so nobody can purge a QP that is at work.
@@ -199,6 +230,8 @@ pub(crate) mod sealed {
     pub struct ResetQp {
         pub(crate) number: u32,
         pub(crate) cqs: [ObjectId; 2],
+        /// The QP, if it takes its receives from an SRQ.
+        pub(crate) with_srq: Option<Arc<Object>>,
     }
 
     pub trait Purge {
@@ -214,7 +247,11 @@ pub(crate) mod sealed {
 
         fn purge(&mut self, qp: &ResetQp) {
             if qp.cqs.contains(&self.handle.id()) {
+                self.reclaim(qp.with_srq.iter().map(|object| (qp.number, object)));
                 self.engine.purge(qp.number, false);
+                if self.handle.shared.has_flushed() {
+                    self.handle.shared.wake();
+                }
             }
         }
     }

@@ -1,19 +1,51 @@
 //! How a dropped QP reaches the owner of its CQ.
 
+use std::collections::VecDeque;
+use std::fmt::Debug;
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
 use crate::objects::Object;
 use crate::values::shared::{AtomicBool, Mutex, lock};
-use crate::values::{ObjectId, PollError};
+use crate::values::{self, Failure, Hold, ObjectId, PollError};
 
 /// A stopped QP. It exists, and so keeps its number, until its completions are purged.
 #[derive(Debug)]
 pub(crate) struct Retired {
     pub(crate) qp_num: u32,
-    pub(crate) _object: Arc<Object>,
+    pub(crate) has_srq: bool,
+    pub(crate) object: Arc<Object>,
+    /// What its level has set aside for it. The QP's object holds this too.
+    pub(crate) reservations: Arc<Reservations>,
+}
+
+pub(crate) type Reservations = std::sync::Mutex<Vec<Hold>>;
+
+impl Drop for Retired {
+    /// Each CQ has purged the QP by now. A window, or a connection that its driver has yet to give
+    /// up, can keep it in existence for long, and its buffers and its room must not wait for that.
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.object) > 1 {
+            let _released = mem::take(&mut *values::lock(&self.reservations));
+        }
+    }
+}
+
+/// A CQ's owner that lets others purge the CQ while it is not polling.
+pub(crate) trait Lender: Debug + Send + Sync {
+    /// Purges the dropped QPs, unless the CQ is in use just now.
+    fn try_purge(&self);
+}
+
+/// The receives of an SRQ whose completions were purged, and that polls report as flushed.
+#[derive(Debug, Default)]
+struct Flushed {
+    /// Each keeps its QP, so that no other has its number yet.
+    waiting: VecDeque<(Failure, Arc<Object>)>,
+    /// The QP of the one that is being delivered.
+    latest: Option<Arc<Object>>,
 }
 
 /// The part of a CQ that its QPs and its channel can reach.
@@ -22,7 +54,9 @@ pub(crate) struct CqShared {
     /// Whether the owner has something to do before it polls.
     attention: AtomicBool,
     /// `None` once the owner is gone.
-    retired: Mutex<Option<Vec<Retired>>>,
+    retired: Mutex<Option<Vec<Arc<Retired>>>>,
+    flushed: std::sync::Mutex<Flushed>,
+    pub(crate) lender: OnceLock<Weak<dyn Lender>>,
     /// The owner's task, while that sleeps.
     sleeper: Mutex<Option<Waker>>,
     /// An error that came up after other completions had been delivered.
@@ -38,6 +72,8 @@ impl CqShared {
         Self {
             attention: AtomicBool::new(false),
             retired,
+            flushed: Default::default(),
+            lender: OnceLock::new(),
             sleeper: Mutex::default(),
             deferred: Mutex::default(),
             events_read,
@@ -46,12 +82,21 @@ impl CqShared {
         }
     }
 
-    pub(crate) fn retire(&self, qp: Retired) {
+    pub(crate) fn retire(&self, qp: Arc<Retired>) {
         if let Some(retired) = lock(&self.retired).as_mut() {
             retired.push(qp);
             self.raise_attention();
         }
-        // No completion may ever come to wake it, and the QP's buffers and room wait for its poll.
+        if let Some(lender) = self.lender.get().and_then(Weak::upgrade) {
+            lender.try_purge();
+        }
+        if self.needs_attention() {
+            self.wake();
+        }
+    }
+
+    /// No completion may ever come to wake the owner.
+    pub(super) fn wake(&self) {
         let sleeper = lock(&self.sleeper).take();
         sleeper.into_iter().for_each(Waker::wake);
     }
@@ -92,13 +137,49 @@ impl CqShared {
         self.attention.load(Ordering::Relaxed)
     }
 
-    pub(super) fn take_retired(&self) -> Vec<Retired> {
+    pub(super) fn take_retired(&self) -> Vec<Arc<Retired>> {
         let mut retired = lock(&self.retired);
         self.attention.store(false, Ordering::Relaxed);
         retired.as_mut().map(mem::take).unwrap_or_default()
     }
 
-    pub(super) fn close(&self) -> Vec<Retired> {
+    pub(super) fn add_flushed(&self, receives: impl Iterator<Item = (Failure, Arc<Object>)>) {
+        values::lock(&self.flushed).waiting.extend(receives);
+    }
+
+    /// Whether flushed receives are waiting. The next poll then attends to them too.
+    pub(super) fn has_flushed(&self) -> bool {
+        let mut flushed = values::lock(&self.flushed);
+        let _delivered = flushed.latest.take();
+        let has_any = !flushed.waiting.is_empty();
+        if has_any {
+            self.raise_attention();
+        }
+        has_any
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn next_flushed(&self) -> Option<Failure> {
+        let mut flushed = values::lock(&self.flushed);
+        let (failure, qp) = flushed.waiting.pop_front().unzip();
+        flushed.latest = qp;
+        failure
+    }
+
+    /// Raises the flag again, for an error that a purge on the owner's behalf has left in place.
+    #[cfg(feature = "tokio")]
+    pub(super) fn remind_of_deferred(&self) {
+        if lock(&self.deferred).is_some() {
+            self.raise_attention();
+        }
+    }
+
+    pub(super) fn close(&self) -> Vec<Arc<Retired>> {
         lock(&self.retired).take().unwrap_or_default()
+    }
+
+    pub(super) fn forget_flushed(&self) {
+        let _undelivered = mem::take(&mut *values::lock(&self.flushed));
     }
 }

@@ -130,9 +130,14 @@ impl<P: Provider, F: Selection> Cq<P, F> {
     }
 
     #[inline(always)]
-    fn poll_to(&mut self, max: usize, sink: impl Sink<F>) -> Result<usize, PollError> {
-        if self.handle.shared.needs_attention() {
-            self.attend()?;
+    fn poll_to(&mut self, max: usize, mut sink: impl Sink<F>) -> Result<usize, PollError> {
+        if self.handle.shared.needs_attention() && self.attend()? {
+            let fields = self.fields;
+            return Ok(self.deliver_flushed(
+                max,
+                #[inline(always)]
+                |_, failure| sink.accept(fields, fields, failure),
+            ));
         }
         if const { F::FIXED } {
             self.fill(self.fields, max, sink)
@@ -177,10 +182,27 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         max: usize,
         each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
     ) -> Result<usize, PollError> {
-        if self.handle.shared.needs_attention() {
-            self.attend()?;
+        if self.handle.shared.needs_attention() && self.attend()? {
+            return Ok(self.deliver_flushed(max, each));
         }
         self.drain(decoded, max, each)
+    }
+
+    /// Delivers the SRQ receives that dropped or reset QPs had taken.
+    #[inline(always)]
+    fn deliver_flushed(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(&CqHandle<P, L>, Result<Entry, Failure>),
+    ) -> usize {
+        let mut count = 0;
+        while count < max
+            && let Some(failure) = self.handle.shared.next_flushed()
+        {
+            each(&self.handle, Err(failure));
+            count += 1;
+        }
+        count
     }
 
     #[inline(always)]
@@ -211,11 +233,12 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         }
     }
 
+    /// Says whether flushed receives are waiting.
     #[cold]
     #[inline(never)]
-    fn attend(&mut self) -> Result<(), PollError> {
-        self.purge_retired(self.handle.shared.take_retired());
-        self.handle.shared.take_deferred().map_or(Ok(()), Err)
+    fn attend(&mut self) -> Result<bool, PollError> {
+        let has_flushed = self.purge_retired();
+        self.handle.shared.take_deferred().map_or(Ok(has_flushed), Err)
     }
 }
 

@@ -1,10 +1,9 @@
 //! Creating a QP.
 
-use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::handle::{Generation, Settings, Shared};
+use super::handle::{Generation, Identity, PSN_MASK, Settings, Shared};
 use super::{Qp, QpHandle, Receiver, RecvQueue, SendQueue};
 use crate::contract::{Provider, QpLinks};
 use crate::objects::{CqHandle, Level, Pd, Raw, SrqHandle};
@@ -16,7 +15,6 @@ use crate::values::{
 };
 
 const CREATE: &str = "create a QP";
-const PSN_MASK: u32 = 0xff_ffff;
 
 /// A builder for a QP, which [`Pd::rc_qp`](crate::Pd::rc_qp) and its siblings return.
 ///
@@ -43,8 +41,7 @@ pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
     pd: Pd<P>,
     send_cq: CqHandle<P, L>,
     recv_cq: CqHandle<P, L>,
-    /// Not called `srq`, or a call of that method on a safe builder would be blamed on the field.
-    shared_queue: Option<SrqHandle<P>>,
+    pub(crate) shared_queue: Option<SrqHandle<P>>,
     caps: QpCaps,
     max_tso_header: u16,
     port: Option<u8>,
@@ -56,8 +53,6 @@ pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
 
 impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     pub(crate) fn new(pd: &Pd<P>, cq: CqHandle<P, L>, qkey: Option<u32>) -> Self {
-        // A random start keeps a late packet of an earlier connection from being taken as new.
-        let psn = RandomState::new().hash_one(()) as u32 & PSN_MASK;
         Self {
             pd: pd.clone(),
             send_cq: cq.clone(),
@@ -72,7 +67,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
                 qkey,
                 access: Access::REMOTE,
                 gid: GidChoice::Best,
-                psn,
+                psn: None,
             },
             options: P::QpOptions::default(),
             kind: PhantomData,
@@ -136,9 +131,10 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         self
     }
 
-    /// Sets the sequence number of the first packet, of which 24 bits count. The default is random.
+    /// Sets the sequence number of the first packet, of which 24 bits count. The default is random,
+    /// and is drawn again at each reset.
     pub fn psn(mut self, psn: u32) -> Self {
-        self.settings.psn = psn & PSN_MASK;
+        self.settings.psn = Some(psn & PSN_MASK);
         self
     }
 
@@ -182,15 +178,17 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             caps: QpCaps { in_order: profile.in_order, ..self.wanted_caps()? },
             self_loopback: self.self_loopback,
         };
-        let (mut sends, send_reservation) = room_on(&self.send_cq, spec.caps.max_send_wr)?;
-        let (receives, recv_reservation) = room_on(&self.recv_cq, spec.caps.max_recv_wr)?;
+        let (mut sends, send_reservation) =
+            room_on(&self.send_cq, &self.pd, spec.caps.max_send_wr)?;
+        let (receives, recv_reservation) = room_on(&self.recv_cq, &self.pd, spec.caps.max_recv_wr)?;
         let links = QpLinks {
             send_cq: &*self.send_cq.link,
             recv_cq: &*self.recv_cq.link,
             srq: self.shared_queue.as_ref().map(|srq| &srq.0.link),
         };
         let device = self.pd.device().clone();
-        let new = device.provider().create_qp(&spec, links, &self.options)?;
+        let new = device.provider().create_qp(&spec, links, &self.options);
+        let new = new.map_err(|error| self.pd.object.confirm(error))?;
         if new.caps.in_order {
             L::trust_order(&mut sends, &profile);
         }
@@ -200,11 +198,13 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             .iter()
             .map(|cq| &cq.object)
             .chain(self.shared_queue.iter().map(|srq| &srq.0.object));
-        let holds = [new.memory, send_reservation, recv_reservation].into_iter().flatten();
+        let reservations = [send_reservation, recv_reservation].into_iter().flatten().collect();
+        let reservations = Arc::new(Mutex::new(reservations));
+        let holds = new.memory.into_iter().chain([reservations.clone() as Hold]);
         let holds = holds.chain(parents.map(|parent| parent.clone() as Hold));
         let object = self.pd.object.child(ObjectKind::Qp, new.handle, holds.collect());
         let handle = QpHandle {
-            generation: Mutex::new(Arc::new(Generation(object.clone()))),
+            generation: Mutex::new(Generation::new(&object)),
             object,
             id: spec.id,
             pd: self.pd.name,
@@ -222,9 +222,12 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             port,
             cqs,
             groups: OnceLock::new(),
+            reservations,
+            has_srq: spec.srq.is_some(),
+            retired: None,
         };
-        let shared =
-            Arc::new(Shared { handle, settings: self.settings, device, source: OnceLock::new() });
+        let identity = Mutex::new(Identity::new(&self.settings));
+        let shared = Arc::new(Shared { handle, settings: self.settings, device, identity });
         let receiver = new.recv.map(|engine| Receiver::new(engine, new.caps.max_recv_sge));
         let send = SendQueue::new(new.send, sends, shared.clone());
         let qp = Qp::new(send, RecvQueue::new(receiver, receives, shared));
@@ -254,10 +257,10 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         let device = self.pd.device();
         if K::TYPE != QpType::RawPacket {
             let port = self.port.unwrap_or(1);
-            return Ok((port, device.port(port)?.link_layer));
+            return Ok((port, device.addressing(port)?.link_layer));
         }
         for port in self.port.map_or(1..=device.attr().ports, |port| port..=port) {
-            if device.port(port)?.link_layer == LinkLayer::Ethernet {
+            if device.addressing(port)?.link_layer == LinkLayer::Ethernet {
                 return Ok((port, LinkLayer::Ethernet));
             }
         }
@@ -296,9 +299,10 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
 /// The level's part of a queue that completes on `cq`.
 fn room_on<P: Provider, L: Level>(
     cq: &CqHandle<P, L>,
+    pd: &Pd<P>,
     depth: u32,
 ) -> Result<(L::Queue, Option<Hold>)> {
-    L::queue(&cq.level, depth).map_err(|error| match cq.shared.has_retired() {
+    L::queue(&cq.level, pd.name, depth).map_err(|error| match cq.shared.has_retired() {
         true => {
             Error::new(ErrorKind::Busy, CREATE, "its CQ has no room while it holds dropped QPs")
                 .with_cure("poll the CQ, or yield to the task that awaits it, and try again")
@@ -308,8 +312,7 @@ fn room_on<P: Provider, L: Level>(
 }
 
 impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {
-    /// Makes the QP take its receives from an SRQ, in place of a receive queue of its own. SRQs
-    /// exist only at the raw level, so a builder on a safe CQ lacks this method.
+    /// Makes the QP take its receives from an SRQ, in place of a receive queue of its own.
     pub fn srq(self, srq: SrqHandle<P>) -> Self {
         Self { shared_queue: Some(srq), ..self }
     }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::Qp;
+use super::handle::Identity;
 use crate::contract::{Provider, RecvEngine, SendEngine};
 use crate::objects::cq::sealed::ResetQp;
 use crate::objects::{CqsOfQp, Device, Level};
 use crate::values::kind::{Connected, Kind, Unconnected};
 use crate::values::state::{Init, Ready, Receiving};
 use crate::values::{
-    Access, Address, Endpoint, Error, ErrorKind, GidChoice, GidEntry, GlobalRoute, LinkLayer,
-    PortAttr, QpAttributes, QpChange, QpState, Result, Route, Tuning,
+    Access, Endpoint, Error, ErrorKind, QpAttributes, QpChange, QpState, Result, Tuning, lock,
 };
 
 const CONNECT: &str = "connect a QP";
@@ -21,65 +21,33 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         &self.send.qp.device
     }
 
-    /// Returns what a peer needs to connect to this QP. On InfiniBand it has no GID, unless the
-    /// port needs one or one was chosen.
-    ///
-    /// # Errors
-    ///
-    /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active, and
-    /// [`NoGid`](crate::ErrorKind::NoGid) if it has no suitable GID.
-    pub fn endpoint(&self) -> Result<Endpoint> {
-        self.describe(false)
-    }
-
-    /// Does the same as [`endpoint`](Self::endpoint), but always includes a GID. Answer with this
-    /// if the peer's endpoint has a GID: its port may refuse packets without one, as that of a
-    /// virtual function does.
-    ///
-    /// # Errors
-    ///
-    /// The same as [`endpoint`](Self::endpoint).
-    pub fn global_endpoint(&self) -> Result<Endpoint> {
-        self.describe(true)
-    }
-
-    fn describe(&self, with_gid: bool) -> Result<Endpoint> {
-        let port = self.device().active_port("describe a QP to its peer", self.port)?;
-        let gid = (with_gid || self.routes_globally(&port)).then(|| self.source()).transpose()?;
-        let address = Address { lid: port.lid, gid: gid.map(|entry| entry.gid) };
-        let endpoint = Endpoint::new(address, self.number, self.send.qp.settings.psn);
-        Ok(Endpoint { mtu: Some(port.active_mtu), ..endpoint })
-    }
-
-    /// Returns the route from this QP's port and GID to `peer`, for
-    /// [`Pd::create_ah`](crate::Pd::create_ah).
-    ///
-    /// # Errors
-    ///
-    /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active.
-    /// [`NoGid`](crate::ErrorKind::NoGid) if the route needs a GID that either end lacks, or if the
-    /// two GIDs differ in IP version.
-    pub fn route_to(&self, peer: &Address) -> Result<Route> {
-        self.route(&self.device().active_port("find a route", self.port)?, peer)
-    }
-
     /// Empties both queues and returns the QP to [`Init`], with the same number. Its completions
     /// are removed from `cqs` at once, so that none can be mistaken for that of a later request.
+    /// Only the receives that it had taken from an SRQ come back, as flushed. It gets a new PSN and
+    /// chooses its GID again, so exchange endpoints anew.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cqs` lacks one of the QP's CQs, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cqs` lacks one of the QP's CQs. The QP
+    /// can then be [recovered](Error::recover).
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver cannot reset a QP, as on iWARP.
-    /// The QP is dropped in either case.
+    /// It is then dropped.
     pub fn reset(mut self, mut cqs: impl CqsOfQp) -> Result<Qp<P, K, Init, L>> {
-        self.check_halves("reset a QP")?;
-        let its_cqs = self.cqs.each_ref().map(|cq| cq.id);
+        if let Err(error) = self.check_halves("reset a QP") {
+            return Err(self.spare(error));
+        }
+        let its_cqs = self.cq_ids();
         if !its_cqs.iter().all(|&cq| cqs.includes(cq)) {
-            return Err(Error::invalid("reset a QP", "the CQs given are not the QP's own"));
+            return Err(
+                self.spare(Error::invalid("reset a QP", "the CQs given are not the QP's own"))
+            );
         }
         self.begin_new_generation();
+        self.give_up_srq_receive();
         self.change(&QpChange::to(QpState::Reset))?;
-        cqs.purge(&ResetQp { number: self.number, cqs: its_cqs });
+        let with_srq = self.has_srq.then(|| self.object.clone());
+        cqs.purge(&ResetQp { number: self.number, cqs: its_cqs, with_srq });
+        *lock(&self.send.qp.identity) = Identity::new(&self.send.qp.settings);
         self.send.engine.restart();
         self.recv.engine().into_iter().for_each(RecvEngine::restart);
         L::restart(&mut self.send.level);
@@ -101,7 +69,7 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
 
     /// Its queues are lent by `&mut`, so one may have been swapped for that of another QP, which
     /// goes on running and must not be restarted.
-    fn check_halves(&self, verb: &'static str) -> Result<()> {
+    pub(crate) fn check_halves(&self, verb: &'static str) -> Result<()> {
         if Arc::ptr_eq(&self.send.qp, &self.recv.qp) {
             return Ok(());
         }
@@ -119,48 +87,8 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         self.profile.attributes.contains(attribute).then_some(value)
     }
 
-    fn routes_globally(&self, port: &PortAttr) -> bool {
-        port.link_layer == LinkLayer::Ethernet
-            || port.grh_required
-            || self.send.qp.settings.gid != GidChoice::Best
-    }
-
-    fn source(&self) -> Result<&GidEntry> {
-        let shared = &self.send.qp;
-        if let Some(entry) = shared.source.get() {
-            return Ok(entry);
-        }
-        let entry = shared.device.select_gid(self.port, &shared.settings.gid)?;
-        Ok(shared.source.get_or_init(|| entry))
-    }
-
-    fn route(&self, port: &PortAttr, peer: &Address) -> Result<Route> {
-        const VERB: &str = "find a route";
-        let Some(destination) = peer.gid else {
-            if port.link_layer == LinkLayer::InfiniBand && !port.grh_required {
-                return Ok(Route::new(self.port, peer.lid, None));
-            }
-            let cause = format!("port {} routes by GID, and the peer gave none", self.port);
-            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
-                .with_cure("have the peer choose a GID, or give its `global_endpoint`"));
-        };
-        let source = self.source()?;
-        if source.gid.ip().is_ipv4() != destination.ip().is_ipv4() {
-            let cause = format!(
-                "our GID {} and the peer's {} differ in IP version",
-                source.gid, destination
-            );
-            return Err(Error::new(ErrorKind::NoGid, VERB, cause)
-                .with_cure("choose alike GIDs at both ends"));
-        }
-        let index = u8::try_from(source.index).map_err(|_| {
-            Error::new(
-                ErrorKind::NoGid,
-                VERB,
-                format!("a route cannot name GID index {}", source.index),
-            )
-        })?;
-        Ok(Route::new(self.port, peer.lid, Some(GlobalRoute::new(index, destination))))
+    fn psn(&self) -> u32 {
+        lock(&self.send.qp.identity).psn
     }
 }
 
@@ -194,7 +122,8 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     ///   bits.
     /// - [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the attributes.
     ///
-    /// The QP is dropped in each case.
+    /// After `InvalidInput` or `NoGid` the QP can be [recovered](Error::recover). Otherwise it is
+    /// dropped.
     #[doc(alias = "ibv_modify_qp")]
     pub fn connect(self, peer: &Endpoint) -> Result<Qp<P, K, Ready, L>> {
         self.connect_with(peer, &Tuning::default())
@@ -218,13 +147,25 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     /// The same as [`connect`](Self::connect).
     #[allow(clippy::type_complexity)] // Twice the same type.
     pub fn connect_pair(self, other: Self) -> Result<(Qp<P, K, Ready, L>, Qp<P, K, Ready, L>)> {
-        let mut ours = self.endpoint()?;
-        let mut theirs = other.endpoint()?;
-        if ours.address.gid.is_some() != theirs.address.gid.is_some() {
-            ours = self.global_endpoint()?;
-            theirs = other.global_endpoint()?;
+        let tuning = Tuning::default();
+        let changes = || {
+            let (mut ours, mut theirs) = (self.endpoint()?, other.endpoint()?);
+            if ours.address.gid.is_some() != theirs.address.gid.is_some() {
+                (ours, theirs) = (self.global_endpoint()?, other.global_endpoint()?);
+            }
+            Ok((
+                self.change_to_receive(&theirs, &tuning)?,
+                other.change_to_receive(&ours, &tuning)?,
+            ))
+        };
+        match changes() {
+            Ok((ours, theirs)) => Ok((
+                self.receive_with(&ours)?.ready_to_send(&tuning)?,
+                other.receive_with(&theirs)?.ready_to_send(&tuning)?,
+            )),
+            Err(error) if is_refusal(&error) => Err(other.spare(self.spare(error))),
+            Err(error) => Err(error),
         }
-        Ok((self.connect(&theirs)?, other.connect(&ours)?))
     }
 
     /// Moves the QP to RTR, which is the first half of connecting. That is enough for a QP that
@@ -234,10 +175,25 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     ///
     /// The same as [`connect_with`](Self::connect_with).
     pub fn ready_to_receive(
-        mut self,
+        self,
         peer: &Endpoint,
         tuning: &Tuning,
     ) -> Result<Qp<P, K, Receiving, L>> {
+        match self.change_to_receive(peer, tuning) {
+            Ok(change) => self.receive_with(&change),
+            Err(error) if is_refusal(&error) => Err(self.spare(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn receive_with(mut self, change: &QpChange) -> Result<Qp<P, K, Receiving, L>> {
+        self.advance(change)?;
+        Ok(self.into_state())
+    }
+
+    /// Checks all that can be checked without changing the QP.
+    fn change_to_receive(&self, peer: &Endpoint, tuning: &Tuning) -> Result<QpChange> {
+        self.check_halves(CONNECT)?;
         let reads = tuning.check(self.device().attr())?;
         if self.device().is_iwarp() {
             let cause = "an iWARP connection starts as a TCP connection";
@@ -249,20 +205,28 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
             return Err(Error::invalid(CONNECT, cause));
         }
         let port = self.device().active_port(CONNECT, self.port)?;
-        let mut route = self.route(&port, &peer.address)?;
-        route.sl = tuning.sl;
-        route.global.iter_mut().for_each(|global| global.traffic_class = tuning.traffic_class);
-        self.advance(&QpChange {
-            route: Some(route),
+        let route = tuning.route.map_or_else(|| self.connection_route(&port, &peer.address), Ok)?;
+        self.device().check_route(CONNECT, &route)?;
+        if route.port != self.port {
+            let cause =
+                format!("the route leaves by port {}, and the QP is on {}", route.port, self.port);
+            return Err(Error::invalid(CONNECT, cause));
+        }
+        Ok(QpChange {
+            route: Some(tuning.adjust(route)?),
             mtu: Some(peer.mtu.map_or(port.active_mtu, |theirs| theirs.min(port.active_mtu))),
             peer_qp_num: Some(peer.qp_num),
             recv_psn: Some(peer.psn),
-            max_reads_served: self.if_taken(QpAttributes::MAX_READS_SERVED, reads),
+            max_reads_served: self.if_taken(QpAttributes::MAX_READS_SERVED, reads.served),
             rnr_timer: self.if_taken(QpAttributes::RNR_TIMER, tuning.rnr_timer),
             ..QpChange::to(QpState::Receiving)
-        })?;
-        Ok(self.into_state())
+        })
     }
+}
+
+/// Whether an error from before any change is the fault of an argument.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NoGid)
 }
 
 impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
@@ -273,10 +237,13 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a field of `tuning` is out of range, and
     /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses the attributes.
     pub fn ready_to_send(mut self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
-        let reads = tuning.check(self.device().attr())?;
+        let reads = match tuning.check(self.device().attr()) {
+            Ok(reads) => reads,
+            Err(error) => return Err(self.spare(error)),
+        };
         self.advance(&QpChange {
-            send_psn: Some(self.send.qp.settings.psn),
-            max_reads_issued: self.if_taken(QpAttributes::MAX_READS_ISSUED, reads),
+            send_psn: Some(self.psn()),
+            max_reads_issued: self.if_taken(QpAttributes::MAX_READS_ISSUED, reads.issued),
             ack_timeout: self.if_taken(QpAttributes::ACK_TIMEOUT, tuning.ack_timeout),
             retries: self.if_taken(QpAttributes::RETRIES, tuning.retries),
             rnr_retries: self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries),
@@ -307,7 +274,17 @@ impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
     /// if a field of `tuning` is out of range, and [`Unsupported`](crate::ErrorKind::Unsupported)
     /// if the device's retries cannot be set.
     pub fn activate_with(self, tuning: &Tuning) -> Result<Qp<P, K, Ready, L>> {
-        tuning.check(self.device().attr())?;
+        let is_routed =
+            tuning.route.is_some() || tuning.hop_limit.is_some() || tuning.flow_label.is_some();
+        let checked = match is_routed {
+            true => {
+                Err(Error::invalid("activate a QP", "a datagram's route is its address handle's"))
+            }
+            false => tuning.check(self.device().attr()),
+        };
+        if let Err(error) = checked {
+            return Err(self.spare(error));
+        }
         let rnr_retries = self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries);
         self.activate_retrying(rnr_retries)
     }
@@ -315,7 +292,7 @@ impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
     fn activate_retrying(mut self, rnr_retries: Option<u8>) -> Result<Qp<P, K, Ready, L>> {
         self.device().active_port("activate a QP", self.port)?;
         self.advance(&QpChange::to(QpState::Receiving))?;
-        let send_psn = self.if_taken(QpAttributes::SEND_PSN, self.send.qp.settings.psn);
+        let send_psn = self.if_taken(QpAttributes::SEND_PSN, self.psn());
         self.advance(&QpChange { send_psn, rnr_retries, ..QpChange::to(QpState::Ready) })?;
         Ok(self.into_state())
     }

@@ -1,12 +1,15 @@
 //! What the two halves of a QP have in common.
 
 use std::fmt::{self, Debug};
+use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use rustix::io::Errno;
+
 use super::steering::Groups;
 use crate::contract::QpProfile;
-use crate::objects::cq::notice::{CqShared, Retired};
+use crate::objects::cq::notice::{CqShared, Reservations, Retired};
 use crate::objects::{Device, Object};
 use crate::values::{
     Access, Error, ErrorKind, GidChoice, GidEntry, ObjectId, QpCaps, QpChange, QpState, QpType,
@@ -28,22 +31,46 @@ pub struct QpHandle {
     /// For sends, and for receives.
     pub(super) cqs: [Arc<CqShared>; 2],
     pub(super) groups: OnceLock<Arc<Groups>>,
+    pub(super) reservations: Arc<Reservations>,
+    pub(super) has_srq: bool,
+    /// It comes after `object`, so that it finds that unshared if nobody else has it.
+    pub(super) retired: Option<Arc<Retired>>,
 }
 
 /// A QP from its creation or last reset until its next reset or its drop.
 #[derive(Debug)]
-pub(crate) struct Generation(pub(super) Arc<Object>);
+pub(crate) struct Generation(Mutex<Option<Arc<Object>>>);
 
 impl Generation {
-    /// Moves the QP to the error state, so that all its outstanding requests complete as
-    /// [`Flushed`](crate::Status::Flushed).
+    pub(super) fn new(qp: &Arc<Object>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Some(qp.clone()))))
+    }
+
+    /// Waits for a flush that is under way, so that none can hit a later generation.
+    fn end(&self) {
+        lock(&self.0).take();
+    }
+
+    fn flush(&self) -> Result<bool> {
+        let Some(qp) = &*lock(&self.0) else { return Ok(false) };
+        let flushed = qp.control().modify_qp(qp.handle(), &QpChange::to(QpState::Error));
+        flushed.and(Ok(true)).map_err(|error| qp.confirm(error))
+    }
+}
+
+/// The right to flush a QP, which [`QpHandle::flusher`] returns. It does not keep the QP alive.
+#[derive(Clone, Debug)]
+pub struct Flusher(Weak<Generation>);
+
+impl Flusher {
+    /// Does the same as [`QpHandle::flush`], unless the QP has been reset or dropped since this was
+    /// made. Returns whether it did.
     ///
     /// # Errors
     ///
-    /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses, and
-    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone.
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.0.control().modify_qp(self.0.handle(), &QpChange::to(QpState::Error))
+    /// The same as [`QpHandle::flush`].
+    pub fn flush(&self) -> Result<bool> {
+        self.0.upgrade().map_or(Ok(false), |qp| qp.flush())
     }
 }
 
@@ -54,7 +81,25 @@ pub(super) struct Settings {
     pub(super) qkey: Option<u32>,
     pub(super) access: Access,
     pub(super) gid: GidChoice,
+    pub(super) psn: Option<u32>,
+}
+
+pub(super) const PSN_MASK: u32 = 0xff_ffff;
+
+/// What the peer is told of a QP, and so must hold until the QP is reset.
+#[derive(Debug)]
+pub(super) struct Identity {
     pub(super) psn: u32,
+    /// Its index may change, so it is looked up again at each use.
+    pub(super) source: Option<GidEntry>,
+}
+
+impl Identity {
+    /// A random start keeps a late packet of an earlier connection from being taken as new.
+    pub(super) fn new(settings: &Settings) -> Self {
+        let random = || RandomState::new().hash_one(()) as u32 & PSN_MASK;
+        Self { psn: settings.psn.unwrap_or_else(random), source: None }
+    }
 }
 
 #[derive(Debug)]
@@ -62,8 +107,7 @@ pub(super) struct Shared<P> {
     pub(super) handle: QpHandle,
     pub(super) settings: Settings,
     pub(super) device: Device<P>,
-    /// Chosen once, so that the peer is told the GID that is then used.
-    pub(super) source: OnceLock<GidEntry>,
+    pub(super) identity: Mutex<Identity>,
 }
 
 impl QpHandle {
@@ -115,13 +159,22 @@ impl QpHandle {
         self.change(&QpChange::to(QpState::Error))
     }
 
-    /// For a connection, which must not touch the QP in a later generation.
-    pub(crate) fn generation(&self) -> Weak<Generation> {
+    /// Returns something with which any thread can [`flush`](Self::flush) the QP, as a watchdog does.
+    pub fn flusher(&self) -> Flusher {
+        Flusher(self.generation())
+    }
+
+    /// The ids of its CQs for sends and for receives.
+    pub(crate) fn cq_ids(&self) -> [ObjectId; 2] {
+        self.cqs.each_ref().map(|cq| cq.id)
+    }
+
+    fn generation(&self) -> Weak<Generation> {
         Arc::downgrade(&lock(&self.generation))
     }
 
     pub(super) fn begin_new_generation(&self) {
-        *lock(&self.generation) = Arc::new(Generation(self.object.clone()));
+        mem::replace(&mut *lock(&self.generation), Generation::new(&self.object)).end();
     }
 
     pub(crate) fn change(&self, change: &QpChange) -> Result<()> {
@@ -131,7 +184,7 @@ impl QpHandle {
             return Err(Error::unsupported("change a QP's state", cause));
         }
         let changed = self.object.control().modify_qp(self.object.handle(), change);
-        changed.map_err(|error| self.explain(change, error))
+        changed.map_err(|error| self.explain(change, self.object.confirm(error)))
     }
 
     /// The kernel gives a bare errno. Say what was tried, and what is most likely wrong with it.
@@ -150,6 +203,10 @@ impl QpHandle {
                 let cause = "a Q_Key with its top bit set needs CAP_NET_RAW";
                 error.explained(ErrorKind::PermissionDenied, cause).with_cure("choose another")
             }
+            _ if error.is_shortage() => error,
+            (_, Some(_)) if error.is(Errno::NODATA) || error.is(Errno::NODEV) => error
+                .explained(ErrorKind::NoGid, "the source GID has gone, or is another namespace's")
+                .with_cure("choose another, and exchange endpoints again"),
             (ErrorKind::InvalidInput | ErrorKind::PermissionDenied | ErrorKind::Os, _) => {
                 let from = self.state().ok();
                 let cause = format!(
@@ -193,6 +250,14 @@ fn attributes(change: &QpChange) -> String {
 }
 
 impl QpHandle {
+    /// A receive that a message has only partly filled completes when its QP fails, and would be
+    /// lost to its SRQ if the QP were reset at once.
+    pub(super) fn give_up_srq_receive(&self) {
+        if self.has_srq {
+            let _ = self.flush();
+        }
+    }
+
     /// Says whether the device has finished with it. Both its queues must be gone.
     #[allow(unsafe_code)]
     fn stop(&mut self) -> bool {
@@ -204,6 +269,8 @@ impl QpHandle {
 
 impl Drop for QpHandle {
     fn drop(&mut self) {
+        lock(&self.generation).end();
+        self.give_up_srq_receive();
         // Some iWARP drivers refuse to fail a QP that has failed.
         if !(self.stop() || self.stop() || self.state().is_ok_and(|state| state == QpState::Error))
         {
@@ -211,9 +278,14 @@ impl Drop for QpHandle {
             return mem::forget(self.object.clone());
         }
         let distinct = if Arc::ptr_eq(&self.cqs[0], &self.cqs[1]) { 1 } else { 2 };
-        for cq in &self.cqs[..distinct] {
-            cq.retire(Retired { qp_num: self.number, _object: self.object.clone() });
-        }
+        let retired = Arc::new(Retired {
+            qp_num: self.number,
+            has_srq: self.has_srq,
+            object: self.object.clone(),
+            reservations: self.reservations.clone(),
+        });
+        self.cqs[..distinct].iter().for_each(|cq| cq.retire(retired.clone()));
+        self.retired = Some(retired);
     }
 }
 

@@ -5,16 +5,17 @@ mod connect;
 mod handle;
 mod recv;
 mod send;
+mod source;
 mod steering;
 
+use std::any::Any;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::QpBuilder;
-pub(crate) use handle::Generation;
-pub use handle::QpHandle;
+pub use handle::{Flusher, QpHandle};
 pub(crate) use recv::Receiver;
 pub use recv::{RecvBatch, RecvQueue};
 pub use send::{SendBatch, SendQueue};
@@ -22,19 +23,20 @@ pub use steering::{Flow, Membership};
 
 use super::{Level, Raw};
 use crate::contract::Provider;
+use crate::values::Error;
 use crate::values::kind::{Kind, Rc};
-use crate::values::state::{Init, Ready};
+use crate::values::state::Ready;
 
 /// A queue pair of [kind](crate::kind) `K` in [state](crate::state) `S`, at the [`Level`] of its
 /// CQs.
 ///
-/// It is created in the state [`Init`], in which receives can already be posted. Each change of
+/// It is created in the state [`Init`](crate::state::Init), in which receives can already be posted. Each change of
 /// state takes all that it needs as arguments, and returns a `Qp` of the next type. One that is
 /// [`Ready`] can send, and can be [`split`](Self::split) into its two queues for two threads.
 ///
 /// The QP is stopped when both its queues have been dropped. Its number and memory are released
 /// when each of its CQs has next been polled or dropped, and its waiting completions are removed
-/// then.
+/// then. Receives that it had taken from an SRQ complete as [`Flushed`](crate::Status::Flushed).
 ///
 /// It corresponds to `ibv_qp` and `ibv_qp_ex` in C.
 ///
@@ -65,6 +67,8 @@ pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
     send: SendQueue<P, K, L>,
     recv: RecvQueue<P, L>,
     state: PhantomData<S>,
+    /// Boxes it as its own type, which `S` alone does not allow.
+    boxer: fn(SendQueue<P, K, L>, RecvQueue<P, L>) -> Box<dyn Any + Send>,
 }
 
 impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
@@ -74,8 +78,13 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         &mut self.recv
     }
 
-    pub(crate) fn into_state<T>(self) -> Qp<P, K, T, L> {
-        Qp { send: self.send, recv: self.recv, state: PhantomData }
+    pub(crate) fn into_state<T: Send + 'static>(self) -> Qp<P, K, T, L> {
+        Qp::new(self.send, self.recv)
+    }
+
+    /// Leaves the QP in the error of a call that has refused an argument.
+    pub(crate) fn spare(self, error: Error) -> Error {
+        error.sparing((self.boxer)(self.send, self.recv))
     }
 }
 
@@ -98,13 +107,13 @@ impl<P: Provider, K: Kind, L: Level> Qp<P, K, Ready, L> {
     /// If they are halves of different QPs.
     pub fn join(send: SendQueue<P, K, L>, recv: RecvQueue<P, L>) -> Self {
         assert!(Arc::ptr_eq(&send.qp, &recv.qp), "the queues belong to different QPs");
-        Self { send, recv, state: PhantomData }
+        Self::new(send, recv)
     }
 }
 
-impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
+impl<P: Provider, K: Kind, S: Send + 'static, L: Level> Qp<P, K, S, L> {
     fn new(send: SendQueue<P, K, L>, recv: RecvQueue<P, L>) -> Self {
-        Self { send, recv, state: PhantomData }
+        Self { send, recv, state: PhantomData, boxer: |send, recv| Box::new(Self::new(send, recv)) }
     }
 }
 

@@ -75,7 +75,8 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
         level: L::Queue,
         qp: Arc<Shared<P>>,
     ) -> Self {
-        assert!(L::HAS_SRQS || receiver.is_some(), "the provider made no receive queue");
+        let is_refusing = L::POSTS_WITHOUT_QUEUE || qp.handle.has_srq;
+        assert!(is_refusing || receiver.is_some(), "the provider made no receive queue");
         Self { receiver, level, qp }
     }
 
@@ -100,8 +101,9 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
     /// As for the raw [`RecvBatch::post`].
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: `new` has checked that.
-        unsafe { assert_unchecked(L::HAS_SRQS || self.receiver.is_some()) };
+        // SAFETY: `new` has checked that only a QP with an SRQ has none, and such a level refuses
+        // that QP's receives before it gets here.
+        unsafe { assert_unchecked(L::POSTS_WITHOUT_QUEUE || self.receiver.is_some()) };
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;
         // SAFETY: the caller keeps the SGEs' memory untouched until the request completes.
         unsafe { receiver.post_and_ring(wr_id, sges) }
@@ -155,11 +157,18 @@ impl<E: RecvEngine, L: Level> RecvBatch<'_, E, L> {
     }
 }
 
+impl<'q, E: RecvEngine, L: Level> RecvBatch<'q, E, L> {
+    #[inline(always)]
+    pub(crate) fn at_level(receiver: &'q mut Receiver<E>, level: &'q mut L::Queue) -> Self {
+        Self { receiver: Some(receiver), level }
+    }
+}
+
 impl<'q, E: RecvEngine> RecvBatch<'q, E, Raw> {
     #[inline(always)]
     pub(crate) fn new(receiver: &'q mut Receiver<E>) -> Self {
         // A box of nothing allocates nothing.
-        Self { receiver: Some(receiver), level: Box::leak(Box::new(())) }
+        Self::at_level(receiver, Box::leak(Box::new(())))
     }
 
     /// Adds a receive, which fills its SGEs in order.

@@ -17,6 +17,10 @@ impl Gid {
         Ipv6Addr::from(self.0).to_canonical()
     }
 
+    fn is_group(self) -> bool {
+        self.ip().is_multicast()
+    }
+
     fn is_link_local(self) -> bool {
         match self.ip() {
             IpAddr::V4(ip) => ip.is_link_local(),
@@ -80,21 +84,42 @@ pub struct GidEntry {
     pub gid: Gid,
     /// The protocol.
     pub gid_type: GidType,
-    /// The network interface that has this address.
+    /// The network interface that has this address, if it is in this network namespace.
     pub interface: Option<String>,
+    pub(crate) standing: Standing,
+}
+
+/// How well a GID serves this process. The best is the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Usable,
+    /// The kernel made it of the MAC address, and the interface lacks it. RoCE v2 needs the address.
+    Unassigned,
+    /// It belongs to another network namespace.
+    Foreign,
 }
 
 impl GidEntry {
     /// An entry that no interface has.
     pub fn new(index: u32, gid: Gid, gid_type: GidType) -> Self {
-        Self { index, gid, gid_type, interface: None }
+        Self { index, gid, gid_type, interface: None, standing: Standing::Usable }
+    }
+
+    /// Returns why [`GidChoice::Best`] passes over this entry while there is another, if it does.
+    pub fn drawback(&self) -> Option<&'static str> {
+        match self.standing {
+            Standing::Usable => None,
+            Standing::Unassigned => Some("its interface does not have that address"),
+            Standing::Foreign => Some("it belongs to another network namespace"),
+        }
     }
 }
 
 /// Which of a port's GIDs to send from.
 ///
-/// Among those that fit, RoCE v2 comes before v1, a routable address before a link-local one,
-/// IPv4 before IPv6, and then the lowest index.
+/// Among those that fit, an entry with a [drawback](GidEntry::drawback) comes last. Otherwise RoCE
+/// v2 comes before v1, a routable address before a link-local one, IPv4 before IPv6, and then the
+/// lowest index.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GidChoice {
@@ -110,7 +135,13 @@ pub enum GidChoice {
 }
 
 impl GidChoice {
-    pub(crate) fn pick<'t>(&self, table: &'t [GidEntry]) -> Option<&'t GidEntry> {
+    /// `routed` is the address from which the kernel's routing reaches `peer`.
+    pub(crate) fn pick<'t>(
+        &self,
+        table: &'t [GidEntry],
+        peer: Option<Gid>,
+        routed: Option<Gid>,
+    ) -> Option<&'t GidEntry> {
         let fits = |entry: &&GidEntry| match self {
             Self::Best => true,
             Self::Index(index) => entry.index == *index,
@@ -118,8 +149,20 @@ impl GidChoice {
             Self::Interface(name) => entry.interface.as_ref() == Some(name),
         };
         table.iter().filter(fits).min_by_key(|entry| {
-            let GidEntry { gid, gid_type, index, .. } = entry;
-            (*gid_type != GidType::RoceV2, gid.is_link_local(), gid.ip().is_ipv6(), *index)
+            let GidEntry { gid, gid_type, index, standing, .. } = **entry;
+            let differs =
+                |trait_of: fn(Gid) -> bool| peer.is_some_and(|it| trait_of(it) != trait_of(gid));
+            // A group's address says nothing of the scope that its members have.
+            let is_other_scope = differs(Gid::is_link_local) && !peer.is_some_and(Gid::is_group);
+            let leads_there =
+                (differs(|it| it.ip().is_ipv4()), standing, routed != Some(gid), is_other_scope);
+            (
+                leads_there,
+                gid_type != GidType::RoceV2,
+                gid.is_link_local(),
+                gid.ip().is_ipv6(),
+                index,
+            )
         })
     }
 }
@@ -159,7 +202,7 @@ mod tests {
     }
 
     fn picked(choice: GidChoice, table: &[GidEntry]) -> Option<u32> {
-        choice.pick(table).map(|entry| entry.index)
+        choice.pick(table, None, None).map(|entry| entry.index)
     }
 
     #[test]
@@ -168,6 +211,27 @@ mod tests {
         assert_eq!(picked(GidChoice::Best, &table()[..5]), Some(9), "IPv6 beats link-local IPv4");
         assert_eq!(picked(GidChoice::Best, &table()[..2]), Some(5));
         assert_eq!(picked(GidChoice::Best, &[]), None);
+    }
+
+    #[test]
+    fn an_entry_with_a_drawback_comes_last() {
+        let mut table = table();
+        table[5..].iter_mut().for_each(|entry| entry.standing = Standing::Foreign);
+        assert_eq!(picked(GidChoice::Best, &table), Some(9));
+        assert_eq!(picked(GidChoice::Best, &table[5..]), Some(21));
+        table[1].standing = Standing::Unassigned;
+        assert_eq!(picked(GidChoice::Best, &table[..2]), Some(4));
+    }
+
+    #[test]
+    fn the_peer_and_the_routing_decide_among_what_fits() {
+        let gid = |ip: &str| Some(Gid::from(ip.parse::<IpAddr>().unwrap()));
+        let table = table();
+        let towards = |peer, routed| GidChoice::Best.pick(&table, peer, routed).unwrap().index;
+        assert_eq!(towards(gid("2001:db8::2"), None), 9);
+        assert_eq!(towards(gid("fe80::2"), None), 5);
+        assert_eq!(towards(gid("10.0.0.2"), gid("169.254.0.7")), 12);
+        assert_eq!(towards(gid("10.0.0.2"), gid("10.0.0.1")), 21);
     }
 
     #[test]

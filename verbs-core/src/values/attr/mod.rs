@@ -9,6 +9,7 @@ mod route;
 pub use addressing::Addressing;
 pub(crate) use addressing::AddressingByPort;
 pub use device::{AtomicCap, DeviceAttr, DeviceFlags, QpTypes, TsoCaps};
+pub(crate) use gid::Standing;
 pub use gid::{Gid, GidChoice, GidEntry, GidType};
 pub use port::{LinkLayer, Mtu, PortAttr, PortState};
 pub use route::{Address, Endpoint, GlobalRoute, Route};

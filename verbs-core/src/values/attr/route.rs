@@ -3,6 +3,7 @@
 use verbs_abi::linux::v7_2::{ib_uverbs_ah_attr, ib_uverbs_global_route, ib_uverbs_qp_dest};
 
 use super::{Gid, Mtu};
+use crate::values::{Error, Result};
 
 /// The address of a port: a LID on InfiniBand, a GID on Ethernet or across subnets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,6 +116,22 @@ impl Route {
     /// The route through `port`, at service level 0.
     pub fn new(port: u8, lid: u16, global: Option<GlobalRoute>) -> Self {
         Self { port, lid, global, sl: 0, path_bits: 0, static_rate: 0 }
+    }
+
+    /// The kernel would cut these fields short.
+    pub(crate) fn check(&self, verb: &'static str) -> Result<()> {
+        let flow_label = self.global.map_or(0, |global| global.flow_label);
+        let widths = [
+            ("sl", self.sl.into(), 4),
+            ("path_bits", self.path_bits.into(), 7),
+            ("flow_label", flow_label, 20),
+        ];
+        match widths.into_iter().find(|(_, value, bits)| value >> bits != 0) {
+            Some((name, value, bits)) => {
+                Err(Error::invalid(verb, format!("the route's {name} {value} exceeds {bits} bits")))
+            }
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn decode(attr: &ib_uverbs_ah_attr) -> Self {

@@ -1,0 +1,383 @@
+//! A QP whose requests are futures.
+
+use std::collections::VecDeque;
+use std::fmt::{self, Debug};
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use super::claims::Outcome;
+use super::cq::{SharedCq, State};
+use crate::contract::Provider;
+use crate::objects::Qp;
+use crate::safe::level::Safe;
+use crate::safe::{Buffer, Refused, Request};
+use crate::values::fields::{Fields, Standard};
+use crate::values::kind::{Kind, Rc};
+use crate::values::state::{Init, Ready};
+use crate::values::{
+    Address, Completion, Error, Failure, ObjectId, PostError, QpState, Remote, Result, Route,
+    SendFlags, Status, lock,
+};
+
+const POST: &str = "post a request";
+
+/// A QP on a [`SharedCq`], to which any number of tasks post. Each request is a future that
+/// resolves to its own result. Clones share the QP, which is dropped with the last.
+///
+/// A request is posted when its future is first polled or, if the queue is full, when its turn has
+/// come. Dropping the future after that does not call the request back, and its buffer returns to
+/// its pool once it has completed. So does the buffer of a request that fails.
+pub struct SharedQp<P: Provider, K: Kind = Rc, F: Fields = Standard>(Arc<Link<P, K, F>>);
+
+struct Link<P: Provider, K: Kind, F: Fields> {
+    cq: SharedCq<P, F>,
+    id: ObjectId,
+    number: u32,
+    is_iwarp: bool,
+    /// It is locked only after the CQ.
+    state: Mutex<Owned<P, K>>,
+    /// For sends and for receives. Only the task that holds one waits for room in that queue.
+    turns: [tokio::sync::Mutex<()>; 2],
+}
+
+struct Owned<P: Provider, K> {
+    /// `None` once it has been reset or closed.
+    qp: Option<Qp<P, K, Ready, Safe>>,
+    /// How many tasks are waiting for room in each queue. A new request does not overtake them.
+    queuing: [u32; 2],
+    /// Claims that may never complete, and so must end with the QP.
+    abandoned: Vec<u32>,
+    /// The claims of receives whose futures were dropped, which the next ones take over.
+    orphans: VecDeque<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queue {
+    Send,
+    Recv,
+}
+
+impl<P: Provider, F: Fields> SharedCq<P, F> {
+    /// Gives a connected QP futures. Receives that have been posted already complete through
+    /// [`next`](Self::next).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless both its queues complete on this CQ.
+    /// The QP can then be [recovered](Error::recover).
+    pub fn share<K: Kind>(&self, qp: Qp<P, K, Ready, Safe>) -> Result<SharedQp<P, K, F>> {
+        const VERB: &str = "share a QP";
+        let checked = match qp.cq_ids() == [self.handle().id(); 2] {
+            true => qp.check_halves(VERB),
+            false => Err(Error::invalid(VERB, "it completes on another CQ")),
+        };
+        if let Err(error) = checked {
+            return Err(qp.spare(error));
+        }
+        let (id, number, is_iwarp) = (qp.id(), qp.number(), qp.device().is_iwarp());
+        let state = Owned {
+            qp: Some(qp),
+            queuing: [0; 2],
+            abandoned: Vec::new(),
+            orphans: VecDeque::new(),
+        };
+        let (cq, turns) = (self.clone(), Default::default());
+        Ok(SharedQp(Arc::new(Link { cq, id, number, is_iwarp, state: state.into(), turns })))
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
+    /// Returns the QP number, by which peers and completions name it.
+    pub fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    /// Posts any request, and waits for its completion.
+    ///
+    /// # Errors
+    ///
+    /// [`RequestFailed`](crate::ErrorKind::RequestFailed), with its [`failure`](Error::failure), if it
+    /// fails or is flushed, as all are once the QP has been reset or closed.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is unsignaled, and otherwise what the
+    /// queue refuses it with.
+    pub async fn post(&self, request: Request<'_>) -> Result<(Completion<F>, Buffer)> {
+        let Request { buffer, shape } = request;
+        if !shape.flags.contains(SendFlags::SIGNALED) {
+            return Err(Error::invalid(POST, "a request that is awaited must be signaled"));
+        }
+        self.0
+            .run(Queue::Send, buffer, |qp, buffer| qp.send_queue().post(Request { buffer, shape }))
+            .await
+    }
+
+    /// Sends a message, and returns its buffer.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    pub async fn send(&self, message: Buffer) -> Result<Buffer> {
+        Ok(self.post(Request::send(message)).await?.1)
+    }
+
+    /// Writes the buffer's bytes to the peer's memory, and returns the buffer.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    pub async fn write(&self, from: Buffer, to: Remote) -> Result<Buffer> {
+        Ok(self.post(Request::write(from, to)).await?.1)
+    }
+
+    /// Reads `len` bytes of the peer's memory, and returns them.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit the buffer.
+    pub async fn read(&self, into: Buffer, len: usize, from: Remote) -> Result<Buffer> {
+        Ok(self.post(Request::read(into, len, from)).await?.1)
+    }
+
+    /// Posts a receive, and waits for its message.
+    ///
+    /// Dropping the future loses no message. Its receive stays posted, and the next call takes that
+    /// over and returns its own buffer to the pool.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post).
+    pub async fn recv(&self, into: Buffer) -> Result<(Completion<F>, Buffer)> {
+        let orphan = lock(&self.0.state).orphans.pop_front();
+        let Some(claim) = orphan else {
+            return self.0.run(Queue::Recv, into, |qp, buffer| qp.recv_queue().post(buffer)).await;
+        };
+        drop(into);
+        let mut awaited = Awaited { link: &self.0, queue: Queue::Recv, claim };
+        poll_fn(|task| awaited.poll(task)).await
+    }
+
+    /// Does the same as [`Qp::route_to`].
+    ///
+    /// # Errors
+    ///
+    /// The same as there, or as [`post`](Self::post) once the QP has been reset or closed.
+    pub fn route_to(&self, peer: &Address) -> Result<Route> {
+        lock(&self.0.state).qp.as_ref().ok_or_else(|| self.0.flushed())?.route_to(peer)
+    }
+
+    /// Puts the QP in the error state, so that every future that waits on it fails as flushed.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`QpHandle::flush`](crate::QpHandle::flush).
+    pub fn flush(&self) -> Result<()> {
+        lock(&self.0.state).qp.as_ref().map_or(Ok(()), |qp| qp.flush())
+    }
+
+    /// Takes the QP away from all clones, and [resets](Qp::reset) it. Connect it and share it again.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`Qp::reset`], or as [`post`](Self::post) if it has been reset or closed already.
+    pub fn reset(&self) -> Result<Qp<P, K, Init, Safe>> {
+        self.0.take(|qp, cq| qp.reset(&mut cq.cq)).unwrap_or_else(|| Err(self.0.flushed()))
+    }
+
+    /// Takes the QP away from all clones, and drops it.
+    pub fn close(&self) {
+        self.0.take(|qp, _| drop(qp));
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
+    fn flushed(&self) -> Error {
+        Failure::new(0, self.number, Status::Flushed, 0).into()
+    }
+
+    /// Has `end` stop the QP, and then fails what had not completed before.
+    fn take<T>(&self, end: impl FnOnce(Qp<P, K, Ready, Safe>, &mut State<P, F>) -> T) -> Option<T> {
+        let cq = &mut *self.cq.lock();
+        let qp = lock(&self.state).qp.take()?;
+        cq.catch_up();
+        let ended = end(qp, cq);
+        cq.catch_up();
+        cq.claims.fail(Some(self.id), &self.flushed());
+        cq.claims.unblock(self.number);
+        Some(ended)
+    }
+
+    async fn run(
+        &self,
+        queue: Queue,
+        buffer: Buffer,
+        post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
+    ) -> Outcome<F> {
+        let mut buffer = Some(buffer);
+        let first =
+            poll_fn(|task| Poll::Ready(self.try_post(queue, false, &mut buffer, &post, task)));
+        let claim = match first.await {
+            Poll::Ready(claim) => claim?,
+            Poll::Pending => {
+                let _place = Place { link: self, queue };
+                let _turn = self.turns[queue as usize].lock().await;
+                poll_fn(|task| self.try_post(queue, true, &mut buffer, &post, task)).await?
+            }
+        };
+        let (mut awaited, mut is_new) = (Awaited { link: self, queue, claim }, true);
+        // The claim was opened with this task's waker, so the first poll has nothing to do.
+        poll_fn(|task| match std::mem::take(&mut is_new) && !self.is_iwarp {
+            true => Poll::Pending,
+            false => awaited.poll(task),
+        })
+        .await
+    }
+
+    /// Posts, and gives the claim. If it is pending and `has_turn` is not set, it has taken a [`Place`].
+    fn try_post(
+        &self,
+        queue: Queue,
+        has_turn: bool,
+        buffer: &mut Option<Buffer>,
+        post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
+        task: &Context<'_>,
+    ) -> Poll<Result<u32>> {
+        let cq = &mut *self.cq.lock();
+        let owned = &mut *lock(&self.state);
+        cq.fault.clone().map_or(Ok(()), Err)?;
+        let qp = owned.qp.as_mut().ok_or_else(|| self.flushed())?;
+        let queuing = &mut owned.queuing[queue as usize];
+        if let Some(mut lent) = buffer.take_if(|_| has_turn || *queuing == 0) {
+            let claim = cq.claims.open(self.id, self.number, task.waker());
+            lent.replace_claim(claim);
+            let refused = match post(qp, lent) {
+                Ok(()) if !self.is_iwarp || !is_lost(qp, cq, claim) => {
+                    return Poll::Ready(Ok(claim));
+                }
+                Ok(()) => return Poll::Ready(Err(self.abandon(cq, owned, claim, self.flushed()))),
+                Err(refused) => refused,
+            };
+            if let error @ PostError::Doorbell { .. } = refused.error() {
+                return Poll::Ready(Err(self.abandon(cq, owned, claim, error.into())));
+            }
+            cq.claims.close(claim);
+            if refused.error() != PostError::QueueFull || refused.is_stuck {
+                return Poll::Ready(Err(refused.into()));
+            }
+            *buffer = refused.into_buffer();
+        }
+        match has_turn {
+            true => {
+                cq.claims.blocked.entry(self.number).or_default()[queue as usize] =
+                    Some(task.waker().clone())
+            }
+            false => *queuing += 1,
+        }
+        Poll::Pending
+    }
+
+    /// Gives up a claim whose request has been posted, and passes `reason` on.
+    fn abandon<T>(
+        &self,
+        cq: &mut State<P, F>,
+        owned: &mut Owned<P, K>,
+        claim: u32,
+        reason: T,
+    ) -> T {
+        if cq.claims.abandon(claim) {
+            if owned.abandoned.len() == owned.abandoned.capacity() {
+                owned.abandoned.retain(|&earlier| {
+                    earlier != claim && cq.claims.is_abandoned(earlier, self.id)
+                });
+                owned.abandoned.sort_unstable();
+                owned.abandoned.dedup();
+            }
+            owned.abandoned.push(claim);
+        }
+        reason
+    }
+}
+
+/// siw does not flush what is posted to a QP that has failed.
+fn is_lost<P: Provider, K: Kind, F: Fields>(
+    qp: &Qp<P, K, Ready, Safe>,
+    cq: &mut State<P, F>,
+    claim: u32,
+) -> bool {
+    qp.state().is_ok_and(|state| state == QpState::Error) && {
+        cq.catch_up();
+        !cq.claims.is_done(claim)
+    }
+}
+
+/// A task's place among those that wait for room in a queue.
+struct Place<'l, P: Provider, K: Kind, F: Fields> {
+    link: &'l Link<P, K, F>,
+    queue: Queue,
+}
+
+impl<P: Provider, K: Kind, F: Fields> Drop for Place<'_, P, K, F> {
+    fn drop(&mut self) {
+        lock(&self.link.state).queuing[self.queue as usize] -= 1;
+    }
+}
+
+/// A request that has been posted. Its claim is 0 once its outcome has been taken.
+struct Awaited<'l, P: Provider, K: Kind, F: Fields> {
+    link: &'l Link<P, K, F>,
+    queue: Queue,
+    claim: u32,
+}
+
+impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
+    fn poll(&mut self, task: &Context<'_>) -> Poll<Outcome<F>> {
+        let polled = self.link.cq.lock().claims.poll(self.claim, task.waker());
+        if polled.is_ready() {
+            self.claim = 0;
+        }
+        polled
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
+    fn drop(&mut self) {
+        let Self { link, queue, claim } = *self;
+        match queue {
+            _ if claim == 0 => {}
+            Queue::Recv => lock(&link.state).orphans.push_back(claim),
+            Queue::Send => link.abandon(&mut link.cq.lock(), &mut lock(&link.state), claim, ()),
+        }
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
+    fn drop(&mut self) {
+        let owned = &mut *lock(&self.state);
+        owned.qp = None;
+        let cq = &mut *self.cq.lock();
+        // After this purge none of its requests can complete.
+        cq.cq.cq.with(|cq| cq.purge_for_owner());
+        cq.claims.unblock(self.number);
+        owned.orphans.iter().for_each(|&claim| drop(cq.claims.close(claim)));
+        for &claim in &owned.abandoned {
+            if cq.claims.is_abandoned(claim, self.id) {
+                cq.claims.close(claim);
+            }
+        }
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> Clone for SharedQp<P, K, F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Provider, K: Kind, F: Fields> Debug for SharedQp<P, K, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedQp").field("number", &self.0.number).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,147 @@
+//! A future for each request.
+#![forbid(unsafe_code)]
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use futures_core::Stream;
+use rdma_verbs::prelude::*;
+use rdma_verbs::{ErrorKind, Result};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::timeout;
+
+use crate::{BUFFERS, DEPTH, Rig};
+
+/// Only a lost wake-up takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn shared(rig: &Rig) -> (SharedCq, SharedQp, SharedQp) {
+    let cq = rig.pd.device().cq(BUFFERS as u32).safe().create_shared().unwrap();
+    let (a, b) = rig.pair([cq.handle(), cq.handle()]);
+    (cq.clone(), cq.share(a).unwrap(), cq.share(b).unwrap())
+}
+
+fn start(future: Pin<&mut impl Future>) {
+    assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
+fn is_flushed<T>(result: Result<T>) -> bool {
+    result.is_err_and(|error| error.failure().is_some_and(|it| it.status() == Status::Flushed))
+}
+
+/// There are more tasks than buffers, and more buffers than the queue holds.
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn many_tasks_each_get_their_own_result_under_back_pressure() {
+    const TASKS: u64 = 3 * BUFFERS as u64;
+    for rig in Rig::on_each_model() {
+        let ((_cq, qp, _peer), _running) = (shared(&rig), rig.sim.spawn());
+        let words = rig.pd.alloc_mr_with(8 * TASKS as usize, Access::REMOTE).unwrap();
+        let pool = SharedPool::from(rig.pool);
+        let mut tasks = JoinSet::new();
+        for task in 0..TASKS {
+            let (qp, pool, word) = (qp.clone(), pool.clone(), words.remote().offset(8 * task));
+            tasks.spawn(async move {
+                for round in 0..20 {
+                    let value = (task << 32 | round).to_le_bytes();
+                    drop(qp.write(pool.copy(&value).await, word).await.unwrap());
+                    assert_eq!(*qp.read(pool.take().await, 8, word).await.unwrap(), value);
+                }
+            });
+        }
+        timeout(PATIENCE, tasks.join_all()).await.unwrap();
+        assert_eq!(pool.available(), BUFFERS);
+    }
+}
+
+/// The device stands still, so some are dropped in the queue and some while they wait for room.
+#[tokio::test]
+async fn dropped_futures_lose_no_buffer_no_room_and_no_message() {
+    for rig in Rig::on_each_model() {
+        let (_cq, qp, peer) = shared(&rig);
+        let pool = SharedPool::from(rig.pool);
+        for _ in 0..2 * DEPTH {
+            start(pin!(qp.write(pool.take().await, rig.target.remote())));
+        }
+        start(pin!(peer.recv(pool.take().await)));
+        start(pin!(peer.recv(pool.take().await)));
+        assert_eq!(pool.available(), BUFFERS - DEPTH - 1);
+
+        let _running = rig.sim.spawn();
+        timeout(PATIENCE, qp.send(pool.copy(b"kept").await)).await.unwrap().unwrap();
+        let (_, message) = timeout(PATIENCE, peer.recv(pool.take().await)).await.unwrap().unwrap();
+        assert_eq!((&message[..], pool.available()), (&b"kept"[..], BUFFERS - 1));
+
+        let mut forgotten = Box::pin(peer.recv(message));
+        start(forgotten.as_mut());
+        std::mem::forget(forgotten);
+        drop(peer);
+        assert_eq!(pool.available(), BUFFERS);
+    }
+}
+
+#[tokio::test]
+async fn another_task_flushes_resets_or_closes_a_qp_on_which_futures_wait() {
+    for rig in Rig::on_each_model() {
+        let pool = SharedPool::from(rig.pd.pool(BUFFERS, 8).unwrap());
+        let _running = rig.sim.spawn();
+        for ending in 0..3 {
+            let (cq, qp, _peer) = shared(&rig);
+            let mut waiting = JoinSet::new();
+            for _ in 0..DEPTH + 3 {
+                let (qp, buffer) = (qp.clone(), pool.take().await);
+                waiting.spawn(async move { is_flushed(qp.recv(buffer).await) });
+            }
+            yield_now().await;
+            match ending {
+                0 => qp.flush().unwrap(),
+                1 => qp.close(),
+                _ => {
+                    let anew = qp.reset().unwrap();
+                    let itself = anew.endpoint().unwrap();
+                    let anew = cq.share(anew.connect(&itself).unwrap()).unwrap();
+                    anew.write(pool.take().await, rig.target.remote()).await.unwrap();
+                }
+            }
+            assert_eq!(timeout(PATIENCE, waiting.join_all()).await.unwrap(), [true; DEPTH + 3]);
+            assert!(is_flushed(qp.send(pool.take().await).await));
+            assert_eq!(pool.available(), BUFFERS);
+        }
+    }
+}
+
+#[tokio::test]
+async fn completions_without_a_future_are_a_stream() {
+    for mut rig in Rig::on_each_model() {
+        let _running = rig.sim.spawn();
+        let mut cq = rig.pd.device().cq(BUFFERS as u32).safe().create_shared().unwrap();
+        let mut own = rig.pd.device().cq(BUFFERS as u32).safe().create_async().unwrap();
+        let (mut server, mut client) = rig.pair([cq.handle(), own.handle()]);
+        server.recv_queue().post(rig.pool.take().unwrap()).unwrap();
+        client = cq.share(client).unwrap_err().recover().unwrap();
+        let server = cq.share(server).unwrap();
+        client.send_queue().post(Request::send(rig.pool.copy(b"early").unwrap())).unwrap();
+
+        let (outcome, message) =
+            poll_fn(|task| Pin::new(&mut cq).poll_next(task)).await.unwrap().unwrap();
+        assert_eq!((outcome.unwrap().qp_num(), &message[..]), (server.number(), &b"early"[..]));
+        let (sent, _) = poll_fn(|task| Pin::new(&mut own).poll_next(task)).await.unwrap().unwrap();
+        assert_eq!(sent.opcode(), Opcode::Send);
+        let refused = server.post(Request::send(message).unsignaled()).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::InvalidInput);
+    }
+}
+
+#[test]
+fn a_future_fails_when_the_runtime_that_polls_its_cq_has_gone() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    for mut rig in Rig::on_each_model() {
+        let first = runtime();
+        let (_cq, qp, _peer) = first.block_on(async { shared(&rig) });
+        let mut receive = pin!(qp.recv(rig.pool.take().unwrap()));
+        start(receive.as_mut());
+        drop(first);
+        assert!(runtime().block_on(receive).unwrap_err().to_string().contains("has shut down"));
+    }
+}
