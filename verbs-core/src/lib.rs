@@ -51,9 +51,10 @@ pub use conveniences::cm;
 pub use conveniences::{AsyncCq, SharedCq, SharedPool, SharedQp};
 pub use kernel::{DeviceInfo, devices, find_device, transport, try_devices};
 pub use objects::{
-    AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp, Device, Flow, Flusher,
-    Membership, Mr, Mw, Pd, PollVariant, Qp, QpBuilder, QpHandle, RecvBatch, RecvQueue, SendBatch,
-    SendQueue, SharedSrq, Srq, SrqBuilder, SrqHandle,
+    AsKernelObject, AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp,
+    Device, Draft, Flow, Flusher, KernelObject, Membership, Mr, Mw, Pd, PollVariant, Qp, QpBuilder,
+    QpHandle, RecvBatch, RecvQueue, SendBatch, SendQueue, Sender, SharedSrq, Srq, SrqBuilder,
+    SrqHandle,
 };
 pub use values::{
     Access, Address, Ah, AsyncEvent, AsyncEventKind, AtomicCap, Binding, Completion, Destination,

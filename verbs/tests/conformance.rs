@@ -7,7 +7,7 @@ use verbs_conformance::{Options, Outcome};
 use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 90;
+const CASES: usize = 93;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
@@ -114,7 +114,7 @@ fn assert_datagrams_pass(model: Efa, ioctl: bool, skipped: &[&str]) {
         }
         _ => panic!("{name}: {outcome:?}"),
     });
-    let expected = [&["datagrams/multicast"], skipped].concat();
+    let expected = [&["datagrams/answer", "datagrams/multicast"], skipped].concat();
     assert!(others.iter().map(|(name, _)| *name).eq(expected), "{others:#?}");
 }
 

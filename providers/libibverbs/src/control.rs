@@ -1,7 +1,9 @@
 //! The control path.
 
+use std::ffi::c_void;
 use std::io::{self, ErrorKind::*};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::NonNull;
 use std::{mem, ptr};
 
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -65,6 +67,37 @@ impl Context {
 impl Control for Context {
     fn name(&self) -> &'static str {
         "libibverbs"
+    }
+
+    fn kernel_handle(&self, handle: u32) -> Option<u32> {
+        // SAFETY: the object is in our table, and so live.
+        unsafe {
+            Some(match self.object(handle).ok()? {
+                Object::Pd(pd) => (*pd.get()).handle,
+                Object::Mr(mr) => (*mr.get()).handle,
+                Object::Mw(mw) => (*mw.get()).handle,
+                Object::Cq(cq) => (*cq.raw.get()).handle,
+                Object::Qp(qp, _) => (*qp.get()).handle,
+                Object::Srq(srq) => (*srq.get()).handle,
+                Object::Flow(flow) => (*flow.get()).handle,
+                Object::Ah(ah) if self.driver.keeps_ahs_in_the_kernel() => (*ah.get()).handle,
+                Object::Ah(_) => return None,
+            })
+        }
+    }
+
+    fn library_pointer(&self, handle: Option<u32>) -> Option<NonNull<c_void>> {
+        let Some(handle) = handle else { return NonNull::new(self.raw.get().cast()) };
+        NonNull::new(match self.object(handle).ok()? {
+            Object::Pd(pd) => pd.get().cast(),
+            Object::Mr(mr) => mr.get().cast(),
+            Object::Mw(mw) => mw.get().cast(),
+            Object::Ah(ah) => ah.get().cast(),
+            Object::Cq(cq) => cq.raw.get().cast(),
+            Object::Qp(qp, _) => qp.get().cast(),
+            Object::Srq(srq) => srq.get().cast(),
+            Object::Flow(flow) => flow.get().cast(),
+        })
     }
 
     fn query_device(&self) -> Result<DeviceAttr> {

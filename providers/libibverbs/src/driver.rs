@@ -84,6 +84,12 @@ impl Driver {
         }
     }
 
+    /// Whether every address handle is known to have a handle. The library leaves that field unset
+    /// where it makes one by itself.
+    pub(crate) fn keeps_ahs_in_the_kernel(self) -> bool {
+        matches!(self, Self::Efa | Self::Rxe)
+    }
+
     /// Whether TSO works where the library reports it. Its mlx4 refuses every request, and its mlx5
     /// sends an earlier request's memory when a header wraps round the ring.
     pub(crate) fn has_sound_tso(self) -> bool {

@@ -77,6 +77,12 @@ pub(crate) fn create(
     Ok(NewCq::new(handle, entries, engine, link).holding(memory))
 }
 
+impl Cq {
+    fn keys_of(&mut self, qp_nums: &HashSet<u32>, gone: bool) -> HashSet<u32> {
+        qp_nums.iter().filter_map(|&qp_num| self.ring.qps().key_of(qp_num, gone)).collect()
+    }
+}
+
 impl CqEngine for Cq {
     #[inline(always)]
     fn fields(&self) -> WcFlags {
@@ -94,18 +100,18 @@ impl CqEngine for Cq {
     }
 
     fn purge(&mut self, qp_num: u32, gone: bool) {
-        if let Some(key) = self.ring.qps().find_key(|qp| qp.qp_num == qp_num) {
+        if let Some(key) = self.ring.qps().key_of(qp_num, gone) {
             self.ring.purge(key, gone);
         }
     }
 
     fn purge_gone(&mut self, qp_nums: &HashSet<u32>) {
-        let keys = self.ring.qps().find_keys(|qp| qp_nums.contains(&qp.qp_num));
+        let keys = self.keys_of(qp_nums, true);
         self.ring.purge_gone(&keys);
     }
 
     fn take_shared_receives(&mut self, qp_nums: &HashSet<u32>) -> Vec<(u32, u64)> {
-        let keys = self.ring.qps().find_keys(|qp| qp_nums.contains(&qp.qp_num));
+        let keys = self.keys_of(qp_nums, false);
         self.ring.take_shared_receives(&keys)
     }
 

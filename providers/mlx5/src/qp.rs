@@ -165,8 +165,9 @@ pub(crate) fn create(
         memory: memory.clone(),
         _user_index: user_index,
     });
-    links.send_cq.attach(key.unwrap_or(reply.qpn), &link);
-    links.recv_cq.attach(key.unwrap_or(reply.qpn), &link);
+    for cq in [links.send_cq, links.recv_cq] {
+        cq.attach_numbered(key.unwrap_or(reply.qpn), reply.qpn, &link);
+    }
 
     // A driver that does not say is older than devices that can do without.
     let headers_inline =

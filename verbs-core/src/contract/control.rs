@@ -1,7 +1,9 @@
 //! The control path of a provider.
 
+use std::ffi::c_void;
 use std::fmt::Debug;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
 use std::time::SystemTime;
 
 use super::NewAh;
@@ -39,6 +41,18 @@ pub trait Control: Debug + Send + Sync + 'static {
     /// objects that it made itself, and must give the driver room for its whole reply.
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Err(Error::unsupported("use the device", format!("{} lacks this verb", self.name())))
+    }
+
+    /// Returns the kernel's handle of an object. By default it is the provider's own, if that has a
+    /// command channel.
+    fn kernel_handle(&self, handle: u32) -> Option<u32> {
+        kernel(self).ok().map(|_| handle)
+    }
+
+    /// Returns libibverbs' struct of an object, or with `None` of the device, if it has one.
+    fn library_pointer(&self, handle: Option<u32>) -> Option<NonNull<c_void>> {
+        let _ = handle;
+        None
     }
 
     /// Queries the device's limits. verbs-core calls this once, when the device is opened.

@@ -1,12 +1,13 @@
 //! Finding the QP that a completion belongs to, without a lock.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 
 use crate::values::shared::{Mutex, lock};
 
-type Arrivals<L> = Arc<Mutex<Vec<(u32, Arc<L>)>>>;
+/// Each has its key, and its QP number if that is another.
+type Arrivals<L> = Arc<Mutex<Vec<(u32, Option<u32>, Arc<L>)>>>;
 
 /// No `u32` equals it, so one comparison tells both that a slot is used and by whom.
 const VACANT: u64 = u64::MAX;
@@ -34,6 +35,10 @@ pub struct QpTable<L> {
     /// Twice the mask: x86 scales an index by 8 at no cost, and not by 16.
     word_mask: u32,
     used: usize,
+    /// Whether any entry may lie beyond its first place.
+    has_displaced: bool,
+    /// The keys of those QPs that were attached with their number.
+    keys: HashMap<u32, u32>,
     arrivals: Arrivals<L>,
 }
 
@@ -44,7 +49,13 @@ pub struct QpTableHandle<L>(Arrivals<L>);
 impl<L> QpTableHandle<L> {
     /// Adds a QP. Do so before it can complete anything; doing it twice does no harm.
     pub fn attach(&self, key: u32, link: &Arc<L>) {
-        lock(&self.0).push((key, link.clone()));
+        lock(&self.0).push((key, None, link.clone()));
+    }
+
+    /// Does the same, for a QP whose key is not its number. [`QpTable::key_of`] then finds it.
+    #[doc(hidden)]
+    pub fn attach_numbered(&self, key: u32, qp_num: u32, link: &Arc<L>) {
+        lock(&self.0).push((key, Some(qp_num), link.clone()));
     }
 }
 
@@ -52,8 +63,15 @@ impl<L> QpTable<L> {
     /// An empty table, and the way to fill it.
     pub fn new() -> (Self, QpTableHandle<L>) {
         let arrivals = Arrivals::default();
-        let table =
-            Self { slots: vacant(8), mask: 7, word_mask: 14, used: 0, arrivals: arrivals.clone() };
+        let table = Self {
+            slots: vacant(8),
+            mask: 7,
+            word_mask: 14,
+            used: 0,
+            has_displaced: false,
+            keys: HashMap::new(),
+            arrivals: arrivals.clone(),
+        };
         (table, QpTableHandle(arrivals))
     }
 
@@ -81,16 +99,19 @@ impl<L> QpTable<L> {
         Some(slot.key as u32)
     }
 
-    /// The keys of all the QPs for which `wanted` holds.
-    pub fn find_keys(&mut self, wanted: impl Fn(&L) -> bool) -> HashSet<u32> {
+    /// The key of a QP that was attached with its number. If it is `gone`, that is forgotten.
+    #[doc(hidden)]
+    pub fn key_of(&mut self, qp_num: u32, gone: bool) -> Option<u32> {
         self.admit_arrivals();
-        let found = self.slots.iter().filter(|slot| slot.link.as_deref().is_some_and(&wanted));
-        found.map(|slot| slot.key as u32).collect()
+        if gone { self.keys.remove(&qp_num) } else { self.keys.get(&qp_num).copied() }
     }
 
-    /// Forgets several QPs, in one pass over the table.
+    /// Forgets several QPs, in at most one pass over the table.
     pub fn remove_all(&mut self, keys: &HashSet<u32>) {
         self.admit_arrivals();
+        if !self.has_displaced {
+            return keys.iter().for_each(|&key| self.remove(key));
+        }
         for slot in self.slots.iter_mut().filter(|slot| keys.contains(&(slot.key as u32))) {
             slot.link = None;
         }
@@ -100,10 +121,15 @@ impl<L> QpTable<L> {
     /// Forgets a QP.
     pub fn remove(&mut self, key: u32) {
         self.admit_arrivals();
-        let mut at = self.probe(key);
+        let mut at = (key & self.mask) as usize;
+        if self.has_displaced {
+            at = self.probe(key);
+        } else if self.slots[at].key != key.into() {
+            return;
+        }
         self.take(at);
         // Entries behind the new gap may have been pushed past it.
-        loop {
+        while self.has_displaced {
             at = (at + 1) & self.mask as usize;
             let Some((key, link)) = self.take(at) else { break };
             self.insert(key, link);
@@ -140,6 +166,7 @@ impl<L> QpTable<L> {
     fn insert(&mut self, key: u32, link: Arc<L>) {
         let slot = Slot { key: key.into(), link: Some(link) };
         let at = self.probe(key);
+        self.has_displaced |= at != (key & self.mask) as usize;
         self.used += usize::from(mem::replace(&mut self.slots[at], slot).key == VACANT);
     }
 
@@ -149,7 +176,8 @@ impl<L> QpTable<L> {
         if needed > self.slots.len() {
             self.grow(needed);
         }
-        for (key, link) in arrivals {
+        for (key, qp_num, link) in arrivals {
+            self.keys.extend(qp_num.map(|qp_num| (qp_num, key)));
             while self.probe(key) != (key & self.mask) as usize
                 && self.slots.len() <= self.used * MOST_SLOTS_PER_QP / 2
             {
@@ -164,6 +192,7 @@ impl<L> QpTable<L> {
         self.mask = len as u32 - 1;
         self.word_mask = (len as u32 - 1) << 1;
         self.used = 0;
+        self.has_displaced = false;
         for slot in old {
             slot.link.into_iter().for_each(|link| self.insert(slot.key as u32, link));
         }
@@ -203,7 +232,7 @@ mod tests {
             let key = random.u32(..12) << random.u32(..8) | random.u32(..2).wrapping_neg() << 8;
             match random.u8(..4) {
                 3 if step % 16 == 0 => {
-                    let keys = table.find_keys(|other| other % 3 == key % 3);
+                    let keys = model.keys().copied().filter(|other| other % 3 == key % 3).collect();
                     table.remove_all(&keys);
                     model.retain(|other, _| other % 3 != key % 3);
                 }

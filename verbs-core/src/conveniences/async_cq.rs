@@ -26,8 +26,9 @@ use crate::values::{Completion, Failure, ObjectId, PollError, Result};
 /// Its futures hold no completion and no buffer across an await, so dropping one loses nothing. It
 /// is also a `Stream` of what `next` returns, which never ends.
 ///
-/// A QP that is dropped between its polls gives back its buffers and its room at once. A use of the
-/// CQ through `Deref` suspends that until the next wait.
+/// A QP that is dropped between its polls gives back its room at once, and its buffers too unless
+/// more than 64 are dropped in a row: those of the rest come back when the waiting task runs. A use
+/// of the CQ through `Deref` suspends all that until the next wait.
 ///
 /// # Examples
 ///

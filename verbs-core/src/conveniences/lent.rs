@@ -3,6 +3,7 @@
 
 use std::cell::UnsafeCell;
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use crate::contract::Provider;
@@ -59,7 +60,9 @@ impl<P: Provider, F, L: Level> Lent<P, F, L> {
 
     /// Takes the CQ back for one call.
     pub(super) fn with<T>(&mut self, call: impl FnOnce(&mut Cq<P, F, L>) -> T) -> T {
-        let result = call(self.get_mut());
+        let cq = self.get_mut();
+        cq.handle.shared.drops_since_poll.store(0, Ordering::Relaxed);
+        let result = call(cq);
         *lock(&self.0.is_lent) = true;
         result
     }

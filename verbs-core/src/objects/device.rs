@@ -316,6 +316,10 @@ impl<P: Provider> Device<P> {
         route.check(verb)
     }
 
+    pub(super) fn borrow_control(&self) -> &dyn Control {
+        &*self.facts.control
+    }
+
     pub(crate) fn control(&self) -> Arc<dyn Control> {
         self.facts.control.clone()
     }

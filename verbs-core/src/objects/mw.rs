@@ -37,7 +37,7 @@ use crate::values::{Access, Binding, DeviceFlags, Error, ObjectKind, Remote, Res
 #[derive(Debug)]
 #[doc(alias = "ibv_mw")]
 pub struct Mw {
-    _object: Arc<Object>,
+    pub(super) object: Arc<Object>,
     rkey: u32,
     /// The kernel destroys neither a region nor a QP while a window is bound to it.
     bound_to: Option<[Arc<Object>; 2]>,
@@ -61,7 +61,7 @@ impl<P: Provider> Pd<P> {
         let keys =
             self.object.control().alloc_mw(self.id).map_err(|error| self.object.confirm(error))?;
         let object = self.object.child(ObjectKind::Mw, keys.handle, Vec::new());
-        Ok(Mw { _object: object, rkey: keys.rkey, bound_to: None })
+        Ok(Mw { object, rkey: keys.rkey, bound_to: None })
     }
 }
 

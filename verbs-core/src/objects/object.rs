@@ -1,17 +1,17 @@
 //! The lifetime of one object in the kernel.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
 use crate::contract::Control;
-use crate::values::{Error, ErrorKind, Hold, ObjectKind};
+use crate::values::{Error, ErrorKind, Hold, ObjectKind, lock};
 
 /// Destroys its object on drop, and only then lets go of what the object depends on.
 pub(crate) struct Object {
     control: Arc<dyn Control>,
     kind: ObjectKind,
     handle: u32,
-    holds: Vec<Hold>,
+    holds: Mutex<Vec<Hold>>,
 }
 
 impl Object {
@@ -21,7 +21,7 @@ impl Object {
         handle: u32,
         holds: Vec<Hold>,
     ) -> Arc<Self> {
-        Arc::new(Self { control, kind, handle, holds })
+        Arc::new(Self { control, kind, handle, holds: holds.into() })
     }
 
     /// An object of the same device that keeps this one alive, and `holds` too.
@@ -37,6 +37,15 @@ impl Object {
 
     pub(crate) fn control(&self) -> &Arc<dyn Control> {
         &self.control
+    }
+
+    pub(super) fn kind(&self) -> ObjectKind {
+        self.kind
+    }
+
+    /// Keeps `hold` until this has been destroyed.
+    pub(super) fn keep(&self, hold: Hold) {
+        lock(&self.holds).push(hold);
     }
 
     pub(crate) fn handle(&self) -> u32 {
@@ -76,7 +85,7 @@ impl Drop for Object {
         let destroyed = unsafe { self.control.destroy(self.kind, self.handle) };
         if destroyed.is_err_and(|error| !self.is_removed(&error)) {
             // The device may still write to the memory. A leak is the only safe answer.
-            mem::forget(mem::take(&mut self.holds));
+            mem::forget(mem::take(&mut *lock(&self.holds)));
         }
     }
 }

@@ -7,7 +7,9 @@ use super::slots::Slots;
 use super::{Buffer, Refused};
 use crate::contract::Provider;
 use crate::objects::level::sealed::Parts;
-use crate::objects::{self, CqHandle, QpBuilder, RecvBatch, SrqBuilder};
+use crate::objects::{
+    self, AsKernelObject, CqHandle, KernelObject, QpBuilder, RecvBatch, SrqBuilder,
+};
 use crate::values::kind::Kind;
 use crate::values::{ObjectId, Result};
 
@@ -28,7 +30,7 @@ use crate::values::{ObjectId, Result};
 /// # let mut pool = pd.pool(2, 64)?;
 /// let mut cq = device.cq(256).safe().create()?;
 /// let mut srq = pd.srq(64).create_safe(cq.handle())?;
-/// let server = pd.rc_qp(cq.handle()).srq(srq.handle()).create()?;
+/// let server = pd.rc_qp(cq.handle()).safe_srq(srq.handle()).create()?;
 /// let (server, mut client) = server.connect_pair(pd.rc_qp(cq.handle()).create()?)?;
 ///
 /// srq.post(pool.take()?)?;
@@ -49,7 +51,7 @@ pub struct Srq<P: Provider> {
     depth: u32,
 }
 
-/// A reference to a safe SRQ, which a safe QP's builder takes. It can be cloned and sent to any
+/// A reference to a safe SRQ, which [`QpBuilder::safe_srq`] takes. It can be cloned and sent to any
 /// thread.
 #[derive(Debug)]
 pub struct SrqHandle<P: Provider> {
@@ -74,7 +76,7 @@ impl<P: Provider> SrqBuilder<P> {
 
 impl<P: Provider, K: Kind> QpBuilder<P, K, Safe> {
     /// Makes the QP take its receives from a safe SRQ, in place of a receive queue of its own.
-    pub fn srq(mut self, srq: SrqHandle<P>) -> Self {
+    pub fn safe_srq(mut self, srq: SrqHandle<P>) -> Self {
         self.shared_queue = Some(srq.raw);
         self
     }
@@ -124,6 +126,12 @@ impl<P: Provider> SrqHandle<P> {
     /// The same as there.
     pub fn arm(&self, limit: u32) -> Result<()> {
         self.raw.arm(limit)
+    }
+}
+
+impl<P: Provider> AsKernelObject for SrqHandle<P> {
+    fn kernel_object(&self) -> KernelObject {
+        self.raw.kernel_object()
     }
 }
 

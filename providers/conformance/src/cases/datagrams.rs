@@ -114,3 +114,38 @@ pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     expect_datagram(&mut members[0], 2, b"one")?;
     expect_quiet(&mut members[1].cq)
 }
+
+/// The receiver knows nothing of the sender but what the datagram brought, from each of its GIDs.
+pub(super) fn answer<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = (end(rig)?, end(rig)?);
+    let usual = b.qp.endpoint()?.address;
+    let mut addresses = vec![usual];
+    let is_routable = |ip: IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let gids = rig.device.gids(rig.options.port)?.into_iter().filter(|it| it.drawback().is_none());
+    let gids = gids.filter(|it| it.gid_type == GidType::InfiniBand || is_routable(it.gid.ip()));
+    if rig.options.gid == GidChoice::Best {
+        addresses.extend(gids.take(4).map(|it| Address { gid: Some(it.gid), ..usual }));
+    }
+    for (id, address) in (0..).zip(addresses) {
+        let ah = rig.pd.create_ah(&a.qp.route_to(&address)?)?;
+        let (question, reply) = (pattern(id, 20), pattern(!id, 30));
+        a.receive_at(id, 0..1024)?;
+        b.receive_at(id, 0..1024)?;
+        let to = Destination { ah: &ah, qp_num: b.qp.number(), qkey: QKEY };
+        a.post(Request::send(id, Payload::Inline(&question)).to(to))?;
+        a.expect(id, Opcode::Send)?;
+
+        let done = expect_datagram(&mut b, id, &question)?;
+        let sender = b.qp.sender_of(&done, &bytes_at(&b.mr, 0, Sender::HEADER)).or_skip()?;
+        check_eq!(sender.route.global.is_some(), address.gid.is_some());
+        let ah = rig.pd.create_ah(&sender.route)?;
+        let to = Destination { ah: &ah, qp_num: sender.qp_num, qkey: QKEY };
+        b.post(Request::send(id, Payload::Inline(&reply)).to(to))?;
+        b.expect(id, Opcode::Send)?;
+
+        let done = expect_datagram(&mut a, id, &reply)?;
+        let sender = a.qp.sender_of(&done, &bytes_at(&a.mr, 0, Sender::HEADER))?;
+        check_eq!(sender.route.global.map(|it| it.destination), address.gid);
+    }
+    Ok(())
+}

@@ -126,3 +126,19 @@ pub(super) fn poll_variants<P: Provider>(rig: &Rig<'_, P>) -> Check {
     }
     Ok(())
 }
+
+#[allow(unsafe_code)]
+pub(super) fn inline_slices<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = rig.pair_with(|qp| qp.max_inline(32))?;
+    let most = a.qp.caps().max_inline_data as usize;
+    let bytes = pattern(1, most + 1);
+    let post = |a: &mut End<P>, slices: &[&[u8]]| {
+        // SAFETY: there is no address handle.
+        unsafe { a.qp.send_queue().batch().post_inline(Request::send(1, &[]), slices) }
+    };
+    check_eq!(post(&mut a, &[&bytes[..most], &bytes[most..]]), Err(PostError::InlineTooLong));
+    b.receive_at(2, 0..64)?;
+    post(&mut a, &[&bytes[..3], &[], &bytes[3..20], &bytes[20..32]])?;
+    a.expect(1, Opcode::Send)?;
+    b.expect_message(2, 0, &bytes[..32]).map(drop)
+}

@@ -28,15 +28,15 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         };
     }
     cases! {
-        messages: payloads gather_and_scatter inline immediate unreliable own_memory poll_variants;
+        messages: payloads gather_and_scatter inline inline_slices immediate unreliable own_memory poll_variants;
         remote: write write_with_immediate read fence atomics window window_invalidated_by_peer;
         queues: ordering wrap_around full_send_queue full_receive_queue unsignaled refused_request
-            forgotten_batch panic_in_poll resize threads;
+            forgotten_batch abandoned_draft panic_in_poll resize threads;
         faults: late_receive receiver_never_ready bad_local_key bad_remote_key beyond_the_region
             read_denied write_denied message_too_long flush_after_error flush_on_request peer_gone;
         events: completion solicited access_error;
         shared: one_cq many_cqs limit dropped_qp_returns_slots stopped_qp_flushes_receives owned;
-        datagrams: unicast wrong_qkey multicast;
+        datagrams: unicast answer wrong_qkey multicast;
         srd: messages any_order write_and_read late_receive receiver_never_ready remote_faults
             local_fault refused full_queues events queued_completions reset threads owned;
         lifetimes: queued_completions reset any_drop_order;

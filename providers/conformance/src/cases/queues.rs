@@ -238,3 +238,26 @@ pub(super) fn threads<P: Provider>(rig: &Rig<'_, P>) -> Check {
     exchange(&mut End { qp: Qp::join(send, recv), cq, mr, connection }, &mut b, 1, 1)?;
     holds(&b.mr, 1000, &(0..COUNT).flat_map(u64::to_le_bytes).collect::<Vec<_>>())
 }
+
+pub(super) fn abandoned_draft<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let (mut a, mut b) = rig.pair_with(|qp| qp.max_inline(16))?;
+    let from = a.stage(0, &pattern(3, 100));
+    (0..2).try_for_each(|id| b.receive_at(id, id as usize * 100..(id as usize + 1) * 100))?;
+    let mut abandoned = a.qp.send_queue().draft();
+    abandoned.add(Request::send(1, &from))?;
+    check_eq!(
+        abandoned.add(Request::send(1, Payload::Inline(&[0; 9999]))),
+        Err(PostError::InlineTooLong)
+    );
+    drop(abandoned);
+    expect_quiet(&mut b.cq)?;
+
+    let mut draft = a.qp.send_queue().draft();
+    draft.add(Request::send(2, Payload::Inline(&pattern(2, 16))))?;
+    draft.add(Request::send(3, &from))?;
+    // SAFETY: the region is left alone until the requests have completed.
+    unsafe { draft.post() }?;
+    (2..4).try_for_each(|id| a.expect(id, Opcode::Send).map(drop))?;
+    b.expect_message(0, 0, &pattern(2, 16))?;
+    b.expect_message(1, 100, &pattern(3, 100)).map(drop)
+}

@@ -161,7 +161,7 @@ pub(super) fn owned<P: Provider>(rig: &Rig<'_, P>) -> Check {
         let mut own = rig.device.cq(4).safe().create()?;
         let new = |cq| rig.placed(rig.pd.rc_qp(cq)).send_depth(2).recv_depth(2);
         let (client, server) =
-            (new(own.handle()).create()?, new(cq.handle()).srq(srq.handle()).create()?);
+            (new(own.handle()).create()?, new(cq.handle()).safe_srq(srq.handle()).create()?);
         let [mut client, mut server] = crate::connect_locally(client, server, &Tuning::default())?;
         let refused = server.0.recv_queue().post(pool.take()?).map_err(|it| it.error());
         check_eq!(refused, Err(PostError::NoReceiveQueue));

@@ -23,7 +23,7 @@ pub(crate) fn equip(info: &DeviceInfo) -> (Qp<kind::Rc, state::Init>, Cq, Mr) {
     (qp, cq, inbox)
 }
 
-fn dial(address: SocketAddr, params: &Params) -> Result<(Qp, Connection, Cq, Mr)> {
+pub(crate) fn dial(address: SocketAddr, params: &Params) -> Result<(Qp, Connection, Cq, Mr)> {
     let target = resolve(address, PATIENCE)?;
     let (qp, cq, inbox) = equip(target.device());
     target.connect(qp, params).map(|(qp, connection)| (qp, connection, cq, inbox))
@@ -132,6 +132,7 @@ fn a_rejection_brings_its_reason() {
             &["rejected"],
         );
         assert!(error.private_data().starts_with(b"busy"), "{:?}", error.private_data());
+        assert_eq!(error.rejection(), Some(Rejection::Declined));
         assert_fails(
             dial(address, &Params::default()),
             ErrorKind::ConnectionRefused,
@@ -199,4 +200,118 @@ fn a_connection_leaves_its_qp_alone_once_that_is_dropped_or_reset() {
         assert!(anew.is_none_or(|qp| qp.state().unwrap() == QpState::Init));
         assert_eq!(cq.poll(8, |entry| panic!("{entry:?}")), Ok(0));
     }
+}
+
+#[test]
+fn private_data_of_each_length_arrives_whole_or_is_refused_and_spares_the_attempt() {
+    for (device, ip) in guest_devices() {
+        let limits = if device == "siw0" { [251; 3] } else { [56, 196, 148] };
+        let listener = Listener::bind(fresh_address(ip)).unwrap();
+        let [request, acceptance, rejection] = limits.map(|len| vec![len as u8; len]);
+        let too_long = |data: &[u8]| Params::with_private_data([data, &[0]].concat());
+        for is_accepted in [true, false] {
+            let target = resolve(listener.local_addr().unwrap(), PATIENCE).unwrap();
+            let (client, server) = (equip(target.device()), equip(target.device()));
+            let refused = target.start_connect(client.0, &too_long(&request));
+            let error = assert_fails(refused, ErrorKind::InvalidInput, &["bytes of private data"]);
+            let (target, qp): (Target, Qp<_, _>) =
+                (error.recover().unwrap(), error.recover().unwrap());
+            let active =
+                target.start_connect(qp, &Params::with_private_data(request.clone())).unwrap();
+            let incoming = listener.wait(Some(PATIENCE)).unwrap().unwrap();
+            assert_eq!(incoming.private_data(), request);
+            if is_accepted {
+                let error = incoming.start_accept(server.0, &too_long(&acceptance)).unwrap_err();
+                let (incoming, qp): (Incoming, Qp<_, _>) =
+                    (error.recover().unwrap(), error.recover().unwrap());
+                let _passive = incoming
+                    .start_accept(qp, &Params::with_private_data(acceptance.clone()))
+                    .unwrap();
+                assert_eq!(active.wait(Some(PATIENCE)).unwrap().1.private_data(), acceptance);
+            } else {
+                let error = incoming.reject(&too_long(&rejection).private_data).unwrap_err();
+                error.recover::<Incoming>().unwrap().reject(&rejection).unwrap();
+                assert_eq!(active.wait(Some(PATIENCE)).unwrap_err().private_data(), rejection);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_client_that_has_gone_is_no_fault_of_the_servers() {
+    for (_, ip) in guest_devices() {
+        let listener = Listener::bind(fresh_address(ip)).unwrap();
+        for is_accepted in [true, false] {
+            let address = listener.local_addr().unwrap();
+            let client = start(&format!("TO={address} {}", alone("connections::client_that_dies")));
+            let incoming = listener.wait(Some(PATIENCE)).unwrap().unwrap();
+            client.exits(7);
+            thread::sleep(Duration::from_millis(200));
+            if is_accepted {
+                let (qp, _cq, _inbox) = equip(incoming.device());
+                assert_fails(
+                    incoming.accept(qp, &Params::default()),
+                    ErrorKind::ConnectionAborted,
+                    &["given up", "next client"],
+                );
+            } else {
+                incoming.reject(b"").unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn client_that_dies() {
+    let target = resolve(told("TO"), PATIENCE).unwrap();
+    let (qp, _cq, _inbox) = equip(target.device());
+    let _connecting = target.start_connect(qp, &Params::default()).unwrap();
+    thread::sleep(Duration::from_millis(300));
+    // As a client whose machine has restarted. Exiting alone, it would wait for siw to give up.
+    run(&format!("ss -K dst {} >/dev/null || true", told::<SocketAddr>("TO")));
+    std::process::exit(7);
+}
+
+#[test]
+fn a_timer_signal_does_not_break_a_connect() {
+    for (_, ip) in guest_devices() {
+        run_test(&format!("IP={ip} {}", alone("connections::connects_amid_signals")));
+    }
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn connects_amid_signals() {
+    extern "C" fn tick(_: i32) {}
+    let every = libc::timeval { tv_sec: 0, tv_usec: 1000 };
+    // SAFETY: the handler does nothing, and zeroes are a valid `sigaction` without `SA_RESTART`.
+    unsafe {
+        let action =
+            libc::sigaction { sa_sigaction: tick as *const () as usize, ..std::mem::zeroed() };
+        assert_eq!(libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut()), 0);
+        let timer = libc::itimerval { it_interval: every, it_value: every };
+        assert_eq!(libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &timer, 0), 0);
+    }
+    // The kernel prefers the main thread, so every other gets the signal too.
+    thread::spawn(|| {
+        loop {
+            for task in std::fs::read_dir("/proc/self/task").unwrap().flatten() {
+                let id: i32 = task.file_name().to_str().unwrap().parse().unwrap();
+                // SAFETY: the signal has a handler.
+                unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), id, libc::SIGALRM) };
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+    });
+    let listener = Listener::bind(SocketAddr::new(told("IP"), 0)).unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        loop {
+            let incoming = listener.wait(None).unwrap().unwrap();
+            let (qp, _cq, _inbox) = equip(incoming.device());
+            incoming.accept(qp, &Params::default()).unwrap().1.wait_closed(None).unwrap();
+        }
+    });
+    (0..15).for_each(|_| drop(dial(address, &Params::default()).unwrap()));
 }

@@ -45,7 +45,8 @@ pub(crate) fn start(script: &str) -> Running {
         fs::copy(env::var("VERBS").unwrap(), "/run/bin/verbs").unwrap();
     }
     let mut command = Command::new("timeout");
-    command.args(["120", "sh", "-ec", script]).current_dir("/run");
+    let limit = env::var("COMMAND_TIMEOUT").unwrap_or("120".into());
+    command.args([&limit, "sh", "-ec", script]).current_dir("/run");
     command.env("PATH", format!("/run/bin:/usr/sbin:{}", env::var("PATH").unwrap()));
     Running(script.into(), command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
 }
@@ -154,4 +155,32 @@ pub(crate) fn next(cq: &mut Cq) -> Result<Completion<fields::Standard>, Failure>
         cq.poll(1, |entry| found = Some(entry.copied())).unwrap();
         found
     })
+}
+
+/// The command that runs `test`, one of those that are ignored, in a process of its own.
+pub(crate) fn alone(test: &str) -> String {
+    format!("{} --exact {test} --ignored --nocapture", env::current_exe().unwrap().display())
+}
+
+/// The same through libibverbs, which needs the build of these tests that is linked dynamically.
+pub(crate) fn alone_on_libibverbs(test: &str) -> String {
+    let tests = env::var("GUEST_DYNAMIC").unwrap();
+    format!("env VERBS_PROVIDER=libibverbs {tests} --exact {test} --ignored --nocapture")
+}
+
+/// Runs a script that ends in such a command, which must find its test. Gives what it printed.
+#[track_caller]
+pub(crate) fn run_test(script: &str) -> String {
+    let printed = run(script);
+    assert_says(&printed, &["1 passed"]);
+    printed
+}
+
+/// What the starting test has told one that runs alone.
+pub(crate) fn told<T: std::str::FromStr<Err: std::fmt::Debug>>(variable: &str) -> T {
+    env::var(variable).expect("another test starts this one").parse().unwrap()
+}
+
+pub(crate) fn descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
 }

@@ -3,14 +3,20 @@
 
 mod cards;
 mod connections;
+mod containers;
 mod discovery;
 mod errors;
 mod expected;
+mod flapping;
 mod interoperation;
 mod libibverbs;
 mod machine;
 mod memory;
 mod perf;
+mod servers;
+mod shortage;
+mod soak;
 mod suite;
 mod transfer;
+mod tuning;
 mod unloading;

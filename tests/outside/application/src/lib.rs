@@ -1,4 +1,6 @@
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
+
+pub mod vendor;
 
 use rdma_verbs::Device;
 use rdma_verbs::safe::Request;

@@ -69,7 +69,13 @@ impl Terms {
         let device = qp.device();
         message.check_private_data(private_data, ends)?;
         qp.check_halves(message.verb())?;
-        if !device.info().is_same_device(&ends.device) || qp.port() != ends.port {
+        // A caller's own node in front of the kernel's has only its name to go by.
+        let is_wrapped = !device.info().is_kernels() && ends.device.is_kernels();
+        let is_its_device = match is_wrapped {
+            true => device.name() == ends.device.name(),
+            false => device.info().is_same_device(&ends.device),
+        };
+        if !is_its_device || qp.port() != ends.port {
             let Ends { peer, port, .. } = ends;
             let cause = format!(
                 "the QP is on {} port {}, and {peer} is reached by {} port {port}",

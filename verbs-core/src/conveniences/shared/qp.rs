@@ -9,11 +9,11 @@ use std::task::{Context, Poll};
 use super::claims::Outcome;
 use super::cq::{SharedCq, State};
 use crate::contract::Provider;
-use crate::objects::Qp;
+use crate::objects::{Qp, Sender};
 use crate::safe::level::Safe;
 use crate::safe::{Buffer, Refused, Request};
 use crate::values::fields::{Fields, Standard};
-use crate::values::kind::{Kind, Rc};
+use crate::values::kind::{Datagram, Kind, Rc};
 use crate::values::state::{Init, Ready};
 use crate::values::{
     Address, Completion, Error, Failure, ObjectId, PostError, QpState, Remote, Result, Route,
@@ -23,7 +23,8 @@ use crate::values::{
 const POST: &str = "post a request";
 
 /// A QP on a [`SharedCq`], to which any number of tasks post. Each request is a future that
-/// resolves to its own result. Clones share the QP, which is dropped with the last.
+/// resolves to its own result. Clones share the QP, which is dropped with the last. Messages
+/// that it has received by then are still delivered.
 ///
 /// A request is posted when its future is first polled or, if the queue is full, when its turn has
 /// come. Dropping the future after that does not call the request back, and its buffer returns to
@@ -193,6 +194,17 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     }
 }
 
+impl<P: Provider, K: Datagram, F: Fields> SharedQp<P, K, F> {
+    /// Does the same as [`Qp::sender_of`].
+    ///
+    /// # Errors
+    ///
+    /// The same as there, or as [`post`](Self::post) once the QP has been reset or closed.
+    pub fn sender_of(&self, wc: &Completion<F>, buffer: &[u8]) -> Result<Sender> {
+        lock(&self.0.state).qp.as_ref().ok_or_else(|| self.0.flushed())?.sender_of(wc, buffer)
+    }
+}
+
 impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
     fn flushed(&self) -> Error {
         Failure::new(0, self.number, Status::Flushed, 0).into()
@@ -202,7 +214,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
     fn take<T>(&self, end: impl FnOnce(Qp<P, K, Ready, Safe>, &mut State<P, F>) -> T) -> Option<T> {
         let cq = &mut *self.cq.lock();
         let qp = lock(&self.state).qp.take()?;
-        cq.catch_up();
+        wind_up(&qp, cq);
         let ended = end(qp, cq);
         cq.catch_up();
         cq.claims.fail(Some(self.id), &self.flushed());
@@ -301,6 +313,12 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
     }
 }
 
+/// Delivers all that a QP has received, since its peer may have been told that it arrived.
+fn wind_up<P: Provider, K: Kind, F: Fields>(qp: &Qp<P, K, Ready, Safe>, cq: &mut State<P, F>) {
+    let _ = qp.flush();
+    cq.catch_up();
+}
+
 /// siw does not flush what is posted to a QP that has failed.
 fn is_lost<P: Provider, K: Kind, F: Fields>(
     qp: &Qp<P, K, Ready, Safe>,
@@ -356,8 +374,8 @@ impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
 impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
     fn drop(&mut self) {
         let owned = &mut *lock(&self.state);
-        owned.qp = None;
         let cq = &mut *self.cq.lock();
+        owned.qp.take().inspect(|qp| wind_up(qp, cq));
         // After this purge none of its requests can complete.
         cq.cq.cq.with(|cq| cq.purge_for_owner());
         cq.claims.unblock(self.number);

@@ -200,14 +200,58 @@ impl Uverbs {
         let output = bytes_of_mut(&mut reply);
         // SAFETY: `output` has the reply's size, and the caller keeps the addresses in the inputs
         // valid.
-        unsafe {
-            if self.has_ioctl {
-                self.invoke(C::NUMBER, input, output, vendor)
-            } else {
-                self.write(C::NUMBER, input, output, vendor)
-            }
-        }?;
+        unsafe { self.send(C::NUMBER, input, output, vendor) }?;
         Ok(reply)
+    }
+
+    /// Executes any command, by ioctl where the kernel has that. `number` is an `IB_USER_VERBS_CMD_*`,
+    /// or an `IB_USER_VERBS_EX_CMD_*` with the flag for extended commands. Leave the request's
+    /// `response` field at 0, and give `&mut ()` for a command that has no reply.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a size is not a whole number of the
+    /// command's words, or the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    ///
+    /// # Safety
+    ///
+    /// Every address in `request` and `vendor` must be valid for what the command does with it, and
+    /// `reply` and `vendor` must have room for all that the kernel answers.
+    pub unsafe fn command(
+        &self,
+        verb: &'static str,
+        number: u32,
+        request: &impl Pod,
+        reply: &mut impl Pod,
+        vendor: Vendor<'_>,
+    ) -> Result<()> {
+        let (input, output) = (bytes_of(request), bytes_of_mut(reply));
+        let sizes = [input.len(), output.len(), vendor.input.len(), vendor.output.len()];
+        let lacks_address = !is_extended(number) && !output.is_empty() && input.len() < 8;
+        if lacks_address || sizes.iter().any(|size| size % word_size(number) != 0) {
+            return Err(Error::invalid(verb, format!("no command has parts of {sizes:?} bytes")));
+        }
+        // SAFETY: the caller keeps the addresses valid, and gives room for the reply.
+        unsafe { self.send(number, input, output, vendor) }.map_err(|error| Error::os(verb, error))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`execute`](Self::execute).
+    unsafe fn send(
+        &self,
+        number: u32,
+        input: &[u8],
+        output: &mut [u8],
+        vendor: Vendor<'_>,
+    ) -> io::Result<()> {
+        // SAFETY: the two have the same contract.
+        unsafe {
+            match self.has_ioctl {
+                true => self.invoke(number, input, output, vendor),
+                false => self.write(number, input, output, vendor),
+            }
+        }
     }
 
     /// Whether the kernel takes commands by ioctl. One that does finds an empty command too short.

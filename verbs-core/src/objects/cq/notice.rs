@@ -11,6 +11,9 @@ use crate::objects::Object;
 use crate::values::shared::{AtomicBool, Mutex, lock};
 use crate::values::{self, Failure, Hold, ObjectId, PollError};
 
+/// So many QPs in a row are each purged as they are dropped, if their CQ is lent.
+const EAGER_PURGES: u32 = 64;
+
 /// A stopped QP. It exists, and so keeps its number, until its completions are purged.
 #[derive(Debug)]
 pub(crate) struct Retired {
@@ -57,6 +60,8 @@ pub(crate) struct CqShared {
     retired: Mutex<Option<Vec<Arc<Retired>>>>,
     flushed: std::sync::Mutex<Flushed>,
     pub(crate) lender: OnceLock<Weak<dyn Lender>>,
+    /// A lender sets this to 0.
+    pub(crate) drops_since_poll: AtomicU32,
     /// The owner's task, while that sleeps.
     sleeper: Mutex<Option<Waker>>,
     /// An error that came up after other completions had been delivered.
@@ -74,6 +79,7 @@ impl CqShared {
             retired,
             flushed: Default::default(),
             lender: OnceLock::new(),
+            drops_since_poll: AtomicU32::new(0),
             sleeper: Mutex::default(),
             deferred: Mutex::default(),
             events_read,
@@ -87,11 +93,18 @@ impl CqShared {
             retired.push(qp);
             self.raise_attention();
         }
+        // A purge passes over all waiting entries, so a long run of drops must not make one each.
+        let in_a_row = self.drops_since_poll.fetch_add(1, Ordering::Relaxed);
+        if in_a_row < EAGER_PURGES || in_a_row.is_power_of_two() {
+            self.purge_if_lent();
+        }
+        self.wake();
+    }
+
+    /// Purges the dropped QPs now, if the owner allows that.
+    pub(crate) fn purge_if_lent(&self) {
         if let Some(lender) = self.lender.get().and_then(Weak::upgrade) {
             lender.try_purge();
-        }
-        if self.needs_attention() {
-            self.wake();
         }
     }
 

@@ -41,6 +41,7 @@ pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
     pd: Pd<P>,
     send_cq: CqHandle<P, L>,
     recv_cq: CqHandle<P, L>,
+    /// Not called `srq`, or a call of that method on a safe builder would be blamed on the field.
     pub(crate) shared_queue: Option<SrqHandle<P>>,
     caps: QpCaps,
     max_tso_header: u16,
@@ -302,7 +303,12 @@ fn room_on<P: Provider, L: Level>(
     pd: &Pd<P>,
     depth: u32,
 ) -> Result<(L::Queue, Option<Hold>)> {
-    L::queue(&cq.level, pd.name, depth).map_err(|error| match cq.shared.has_retired() {
+    let reserve = || L::queue(&cq.level, pd.name, depth);
+    let reserved = reserve().or_else(|_| {
+        cq.shared.purge_if_lent();
+        reserve()
+    });
+    reserved.map_err(|error| match cq.shared.has_retired() {
         true => {
             Error::new(ErrorKind::Busy, CREATE, "its CQ has no room while it holds dropped QPs")
                 .with_cure("poll the CQ, or yield to the task that awaits it, and try again")
@@ -312,7 +318,8 @@ fn room_on<P: Provider, L: Level>(
 }
 
 impl<P: Provider, K: Kind> QpBuilder<P, K, Raw> {
-    /// Makes the QP take its receives from an SRQ, in place of a receive queue of its own.
+    /// Makes the QP take its receives from an SRQ, in place of a receive queue of its own. A
+    /// builder on a safe CQ has [`safe_srq`](Self::safe_srq).
     pub fn srq(self, srq: SrqHandle<P>) -> Self {
         Self { shared_queue: Some(srq), ..self }
     }

@@ -2,8 +2,10 @@
 
 mod builder;
 mod connect;
+mod draft;
 mod handle;
 mod recv;
+mod reply;
 mod send;
 mod source;
 mod steering;
@@ -15,9 +17,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use builder::QpBuilder;
+pub use draft::Draft;
 pub use handle::{Flusher, QpHandle};
 pub(crate) use recv::Receiver;
 pub use recv::{RecvBatch, RecvQueue};
+pub use reply::Sender;
 pub use send::{SendBatch, SendQueue};
 pub use steering::{Flow, Membership};
 

@@ -146,8 +146,8 @@ impl<P: Provider, K: Kind> SendQueue<P, K, Raw> {
 
 /// A batch of requests, which are written to the queue one by one and share one doorbell.
 ///
-/// A request is committed when its call returns `Ok`, and the device may start on it at once, so
-/// there is nothing like `ibv_wr_abort`. Dropping the batch rings the doorbell. Forgetting it
+/// A request is committed when its call returns `Ok`, and the device may start on it at once. To
+/// be able to abandon requests, use a [`Draft`](crate::Draft). Dropping the batch rings the doorbell. Forgetting it
 /// delays the doorbell until the next post or batch.
 ///
 /// # Examples

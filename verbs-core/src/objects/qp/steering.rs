@@ -91,7 +91,7 @@ impl<P: Provider, S, L: Level> Qp<P, Ud, S, L> {
 #[doc(alias = "ibv_flow")]
 #[doc(alias = "ibv_destroy_flow")]
 pub struct Flow {
-    _object: Arc<Object>,
+    pub(crate) object: Arc<Object>,
 }
 
 impl<P: Provider, S, L: Level> Qp<P, RawPacket, S, L> {
@@ -108,6 +108,6 @@ impl<P: Provider, S, L: Level> Qp<P, RawPacket, S, L> {
     #[doc(alias = "ibv_create_flow")]
     pub fn add_flow(&self, rule: &FlowRule) -> Result<Flow> {
         let handle = self.object.control().create_flow(self.object.handle(), self.port, rule)?;
-        Ok(Flow { _object: self.object.child(ObjectKind::Flow, handle, Vec::new()) })
+        Ok(Flow { object: self.object.child(ObjectKind::Flow, handle, Vec::new()) })
     }
 }

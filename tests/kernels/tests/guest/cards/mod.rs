@@ -7,6 +7,7 @@ mod kernel_users;
 mod programs;
 mod removal;
 mod simulated_kernel;
+mod soak;
 mod suite;
 
 use std::{env, fs, thread};
