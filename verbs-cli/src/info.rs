@@ -6,13 +6,13 @@ use anyhow::Result;
 use rdma_verbs::{Any, AtomicCap, Device, GidType, LinkLayer, QpType};
 use serde_json::{Value, json};
 
-use crate::opened::Opened;
+use crate::opened::{DEFAULT_SIMULATOR, Opened, real_devices};
 use crate::say;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The device, such as mlx5_0 or sim:mlx4 [default: every real one, else sim:mlx4]
-    #[arg(short, long)]
+    #[arg(short, long, alias = "ib-dev")]
     device: Option<String>,
     /// Print {"devices": [...]}
     #[arg(long)]
@@ -20,12 +20,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let real = rdma_verbs::devices();
+    let real = real_devices()?;
     let described: Vec<Value> = if args.device.is_some() || real.is_empty() {
-        vec![describe(&Opened::choose(args.device.as_deref())?)?]
+        vec![describe(&Opened::named(args.device.as_deref().unwrap_or(DEFAULT_SIMULATOR))?)?]
     } else {
         let each = |info: &rdma_verbs::DeviceInfo| {
-            let described = Opened::named(info.name()).and_then(|opened| describe(&opened));
+            let described = Opened::real(info).and_then(|opened| describe(&opened));
             described
                 .unwrap_or_else(|error| json!({ "name": info.name(), "error": error.to_string() }))
         };

@@ -5,9 +5,11 @@ mod card;
 mod devices;
 mod hosts;
 mod info;
+mod meeting;
 mod opened;
 mod perf;
 mod pingpong;
+mod place;
 mod rping;
 mod selftest;
 mod size;
@@ -107,6 +109,25 @@ impl fmt::Display for Output {
 
 impl std::error::Error for Output {}
 
+/// The first of several failures, once the others have been told.
+fn foremost(errors: Vec<anyhow::Error>) -> anyhow::Error {
+    let mut errors = errors.into_iter();
+    let first = errors.next().unwrap_or_else(|| anyhow::anyhow!("there is nothing to try"));
+    errors.for_each(|error| complain!("{error:#}"));
+    first
+}
+
+/// Such a failure is the process's own, and no reason to try another device or address.
+fn is_out_of_descriptors(error: &anyhow::Error) -> bool {
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    let errno = error.downcast_ref().and_then(rdma_verbs::Error::raw_os_error);
+    matches!(
+        errno.or(error.downcast_ref().and_then(io::Error::raw_os_error)),
+        Some(ENFILE | EMFILE)
+    )
+}
+
 fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
@@ -135,7 +156,12 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        complain!("{error:#}");
+        // The library's errors come with their cure.
+        let lacks_cure = error.is::<io::Error>() && is_out_of_descriptors(&error);
+        complain!(
+            "{error:#}{}",
+            if lacks_cure { "; raise the limit with `ulimit -n`" } else { "" }
+        );
         let kind = error.downcast_ref().map(rdma_verbs::Error::kind);
         let usage = error.is::<Usage>()
             || matches!(kind, Some(ErrorKind::InvalidInput | ErrorKind::NoDevice));

@@ -9,7 +9,8 @@ use rdma_verbs::{Any, mlx4, mlx5};
 use verbs_conformance::{Options, Outcome, Summary};
 use verbs_sim::Simulator;
 
-use crate::opened::{Opened, Place};
+use crate::hosts::Role;
+use crate::place::{Place, Site, Traffic};
 use crate::{Usage, say};
 
 #[derive(clap::Args)]
@@ -21,13 +22,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let opened = Opened::choose(args.place.device.as_deref())?;
+    // A device that is named may have only raw packet QPs, which need no GID.
+    let suits = |site: &Site| if args.place.device.is_some() { Ok(()) } else { site.require_gid() };
+    let site = args.place.survey(&Role::BothEnds, &Traffic::default(), suits)?.first();
+    let opened = &site.opened;
     let _running = opened.simulator.as_ref().map(Simulator::spawn);
-    opened.device.port(args.place.ib_port)?;
-    opened.introduce()?;
+    site.introduce()?;
 
     let mut options = Options::<Any>::default();
-    (options.port, options.gid) = (args.place.ib_port, args.place.gid());
+    (options.port, options.gid) = (site.port, site.gid.clone());
     options.filter = args.filter.clone().unwrap_or_default();
     options.inline_receive = match opened.device.provider() {
         Any::Mlx4(_) => {

@@ -9,10 +9,18 @@ pub(crate) fn within(least: u32, most: u32) -> impl Fn(&str) -> Result<u32, Stri
         let with_unit =
             UNITS.iter().find_map(|&(letter, unit)| Some((upper.strip_suffix(letter)?, unit)));
         let (digits, unit) = with_unit.unwrap_or((&upper, 1));
-        let bytes = digits.parse::<u32>().ok().and_then(|number| number.checked_mul(unit));
-        bytes
-            .filter(|bytes| (least..=most).contains(bytes))
-            .ok_or_else(|| format!("{text:?} is not a size from {least} to {}", spelt(most)))
+        let bytes = number(digits).and_then(|number| number.checked_mul(unit));
+        bytes.filter(|bytes| (least..=most).contains(bytes)).ok_or_else(|| {
+            format!("{text:?} is not a size from {least} to {}, such as 100 or 4K", spelt(most))
+        })
+    }
+}
+
+/// A number in decimal, or in hexadecimal after `0x`.
+pub(crate) fn number(text: &str) -> Option<u32> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
     }
 }
 

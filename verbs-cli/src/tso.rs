@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(short, long, alias = "ib-dev", default_value = "sim:mlx4")]
     device: String,
     /// The length of the TCP payload. Byte n of it is n modulo 251
-    #[arg(long, value_parser = size::within(1, u32::MAX))]
+    #[arg(short = 's', long, alias = "size", value_parser = size::within(1, u32::MAX))]
     bytes: u32,
     /// The most payload in a segment
     #[arg(long, value_parser = size::within(1, 65_481).map(|bytes| bytes as u16))]
@@ -44,7 +44,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     if args.bytes > max_tso {
         bail!(Usage(format!("{} bytes exceed the device's max_tso of {max_tso}", args.bytes)));
     }
-    opened.introduce()?;
+    opened.introduce("")?;
 
     let payload: Vec<u8> = (0..args.bytes).map(|at| (at % 251) as u8).collect();
     let mut region = pd.alloc_mr(payload.len())?;

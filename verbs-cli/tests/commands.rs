@@ -43,6 +43,10 @@ fn pingpong_verifies_every_size_transport_and_way_of_waiting() {
             "--ud -i 2 --events",
             "--events -g 0",
             "-i 2",
+            "--uc -s 0x1400 -m 2K",
+            "-q 3 -r 5 -c",
+            "--traffic-class 0x68 --pkey 0x7fff",
+            "--ud -i 2 --tclass 104 --pkey 0xffff",
         ] {
             let out = succeeds(&format!("pingpong -d {device} -n 7 {options}"));
             assert!(out.contains("simulated") && out.ends_with("\n7 messages verified\n"), "{out}");
@@ -146,12 +150,70 @@ fn a_request_that_makes_no_sense_exits_2_and_says_why() {
         ("perf -d sim:mlx4 --listen 127.0.0.1", "reaches no other process"),
         ("perf --listen 127.0.0.1 -s 8", "cannot be used with"),
         ("completions csh", "bash"),
+        ("pingpong -d sim:mlx4 --pkey 0x8123", "its keys are 0xffff"),
+        ("perf -d sim:mlx4 --pkey 0x10000", "16 bits"),
+        ("perf -d sim:mlx4 --traffic-class 256", "8 bits"),
+        ("perf -d sim:mlx4 --sl 16", "--sl"),
+        ("perf -d sim:efa --sl 1", "--sl does not apply"),
+        ("pingpong -d sim:efa --ud --traffic-class 8", "--traffic-class does not apply"),
+        ("pingpong -d sim:mlx4 --ud -q 2", "cannot be used with"),
+        ("rping 127.0.0.1 -g 1", "-g does not apply"),
+        ("rping 127.0.0.1 -m 1K", "-m does not apply"),
+        ("rping --listen --pkey 1", "--pkey does not apply"),
     ] {
         let (status, _, err) = verbs(arguments);
         assert!(
             status == 2 && err.contains(says) && !err.contains("panicked"),
             "{arguments}: {status} {err}"
         );
+    }
+}
+
+#[test]
+fn every_command_refuses_the_same_hosts_and_devices() {
+    for command in ["perf", "pingpong", "rping"] {
+        for (arguments, says) in [
+            ("127.0.0.1:9", "write 127.0.0.1 -p 9"),
+            ("--listen [::1]:9", "write [::1] -p 9"),
+            ("fe80::1", "needs its interface"),
+            ("[fe80::1%nosuch0]", "its interface does not exist"),
+            ("127.0.0.1 -p 0", "not 0"),
+            ("127.0.0.1 -d nosuch0", "none is called"),
+            ("127.0.0.1 -d sim:mlx5", "reaches no other process"),
+            ("--listen --ib-dev sim:mlx5", "reaches no other process"),
+        ] {
+            let (status, _, err) = verbs(&format!("{command} {arguments}"));
+            assert!(status == 2 && err.contains(says), "{command} {arguments}: {status} {err}");
+        }
+    }
+}
+
+#[test]
+fn every_command_reads_a_size_alike() {
+    let folder = tempfile::tempdir().unwrap();
+    let tso = format!("tso --mss 1K --pcap {}", folder.path().join("frames").display());
+    for command in ["perf -d sim:mlx4 -n 1 -o send", "pingpong -d sim:mlx4 -n 1", &tso] {
+        for size in ["-s 3072", "-s 3k", "--size 3K", "-s 0xc00"] {
+            let out = succeeds(&format!("{command} {size}"));
+            assert!(out.split_whitespace().any(|word| word == "3072"), "{command} {size}: {out}");
+        }
+    }
+    for command in ["perf", "pingpong", "rping --listen", &tso] {
+        for size in ["K", "1.5K", "4KK", "4G", "4294967296"] {
+            let (status, _, err) = verbs(&format!("{command} -s {size}"));
+            assert!(status == 2 && err.contains("is not a size from"), "{command} {size}: {err}");
+        }
+    }
+}
+
+#[test]
+fn a_traffic_class_on_infiniband_brings_a_gid_and_an_idle_flag_is_told() {
+    for command in ["perf -s 8", "pingpong"] {
+        let command = format!("{command} -d sim:mlx4 -n 1");
+        assert!(succeeds(&command).contains(", port 1\n"));
+        assert!(succeeds(&format!("{command} --traffic-class 8")).contains(", port 1, GID fe80:"));
+        let (status, _, err) = verbs(&format!("{command} -p 9"));
+        assert!(status == 0 && err.contains("-p has no effect"), "{status} {err}");
     }
 }
 

@@ -1,30 +1,20 @@
 //! One end of the connection: its queues, its memory, and waiting for the other.
 #![allow(unsafe_code)] // Posts at the raw level. The regions outlive the QP, and are only copied.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use anyhow::{Result, bail, ensure};
 use rdma_verbs::*;
 
 use super::link::{INLINE, Link, Unlinked};
 use super::plan::{Operation, Plan};
-use crate::opened::Place;
+use crate::meeting::PeerLeft;
+use crate::place::Site;
 
 /// A card answers within this many empty polls. Software needs the CPU to do so.
 const SPINS: u32 = 500;
 const PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(Debug)]
-pub(super) struct PeerLeft;
-
-impl fmt::Display for PeerLeft {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the other end left before the measurements were done")
-    }
-}
-
-impl std::error::Error for PeerLeft {}
 
 /// What an end has before it is connected.
 pub(super) struct Kit {
@@ -45,8 +35,8 @@ pub(super) fn pattern(size: usize) -> Vec<u8> {
 }
 
 impl Kit {
-    pub(super) fn new(device: &Device, place: &Place, plan: &Plan) -> Result<(Self, Unlinked)> {
-        let size = plan.largest();
+    pub(super) fn new(site: &Site, plan: &Plan) -> Result<(Self, Unlinked)> {
+        let (device, size) = (site.device(), plan.largest());
         // Two windows of sends may be unanswered, and then the message that ends a trial.
         let (pd, sends, receives) =
             (device.alloc_pd()?, plan.depth as u32, 2 * plan.depth as u32 + 2);
@@ -59,7 +49,7 @@ impl Kit {
         let mut outbox = pd.alloc_mr_with(size, open_to(Operation::Read, Access::REMOTE_READ))?;
         outbox.write(0, &pattern(size));
         let inbox = pd.alloc_mr_with(size, open_to(Operation::Write, Access::REMOTE_WRITE))?;
-        let mut qp = Unlinked::new(&pd, &cq.handle(), place, [sends, receives])?;
+        let mut qp = Unlinked::new(&pd, &cq.handle(), site, [sends, receives])?;
         // SAFETY: the regions outlive the QP, and no reference points into them.
         (0..receives).try_for_each(|_| unsafe { qp.recv_queue().post(0, &[inbox.sge(..)]) })?;
         Ok((Self { cq, outbox, inbox, depth: plan.depth }, qp))
@@ -193,6 +183,9 @@ impl End {
         match failure {
             // iWARP flushes our queues when the peer closes its end.
             Some(failure) if failure.status() == Status::Flushed => bail!(PeerLeft),
+            Some(failure) if failure.status() == Status::RetriesExceeded && (self.has_left)() => {
+                bail!(PeerLeft)
+            }
             Some(failure) => return Err(failure.into()),
             None if received == 0 => return Ok(polled),
             None => self.arrived += received,

@@ -8,11 +8,11 @@ use rdma_verbs::efa::{Efa, Srd};
 use rdma_verbs::kind::{Kind, Rc};
 use rdma_verbs::state::Init;
 use rdma_verbs::*;
-use verbs_conformance::{ConnectedQp, connect_locally};
+use verbs_conformance::ConnectedQp;
 
 use super::plan::Plan;
 use crate::Usage;
-use crate::opened::Place;
+use crate::place::Site;
 
 /// Short messages go inline, up to the first of these sizes that the device takes.
 pub(super) const INLINE: [u32; 3] = [64, 32, 0];
@@ -24,9 +24,9 @@ pub(super) fn uses_srd(device: &Device) -> bool {
 
 /// Holds a plan to what the device can send, write and read. On efa those limits differ, so the
 /// trials beyond them are left out, and this says why. Elsewhere they are an error.
-pub(super) fn fit(plan: &mut Plan, device: &Device, place: &Place) -> Result<Option<String>> {
-    let (size, send) = (plan.largest(), device.port(place.ib_port)?.max_msg_size as usize);
-    let Some(efa) = device.provider().downcast_ref::<Efa>() else {
+pub(super) fn fit(plan: &mut Plan, site: &Site) -> Result<Option<String>> {
+    let (size, send) = (plan.largest(), site.attr.max_msg_size as usize);
+    let Some(efa) = site.device().provider().downcast_ref::<Efa>() else {
         ensure!(
             size <= send,
             Usage(format!("{size} bytes exceed the port's longest message of {send}"))
@@ -52,14 +52,14 @@ pub(super) enum Unlinked {
 }
 
 impl Unlinked {
-    pub(super) fn new(pd: &Pd, cq: &CqHandle, place: &Place, depths: [u32; 2]) -> Result<Self> {
+    pub(super) fn new(pd: &Pd, cq: &CqHandle, site: &Site, depths: [u32; 2]) -> Result<Self> {
         fn create<K: Kind>(
             qp: impl Fn() -> QpBuilder<K>,
-            place: &Place,
+            site: &Site,
             [sends, receives]: [u32; 2],
         ) -> Result<Qp<K, Init>> {
             let with = |inline| {
-                let qp = qp().port(place.ib_port).gid(place.gid());
+                let qp = site.place(qp());
                 qp.send_depth(sends).recv_depth(receives).max_inline(inline).create()
             };
             let [most, less, none] = INLINE;
@@ -67,9 +67,9 @@ impl Unlinked {
         }
         Ok(match uses_srd(pd.device()) {
             true => {
-                Self::Srd(create(|| pd.datagram_qp(cq.clone(), QKEY), place, depths)?, pd.clone())
+                Self::Srd(create(|| pd.datagram_qp(cq.clone(), QKEY), site, depths)?, pd.clone())
             }
-            false => Self::Rc(create(|| pd.rc_qp(cq.clone()), place, depths)?),
+            false => Self::Rc(create(|| pd.rc_qp(cq.clone()), site, depths)?),
         })
     }
 
@@ -95,11 +95,11 @@ impl Unlinked {
         })
     }
 
-    pub(super) fn link(self, peer: &Endpoint, tuning: &Tuning) -> Result<Link> {
+    pub(super) fn link(self, site: &Site, peer: &Endpoint, tuning: &Tuning) -> Result<Link> {
         match self {
-            Self::Rc(qp) => Ok((qp.connect_with(peer, tuning)?, None).into()),
+            Self::Rc(qp) => Ok((site.connect(qp, peer, tuning)?, None).into()),
             Self::Srd(qp, pd) => {
-                let ah = pd.create_ah(&qp.route_to(&peer.address)?)?;
+                let ah = site.address(&pd, &qp, &peer.address)?;
                 Ok(Link::Srd { qp: qp.activate()?, ah, peer: peer.qp_num })
             }
         }
@@ -115,12 +115,17 @@ impl Unlinked {
         Ok((qp, Some(connection)).into())
     }
 
-    pub(super) fn link_locally(self, other: Self, tuning: &Tuning) -> Result<[Link; 2]> {
+    pub(super) fn link_locally(
+        self,
+        other: Self,
+        site: &Site,
+        tuning: &Tuning,
+    ) -> Result<[Link; 2]> {
         match (self, other) {
-            (Self::Rc(a), Self::Rc(b)) => Ok(connect_locally(a, b, tuning)?.map(Link::from)),
+            (Self::Rc(a), Self::Rc(b)) => Ok(site.connect_pair([a, b], tuning)?.map(Link::from)),
             (a, b) => {
                 let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
-                Ok([a.link(&to_b, tuning)?, b.link(&to_a, tuning)?])
+                Ok([a.link(site, &to_b, tuning)?, b.link(site, &to_a, tuning)?])
             }
         }
     }

@@ -2,20 +2,20 @@
 //! connection so that each can tell when the other has left.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rdma_verbs::cm::{self, Params};
+use rdma_verbs::cm::Params;
 use rdma_verbs::{Device, Endpoint, Remote, Tuning};
 use serde_json::{Value, json};
 
 use super::end::{Boxes, End, Kit};
 use super::link::{Link, fit, uses_srd};
 use super::plan::Plan;
-use crate::opened::Place;
-use crate::{hosts, say};
+use crate::meeting::{self, Listeners, PeerLeft};
+use crate::place::{Site, Sites, Toward};
 
 const PROTOCOL: &str = "verbs perf 1";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,19 +23,17 @@ const LONGEST_LINE: u64 = 64 << 10;
 const NONSENSE: &str = "the other end does not speak this version's `verbs perf`";
 
 /// As many reads at a time as both ends allow: their bandwidth depends on it.
-fn tuning(device: &Device, peer_reads: u64) -> Tuning {
-    let mut tuning = Tuning::default();
-    tuning.max_reads = Some(reads(device).min(peer_reads) as u8);
-    tuning
+fn tuning(site: &Site, peer_reads: u64) -> Tuning {
+    site.traffic.tuning().max_reads(reads(site.device()).min(peer_reads) as u8)
 }
 
 fn reads(device: &Device) -> u64 {
     device.attr().max_qp_rd_atom.min(device.attr().max_qp_init_rd_atom).min(16).into()
 }
 
-pub(super) fn locally(device: &Device, place: &Place, plan: &Plan) -> Result<[End; 2]> {
-    let ((a_kit, a), (b_kit, b)) = (Kit::new(device, place, plan)?, Kit::new(device, place, plan)?);
-    let [a, b] = a.link_locally(b, &tuning(device, u64::MAX))?;
+pub(super) fn locally(site: &Site, plan: &Plan) -> Result<[End; 2]> {
+    let ((a_kit, a), (b_kit, b)) = (Kit::new(site, plan)?, Kit::new(site, plan)?);
+    let [a, b] = a.link_locally(b, site, &tuning(site, u64::MAX))?;
     let (a_boxes, b_boxes, both) = (a_kit.boxes(), b_kit.boxes(), Arc::new(()));
     let is_alone = |both: Arc<()>| move || Arc::strong_count(&both) == 1;
     Ok([
@@ -44,31 +42,25 @@ pub(super) fn locally(device: &Device, place: &Place, plan: &Plan) -> Result<[En
     ])
 }
 
-pub(super) fn as_client(
-    device: &Device,
-    place: &Place,
-    host: &str,
-    port: u16,
-    plan: &Plan,
-) -> Result<End> {
-    let (kit, qp) = Kit::new(device, place, plan)?;
-    let mut line = Line::new(hosts::connect(host, port)?)?;
-    let mut ours = describe(device, &kit, (!device.is_iwarp()).then(|| qp.endpoint()).transpose()?);
+pub(super) fn as_client(site: &Site, stream: TcpStream, plan: &Plan) -> Result<End> {
+    let ((kit, qp), mut line) = (Kit::new(site, plan)?, Line::new(stream)?);
+    let is_iwarp = site.device().is_iwarp();
+    let mut ours = describe(site, &kit, (!is_iwarp).then(|| qp.endpoint()).transpose()?);
     ours["plan"] = plan.to_json();
     // Only the server knows whether its port takes packets without a GID.
-    if !device.is_iwarp() {
-        ours["global_endpoint"] = json!(qp.global_endpoint()?.to_bytes());
+    if !is_iwarp {
+        ours["global_endpoint"] = json!(site.within_mtu(qp.global_endpoint()?).to_bytes());
     }
     line.send(&ours)?;
     let theirs = line.receive()?;
-    let peer = Peer::read(&theirs, device)?;
+    let peer = Peer::read(&theirs)?;
+    let params = peer.params(site)?;
     let link = match peer.endpoint {
-        Some(endpoint) => qp.link(&endpoint, &peer.params.tuning)?,
+        Some(endpoint) => qp.link(site, &endpoint, &params.tuning)?,
         None => {
             let port =
                 theirs["port"].as_u64().and_then(|port| port.try_into().ok()).context(NONSENSE)?;
-            let server = SocketAddr::new(line.stream().peer_addr()?.ip(), port);
-            qp.link_through(|qp| Ok(cm::resolve(server, PATIENCE)?.connect(qp, &peer.params)?))?
+            qp.link_through(|qp| meeting::connect_beside(line.stream(), qp, &params, port))?
         }
     };
     // An siw server overlooks a message that arrives before its accept has returned.
@@ -76,30 +68,28 @@ pub(super) fn as_client(
     line.into_end(link, kit, peer.boxes)
 }
 
-pub(super) fn as_server(
-    device: &Device,
-    place: &Place,
-    host: &str,
-    port: u16,
-) -> Result<(End, Plan)> {
-    let listener = hosts::listen(host, port)?;
-    say!("listening at {}", listener.local_addr()?);
-    let mut line = Line::new(listener.accept()?.0)?;
-    let accepted = accept(device, place, &mut line);
+pub(super) fn as_server(sites: Sites, addresses: &[SocketAddr]) -> Result<(End, Plan)> {
+    let mut line = Line::new(Listeners::<TcpListener>::bind(addresses)?.accept()?)?;
+    let accepted = accept(sites, &mut line);
     let (link, kit, boxes, plan) =
         accepted.inspect_err(|error| _ = line.send(&json!({ "error": format!("{error:#}") })))?;
     line.send(&json!({ "ready": true }))?;
     Ok((line.into_end(link, kit, boxes)?, plan))
 }
 
-fn accept(device: &Device, place: &Place, line: &mut Line) -> Result<(Link, Kit, Boxes, Plan)> {
+fn accept(sites: Sites, line: &mut Line) -> Result<(Link, Kit, Boxes, Plan)> {
     let theirs = line.receive()?;
     let (peer, mut plan) =
-        (Peer::read(&theirs, device)?, Plan::from_json(&theirs["plan"]).context(NONSENSE)?);
-    if let Some(why) = fit(&mut plan, device, place)? {
+        (Peer::read(&theirs)?, Plan::from_json(&theirs["plan"]).context(NONSENSE)?);
+    let gid = peer.endpoint.and_then(|endpoint| endpoint.address.gid);
+    let site =
+        &sites.toward(&Toward::new(line.stream())?.speaking(peer.endpoint.is_none(), gid))?;
+    site.introduce()?;
+    let params = peer.params(site)?;
+    if let Some(why) = fit(&mut plan, site)? {
         bail!(why);
     }
-    let (kit, qp) = Kit::new(device, place, &plan)?;
+    let (kit, qp) = Kit::new(site, &plan)?;
     let link = match peer.endpoint {
         Some(mut endpoint) => {
             let mut ours = qp.endpoint()?;
@@ -108,30 +98,29 @@ fn accept(device: &Device, place: &Place, line: &mut Line) -> Result<(Link, Kit,
             } else if ours.address.gid.is_some() {
                 endpoint = peer.global_endpoint.unwrap_or(endpoint);
             }
-            line.send(&describe(device, &kit, Some(ours)))?;
-            qp.link(&endpoint, &peer.params.tuning)?
+            let link = qp.link(site, &endpoint, &params.tuning)?;
+            line.send(&describe(site, &kit, Some(ours)))?;
+            link
         }
-        None => {
-            let here = line.stream().local_addr()?.ip().to_canonical();
-            let listener = cm::Listener::bind(SocketAddr::new(here, 0))?;
-            let mut ours = describe(device, &kit, None);
-            ours["port"] = listener.local_addr()?.port().into();
-            line.send(&ours)?;
-            let incoming = listener.wait(Some(PATIENCE))?.context("the client did not connect")?;
-            qp.link_through(|qp| Ok(incoming.accept(qp, &peer.params)?))?
-        }
+        None => qp.link_through(|qp| {
+            meeting::accept_beside(line.stream(), qp, &params, |port| {
+                let mut ours = describe(site, &kit, None);
+                ours["port"] = port.into();
+                line.send(&ours)
+            })
+        })?,
     };
     Ok((link, kit, peer.boxes, plan))
 }
 
 /// An iWARP QP has no endpoint: it goes through the connection manager.
-fn describe(device: &Device, kit: &Kit, endpoint: Option<Endpoint>) -> Value {
+fn describe(site: &Site, kit: &Kit, endpoint: Option<Endpoint>) -> Value {
     json!({
         "protocol": PROTOCOL,
-        "endpoint": endpoint.map(|endpoint| endpoint.to_bytes()),
+        "endpoint": endpoint.map(|endpoint| site.within_mtu(endpoint).to_bytes()),
         "boxes": kit.boxes().map(|Remote { addr, rkey }| (addr, rkey)),
-        "reads": reads(device),
-        "srd": uses_srd(device),
+        "reads": reads(site.device()),
+        "srd": uses_srd(site.device()),
     })
 }
 
@@ -140,11 +129,12 @@ struct Peer {
     /// A client's endpoint with a GID. Older ones give none.
     global_endpoint: Option<Endpoint>,
     boxes: Boxes,
-    params: Params,
+    reads: u64,
+    uses_srd: bool,
 }
 
 impl Peer {
-    fn read(description: &Value, device: &Device) -> Result<Self> {
+    fn read(description: &Value) -> Result<Self> {
         ensure!(description["protocol"] == PROTOCOL, NONSENSE);
         let field = |name| description[name].clone();
         let read_endpoint = |name| -> Result<_> {
@@ -154,18 +144,22 @@ impl Peer {
         let (endpoint, global_endpoint) =
             (read_endpoint("endpoint")?, read_endpoint("global_endpoint")?);
         let boxes: [(u64, u32); 2] = serde_json::from_value(field("boxes")).context(NONSENSE)?;
+        let boxes = boxes.map(|(addr, rkey)| Remote { addr, rkey });
+        let reads = field("reads").as_u64().context(NONSENSE)?;
+        Ok(Self { endpoint, global_endpoint, boxes, reads, uses_srd: field("srd") == true })
+    }
+
+    /// How `site` connects to it, if it can.
+    fn params(&self, site: &Site) -> Result<Params> {
+        let device = site.device();
         ensure!(
-            endpoint.is_none() == device.is_iwarp(),
+            self.endpoint.is_none() == device.is_iwarp(),
             "only one of the two devices speaks iWARP"
         );
-        ensure!(
-            field("srd").as_bool().unwrap_or(false) == uses_srd(device),
-            "only one of the two devices is an efa"
-        );
+        ensure!(self.uses_srd == uses_srd(device), "only one of the two devices is an efa");
         let mut params = Params::default();
-        params.tuning = tuning(device, field("reads").as_u64().context(NONSENSE)?);
-        let boxes = boxes.map(|(addr, rkey)| Remote { addr, rkey });
-        Ok(Self { endpoint, global_endpoint, boxes, params })
+        params.tuning = tuning(site, self.reads);
+        Ok(params)
     }
 }
 
@@ -181,14 +175,14 @@ impl Line {
         self.0.get_ref()
     }
 
-    fn send(&mut self, message: &Value) -> Result<()> {
-        self.stream().write_all(format!("{message}\n").as_bytes()).context("the other end hung up")
+    fn send(&self, message: &Value) -> Result<()> {
+        self.stream().write_all(format!("{message}\n").as_bytes()).context(PeerLeft)
     }
 
     fn receive(&mut self) -> Result<Value> {
         let mut text = Vec::new();
         let read = self.0.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut text);
-        ensure!(read.context("the other end did not answer")? != 0, "the other end hung up");
+        ensure!(read.context("the other end did not answer")? != 0, PeerLeft);
         let message: Value = serde_json::from_slice(&text).ok().context(NONSENSE)?;
         if let Some(error) = message["error"].as_str() {
             bail!("the other end says: {}", error.replace(char::is_control, " "));

@@ -10,7 +10,7 @@ mod trials;
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 use rdma_verbs::QpType;
 use verbs_sim::Simulator;
@@ -18,8 +18,12 @@ use verbs_sim::Simulator;
 use self::end::End;
 use self::plan::{MAX_COUNT, MAX_DEPTH, MAX_SIZE, Measure, Operation, Plan, Sizes};
 use self::report::Report;
-use crate::opened::{Opened, Place};
-use crate::{Usage, complain, hosts, say};
+use crate::hosts::{self, Role};
+use crate::meeting::{self, PeerLeft};
+use crate::place::{Place, Site, Toward, Traffic};
+use crate::{complain, say};
+
+const PORT: u16 = 18516;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -30,6 +34,8 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     place: Place,
+    #[command(flatten)]
+    traffic: Traffic,
     /// What to measure
     #[arg(short, long, value_delimiter = ',', default_value = "send,write,read")]
     operations: Vec<Operation>,
@@ -49,7 +55,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     /// The server's TCP port
-    #[arg(short, long, default_value_t = 18516)]
+    #[arg(short, long, default_value_t = PORT)]
     port: u16,
     /// Serve one client, at this local address or at any. The client says what is measured
     #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = hosts::ANYWHERE,
@@ -59,78 +65,91 @@ pub(crate) struct Args {
     address: Option<String>,
 }
 
-pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let opened = Opened::choose(args.place.device.as_deref())?;
-    let _running = opened.simulator.as_ref().map(Simulator::spawn);
-    if opened.simulator.is_some() && (args.listen.is_some() || args.address.is_some()) {
-        bail!(Usage(
-            "a simulated device reaches no other process; name a real one, or run both ends here"
-                .into()
-        ));
-    }
-    let (device, place) = (&opened.device, &args.place);
-    device.port(place.ib_port)?;
-    ensure!(
-        link::uses_srd(device) || device.has_qp_type(QpType::Rc),
-        "perf measures RC QPs, and {} has none",
-        device.name()
-    );
-    if let Some(address) = &args.listen {
-        opened.introduce()?;
-        let (end, plan) = meet::as_server(device, place, address, args.port)?;
-        say!("{} measurements served", trials::serve(end, &plan)?);
-        return Ok(ExitCode::SUCCESS);
+impl Args {
+    fn plan(&self) -> Plan {
+        Plan {
+            operations: self.operations.clone(),
+            sizes: self.sizes.0.clone(),
+            only: self.only,
+            count: self.count,
+            depth: self.depth,
+            longest: [MAX_SIZE; 3],
+        }
     }
 
-    let mut plan = Plan {
-        operations: args.operations.clone(),
-        sizes: args.sizes.0.clone(),
-        only: args.only,
-        count: args.count,
-        depth: args.depth,
-        longest: [MAX_SIZE; 3],
-    };
-    if let Some(why) = link::fit(&mut plan, device, place)? {
-        complain!("some rows are left out: {why}");
+    /// The plan, less what the device cannot do.
+    fn plan_for(&self, site: &Site) -> Result<Plan> {
+        let mut plan = self.plan();
+        if let Some(why) = link::fit(&mut plan, site)? {
+            complain!("some rows are left out: {why}");
+        }
+        Ok(plan)
     }
-    let measure = |end: End| Report::start(&opened, args.json)?.fill(end, &plan);
-    match &args.address {
-        Some(address) => measure(meet::as_client(device, place, address, args.port, &plan)?)?,
-        None => thread::scope(|scope| {
-            let [client, server] = meet::locally(device, place, &plan)?;
-            let server = scope.spawn(|| trials::serve(server, &plan));
-            match (measure(client), server.join().expect("the server does not panic")) {
-                // An end that only saw the other leave does not know why.
-                (Err(error), Err(cause)) if error.is::<end::PeerLeft>() => Err(cause),
-                (measured, served) => measured.and(served.map(drop)),
-            }
-        })?,
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let role = Role::new(args.listen.as_deref(), args.address.as_deref(), args.port, PORT)?;
+    let sites = args.place.survey(&role, &args.traffic, |site| {
+        let device = site.device();
+        ensure!(
+            link::uses_srd(device) || device.has_qp_type(QpType::Rc),
+            "perf measures RC QPs, and {} has none",
+            device.name()
+        );
+        if args.listen.is_none() {
+            link::fit(&mut args.plan(), site)?;
+        }
+        site.require_gid()
+    })?;
+    match role {
+        Role::Server(addresses) => {
+            let (end, plan) = meet::as_server(sites, &addresses)?;
+            say!("{} measurements served", trials::serve(end, &plan)?);
+        }
+        Role::Client(server) => {
+            let stream = meeting::connect(&server)?;
+            let site = sites.toward(&Toward::new(&stream)?)?;
+            let plan = args.plan_for(&site)?;
+            let end = meet::as_client(&site, stream, &plan)?;
+            Report::start(&site, args.json)?.fill(end, &plan)?;
+        }
+        Role::BothEnds => run_both_ends(&sites.first(), args)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn run_both_ends(site: &Site, args: &Args) -> Result<()> {
+    let _running = site.opened.simulator.as_ref().map(Simulator::spawn);
+    let plan = args.plan_for(site)?;
+    let measure = |end: End| Report::start(site, args.json)?.fill(end, &plan);
+    thread::scope(|scope| {
+        let [client, server] = meet::locally(site, &plan)?;
+        let server = scope.spawn(|| trials::serve(server, &plan));
+        match (measure(client), server.join().expect("the server does not panic")) {
+            // An end that only saw the other leave does not know why.
+            (Err(error), Err(cause)) if error.is::<PeerLeft>() => Err(cause),
+            (measured, served) => measured.and(served.map(drop)),
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
     use rdma_verbs::Device;
     use verbs_sim::{Config, Efa};
 
     use super::*;
-
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        place: Place,
-    }
+    use crate::opened::Opened;
 
     #[test]
     fn an_efa_without_reads_or_writes_has_the_other_rows_measured() -> Result<()> {
         use Operation::{Read, Send, Write};
-        let place = &Line::parse_from(["perf"]).place;
         for (reads, rows) in [(true, &[Send, Read][..]), (false, &[Send])] {
             let model = Efa::default().reads(reads).writes(false);
             let simulator = Simulator::with_config(Config::with_driver("sim:efa", model))?;
             let (device, _running) = (Device::open(&simulator.device_info())?, simulator.spawn());
+            let opened = Opened { device, simulator: Some(simulator) };
+            let site = &Site::new(opened.into(), 1, None, &Traffic::default())?;
             let mut plan = Plan {
                 operations: vec![Send, Write, Read],
                 sizes: vec![64],
@@ -139,9 +158,9 @@ mod tests {
                 depth: 4,
                 longest: [MAX_SIZE; 3],
             };
-            assert!(link::fit(&mut plan, &device, place)?.is_some());
+            assert!(link::fit(&mut plan, site)?.is_some());
             assert!(plan.trials().map(|trial| trial.operation).eq(rows.iter().copied()));
-            let [mut client, server] = meet::locally(&device, place, &plan)?;
+            let [mut client, server] = meet::locally(site, &plan)?;
             thread::scope(|scope| -> Result<()> {
                 let server = scope.spawn(|| trials::serve(server, &plan));
                 for trial in plan.trials() {

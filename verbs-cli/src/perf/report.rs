@@ -9,6 +9,7 @@ use super::end::End;
 use super::plan::{Measure, Plan, Trial, word};
 use super::trials;
 use crate::opened::Opened;
+use crate::place::Site;
 use crate::say;
 
 /// Each heading, where its number is in a row's JSON, the unit of that, and its decimals.
@@ -25,8 +26,8 @@ const COLUMNS: [(&str, &str, f64, usize); 6] = [
 pub(super) struct Report(Option<Value>);
 
 impl Report {
-    pub(super) fn start(opened: &Opened, json: bool) -> Result<Self> {
-        let Opened { device, simulator } = opened;
+    pub(super) fn start(site: &Site, json: bool) -> Result<Self> {
+        let Opened { device, simulator } = &*site.opened;
         if json {
             let (name, provider, simulated) =
                 (device.name(), device.provider_name(), simulator.is_some());
@@ -34,7 +35,7 @@ impl Report {
                 json!({ "device": name, "provider": provider, "simulated": simulated }),
             )));
         }
-        opened.introduce()?;
+        site.introduce()?;
         if simulator.is_some() {
             say!("These times are the simulator's, and say nothing of a card.");
         }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::end::{End, PeerLeft};
+use super::end::End;
 use super::plan::Operation::{NoticedWrite, Read, Send, Write};
 use super::plan::{Measure, Operation, Plan, Trial};
+use crate::meeting::PeerLeft;
 
 /// The rounds before those that count.
 fn warm_up(trial: Trial) -> u64 {

@@ -1,10 +1,13 @@
-//! `verbs pingpong`. Between processes it speaks the protocol of `ibv_rc_pingpong` and
-//! `ibv_ud_pingpong`, and has their defaults.
+//! `verbs pingpong`. Between processes it speaks the protocol of `ibv_rc_pingpong` and its kin, and
+//! has their defaults.
 
 mod latency;
+mod meet;
 mod player;
 mod rendezvous;
 mod script;
+mod terms;
+mod transport;
 mod watchdog;
 
 use std::process::ExitCode;
@@ -12,24 +15,28 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::value_parser;
-use rdma_verbs::kind::{Kind, Rc, Ud};
-use rdma_verbs::state::Init;
-use rdma_verbs::{Endpoint, Failure, Mtu, Qp, Tuning};
-use verbs_conformance::connect_locally;
+use rdma_verbs::kind::{Rc, Uc, Ud};
+use rdma_verbs::{Failure, QpType};
 use verbs_sim::Simulator;
 
-use self::player::{Kit, Player};
-use self::rendezvous::Rendezvous;
+use self::meet::Game;
+use self::player::Player;
+use self::transport::Transport;
 use self::watchdog::Watchdog;
-use crate::opened::{Opened, Place};
-use crate::{Usage, hosts, say, size};
+use crate::hosts::{self, Role};
+use crate::place::{Place, Site, Sites, Traffic};
+use crate::{Usage, say, size};
+
+const PORT: u16 = 18515;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     place: Place,
+    #[command(flatten)]
+    traffic: Traffic,
     /// The TCP port on which the two ends exchange their addresses
-    #[arg(short, long, default_value_t = 18515)]
+    #[arg(short, long, default_value_t = PORT)]
     port: u16,
     /// The bytes in a message, such as 100 or 4K, up to 1G [default: 4096, or 1024 with --ud]
     #[arg(short, long, value_name = "BYTES", value_parser = size::within(0, 1 << 30))]
@@ -37,15 +44,21 @@ pub(crate) struct Args {
     /// How many messages go there and back
     #[arg(short = 'n', long, alias = "iters", default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
     count: u64,
-    /// The connection's MTU, which both ends must agree on [default: 1024, or the port's if that is less]
-    #[arg(short, long, value_name = "BYTES", value_parser = mtu, conflicts_with = "ud")]
-    mtu: Option<Mtu>,
-    /// The service level
-    #[arg(short = 'l', long, default_value_t = 0, value_parser = value_parser!(u8).range(..=15))]
-    sl: u8,
     /// Use datagrams, not a reliable connection
-    #[arg(long)]
+    #[arg(long, conflicts_with = "mtu")]
     ud: bool,
+    /// Use an unreliable connection
+    #[arg(long, conflicts_with = "ud")]
+    uc: bool,
+    /// Take turns over this many RC QPs, in the protocol of ibv_srq_pingpong, whose default is 16
+    #[arg(short = 'q', long, value_name = "COUNT", conflicts_with_all = ["ud", "uc"], value_parser = value_parser!(u8).range(1..))]
+    num_qp: Option<u8>,
+    /// How many receives each QP keeps posted
+    #[arg(short, long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    rx_depth: u32,
+    /// Check every message, as is done anyway
+    #[arg(short = 'c', long = "chk", hide = true)]
+    _check: bool,
     /// Sleep until completions arrive, rather than spin
     #[arg(short, long)]
     events: bool,
@@ -68,161 +81,107 @@ impl Args {
         self.listen.is_some() || self.host.is_some()
     }
 
-    /// The protocol carries no MTU, so both ends assume this one.
-    fn assumed_mtu(&self) -> Option<Mtu> {
-        self.mtu.or(Mtu::from_bytes(1024))
+    fn qp_type(&self) -> QpType {
+        match (self.ud, self.uc) {
+            (true, _) => QpType::Ud,
+            (_, true) => QpType::Uc,
+            _ => QpType::Rc,
+        }
     }
 
-    fn tuning(&self) -> Tuning {
-        let mut tuning = Tuning::default();
-        tuning.sl = self.sl;
-        tuning
+    fn qps(&self) -> usize {
+        self.num_qp.map_or(1, usize::from)
     }
-}
 
-fn mtu(text: &str) -> Result<Mtu, String> {
-    let mtu = size::within(1, u32::MAX)(text).ok().and_then(Mtu::from_bytes);
-    mtu.ok_or_else(|| "an MTU is 256, 512, 1K, 2K or 4K".into())
+    fn suits(&self, site: &Site) -> Result<()> {
+        let (device, qp_type) = (site.device(), self.qp_type());
+        // iWARP has connections alone, whatever its provider could post.
+        if !device.has_qp_type(qp_type) || device.is_iwarp() && qp_type != QpType::Rc {
+            let cure = if !self.ud && device.has_qp_type(QpType::Ud) { "; try --ud" } else { "" };
+            bail!("{} has no {qp_type} QPs{cure}", device.name());
+        }
+        let (limit, what) = if self.ud {
+            (site.attr.active_mtu.bytes(), "MTU")
+        } else {
+            (site.attr.max_msg_size, "longest message")
+        };
+        ensure!(
+            self.size() <= limit as usize,
+            Usage(format!("{} bytes exceed the port's {what} of {limit}", self.size()))
+        );
+        ensure!(
+            self.num_qp.is_none() || !device.is_iwarp(),
+            Usage("-q does not apply: ibv_srq_pingpong's protocol cannot connect iWARP".into())
+        );
+        if self.timestamps {
+            device.clock()?;
+        }
+        site.require_gid()
+    }
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let opened = Opened::choose(args.place.device.as_deref())?;
-    let _running = opened.simulator.as_ref().map(Simulator::spawn);
-    if opened.simulator.is_some() && args.is_remote() {
-        bail!(Usage(
-            "a simulated device reaches no other process; name a real one, or run both ends here"
-                .into()
-        ));
-    }
-    let port = opened.device.port(args.place.ib_port)?;
-    if !args.ud && !opened.device.has_qp_type(Rc::TYPE) {
-        bail!("{} has no RC QPs; try --ud", opened.device.name());
-    }
-    let (limit, what) = if args.ud {
-        (port.active_mtu.bytes(), "MTU")
-    } else {
-        (port.max_msg_size, "longest message")
-    };
-    if args.size() > limit as usize {
-        bail!(Usage(format!("{} bytes exceed the port's {what} of {limit}", args.size())));
-    }
-    let most = port.active_mtu.bytes();
-    if let Some(mtu) = args.mtu.map(Mtu::bytes) {
-        ensure!(mtu <= most, Usage(format!("an MTU of {mtu} exceeds the port's, of {most}")));
-        ensure!(!opened.device.is_iwarp(), Usage("on iWARP, TCP chooses the MTU".into()));
-    }
-    opened.introduce()?;
-    let played = if args.ud { play::<Ud>(&opened, args) } else { play::<Rc>(&opened, args) };
-    played.map_err(|error| {
-        // A packet of the wrong length fails a request at one end or the other.
-        let mtu = args.assumed_mtu().map_or(most, Mtu::bytes).min(most);
-        match error.is::<Failure>() && args.is_remote() && !args.ud {
-            true => anyhow!("{error}; both ends need the same -s, and the same MTU, which is {mtu} here and is set with -m"),
-            false => error,
-        }
-    })?;
+    let role = Role::new(args.listen.as_deref(), args.host.as_deref(), args.port, PORT)?;
+    let sites = args.place.survey(&role, &args.traffic, |site| args.suits(site))?;
+    match args.qp_type() {
+        QpType::Ud => meet_and_play::<Ud>(args, &role, sites),
+        QpType::Uc => meet_and_play::<Uc>(args, &role, sites),
+        _ => meet_and_play::<Rc>(args, &role, sites),
+    }?;
     say!("{} messages verified", args.count);
     Ok(ExitCode::SUCCESS)
 }
 
-/// What differs between the two transports.
-trait Transport: Kind + Sized {
-    fn create(kit: &Kit, args: &Args) -> Result<Qp<Self, Init>>;
-    fn meet(qp: Qp<Self, Init>, kit: Kit, peer: &Endpoint, args: &Args) -> Result<Player<Self>>;
-
-    fn meet_locally(
-        [(a, a_kit), (b, b_kit)]: [(Qp<Self, Init>, Kit); 2],
-        args: &Args,
-    ) -> Result<[Player<Self>; 2]> {
-        let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
-        Ok([Self::meet(a, a_kit, &to_b, args)?, Self::meet(b, b_kit, &to_a, args)?])
-    }
-}
-
-impl Transport for Rc {
-    fn create(kit: &Kit, args: &Args) -> Result<Qp<Rc, Init>> {
-        Ok(kit.pd.rc_qp(kit.cq.handle()).port(args.place.ib_port).gid(args.place.gid()).create()?)
-    }
-
-    fn meet(qp: Qp<Rc, Init>, kit: Kit, peer: &Endpoint, args: &Args) -> Result<Player<Rc>> {
-        let mut peer = *peer;
-        peer.mtu = args.assumed_mtu();
-        Ok(Player::new(qp.connect_with(&peer, &args.tuning())?, kit))
-    }
-
-    fn meet_locally(
-        [(a, a_kit), (b, b_kit)]: [(Qp<Rc, Init>, Kit); 2],
-        args: &Args,
-    ) -> Result<[Player<Rc>; 2]> {
-        if args.mtu.is_some() {
-            let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
-            return Ok([Self::meet(a, a_kit, &to_b, args)?, Self::meet(b, b_kit, &to_a, args)?]);
+fn meet_and_play<K: Transport>(args: &Args, role: &Role, sites: Sites) -> Result<()> {
+    let (site, game) = match role {
+        Role::Client(server) => meet::as_client::<K>(args, sites, server)?,
+        Role::Server(addresses) => meet::as_server(args, sites, addresses)?,
+        Role::BothEnds => {
+            let site = sites.first();
+            let _running = site.opened.simulator.as_ref().map(Simulator::spawn);
+            site.introduce()?;
+            return play(args, &site, meet::locally::<K>(args, &site)?);
         }
-        let [a, b] = connect_locally(a, b, &args.tuning())?;
-        Ok([Player::new(a.0, a_kit).keeping(a.1), Player::new(b.0, b_kit).keeping(b.1)])
-    }
-}
-
-impl Transport for Ud {
-    fn create(kit: &Kit, args: &Args) -> Result<Qp<Ud, Init>> {
-        Ok(kit
-            .pd
-            .ud_qp(kit.cq.handle(), player::QKEY)
-            .port(args.place.ib_port)
-            .gid(args.place.gid())
-            .create()?)
-    }
-
-    fn meet(qp: Qp<Ud, Init>, kit: Kit, peer: &Endpoint, args: &Args) -> Result<Player<Ud>> {
-        let mut route = qp.route_to(&peer.address)?;
-        route.sl = args.sl;
-        let ah = kit.pd.create_ah(&route)?;
-        Ok(Player::new(qp.activate()?, kit).addressing(ah, peer.qp_num))
-    }
-}
-
-fn prepare<K: Transport>(opened: &Opened, args: &Args) -> Result<(Qp<K, Init>, Kit)> {
-    let kit = Kit::new(&opened.device, args)?;
-    let mut qp = K::create(&kit, args)?;
-    kit.post_receive(qp.recv_queue())?;
-    Ok((qp, kit))
-}
-
-fn play<K: Transport>(opened: &Opened, args: &Args) -> Result<()> {
-    let (qp, kit) = prepare::<K>(opened, args)?;
-    say!("poll variant: {}", kit.cq.variant());
-    let (mut client, mut server) = if args.is_remote() {
-        let (rendezvous, theirs) = Rendezvous::meet(args, &qp.endpoint()?)?;
-        let ours =
-            if theirs.address.gid.is_some() { qp.global_endpoint()? } else { qp.endpoint()? };
-        let player = K::meet(qp, kit, &theirs, args)?;
-        rendezvous.finish(&ours)?;
-        if args.listen.is_some() { (None, Some(player)) } else { (Some(player), None) }
-    } else {
-        let [client, server] = K::meet_locally([(qp, kit), prepare(opened, args)?], args)?;
-        (Some(client), Some(server))
     };
+    let advice = game.advice.clone();
+    // A packet of the wrong length fails a request at one end or the other.
+    play(args, &site, game).map_err(|error| match error.is::<Failure>() {
+        true => anyhow!("{error}{advice}"),
+        false => error,
+    })
+}
 
-    client.iter_mut().for_each(Player::lead);
-    let clock = args.timestamps.then(|| opened.device.clock()).transpose()?;
-    let watchdog = Watchdog::start(args.size());
-    let (start, mut round_trips) = (Instant::now(), Vec::new());
-    for message in 0..args.count {
+fn play<K: Transport>(args: &Args, site: &Site, game: Game<K>) -> Result<()> {
+    let Game { mut clients, mut servers, peer, advice } = game;
+    if let Some(player) = clients.first().or(servers.first()) {
+        say!("poll variant: {}", player.poll_variant());
+    }
+    let clock = args.timestamps.then(|| site.device().clock()).transpose()?;
+    let watchdog = Watchdog::start(args, peer, advice);
+    let (start, mut round_trips, qps) = (Instant::now(), Vec::new(), args.qps() as u64);
+    for turn in 0..args.count {
         watchdog.feed();
+        let (qp, message) = ((turn % qps) as usize, turn / qps);
+        let mut client = clients.get_mut(qp);
         let sent =
             client.as_mut().map(|client| client.send(message, clock.as_ref())).transpose()?;
-        if let Some(server) = &mut server {
+        if let Some(server) = servers.get_mut(qp) {
             server.receive(message)?;
             server.send(message, None)?;
+            // The stock client counts on its answers in the order of its messages.
+            if qps > 1 {
+                server.settle()?;
+            }
         }
         let returned = client.as_mut().map(|client| client.receive(message)).transpose()?;
         if let (Some(clock), Some(Some(sent)), Some(Some(returned))) = (&clock, sent, returned) {
             round_trips.push(clock.between(sent, returned));
         }
     }
-    client.iter_mut().chain(&mut server).try_for_each(Player::settle)?;
-
+    clients.iter_mut().chain(&mut servers).try_for_each(Player::settle)?;
     let each = start.elapsed().div_f64(args.count as f64);
+    watchdog.finish();
+
     say!(
         "{} round trips of {} bytes over {}, {each:.2?} each with verification",
         args.count,

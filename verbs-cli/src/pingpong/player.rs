@@ -9,10 +9,13 @@ use rdma_verbs::*;
 
 use super::Args;
 use super::script::Script;
+use crate::meeting::PeerLeft;
 
 pub(super) const QKEY: u32 = 0x1111_1111;
 /// The room for a global routing header at the start of a datagram's buffer.
 const GRH: usize = 40;
+/// What an inbox holds before a message of zeroes, which could otherwise pass without arriving.
+const UNWRITTEN: u8 = 0xff;
 
 /// All that an end needs but its QP.
 pub(super) struct Kit {
@@ -32,11 +35,14 @@ impl Kit {
         let mut flags = WcFlags::BYTE_LEN;
         flags.set(WcFlags::TIMESTAMP, args.timestamps);
         let channel = args.events.then(|| device.completion_channel()).transpose()?;
-        let cq = device.cq(2).wc_flags(flags);
+        let cq = device.cq(args.rx_depth + 1).wc_flags(flags);
         let cq = if let Some(channel) = &channel { cq.channel(channel) } else { cq }.create()?;
         let (pd, size, offset) = (device.alloc_pd()?, args.size(), if args.ud { GRH } else { 0 });
         // A region cannot be empty, though a message can.
-        let (outbox, inbox) = (pd.alloc_mr(size + 1)?, pd.alloc_mr(offset + size + 1)?);
+        let (outbox, mut inbox) = (pd.alloc_mr(size + 1)?, pd.alloc_mr(offset + size + 1)?);
+        if args.num_qp.is_some() {
+            inbox.write(offset, &vec![UNWRITTEN; size]);
+        }
         Ok(Self { pd, cq, channel, outbox, inbox, size, offset, is_local: !args.is_remote() })
     }
 
@@ -74,9 +80,12 @@ impl<K: Kind> Player<K> {
         }
     }
 
-    /// Makes it the client.
-    pub(super) fn lead(&mut self) {
-        self.script = Script::Client { is_mirrored: false };
+    pub(super) fn poll_variant(&self) -> String {
+        self.kit.cq.variant().to_string()
+    }
+
+    pub(super) fn following(self, script: Script) -> Self {
+        Self { script, ..self }
     }
 
     pub(super) fn keeping(self, connection: Option<cm::Connection>) -> Self {
@@ -119,6 +128,10 @@ impl<K: Kind> Player<K> {
         if let Some(at) = self.script.first_wrong(message, found, expected) {
             bail!("message {message} is corrupt from byte {at}");
         }
+        if matches!(self.script, Script::Zeroes) {
+            found.fill(UNWRITTEN);
+            self.kit.inbox.write(offset, found);
+        }
         self.kit.post_receive(self.qp.recv_queue())?;
         Ok(done.timestamp())
     }
@@ -151,9 +164,12 @@ impl<K: Kind> Player<K> {
     fn poll(&mut self) -> Result<bool> {
         let mut found = None;
         self.kit.cq.poll(1, |entry| found = Some(entry.copied()))?;
-        match found.transpose()? {
-            Some(done) if done.opcode().is_recv() => self.arrived = Some(done),
-            Some(_) => self.sending = false,
+        match found {
+            // iWARP flushes our queues when the peer closes its end.
+            Some(Err(failure)) if failure.status() == Status::Flushed => bail!(PeerLeft),
+            Some(Err(failure)) => return Err(failure.into()),
+            Some(Ok(done)) if done.opcode().is_recv() => self.arrived = Some(done),
+            Some(Ok(_)) => self.sending = false,
             None => return Ok(false),
         }
         Ok(true)

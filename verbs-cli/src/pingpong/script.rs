@@ -8,6 +8,7 @@
 const STOCK_FILL: u8 = 0x7b;
 const SMALLEST_PAGE: usize = 4096;
 
+#[derive(Clone, Copy)]
 pub(super) enum Script {
     Client {
         /// Whether the server returns what it gets.
@@ -17,12 +18,16 @@ pub(super) enum Script {
         /// Whether the client returns what it last got, and so is one message behind.
         lags: bool,
     },
+    /// For `ibv_srq_pingpong`'s client. It starts with zeroes, and its QPs share one buffer, in which
+    /// other answers would mix.
+    Zeroes,
 }
 
 impl Script {
     pub(super) fn outgoing(&self, message: u64, bytes: &mut [u8]) {
         match *self {
             Self::Server { .. } => return compose(message, bytes),
+            Self::Zeroes => return bytes.fill(0),
             Self::Client { .. } if message == 0 => bytes.fill(STOCK_FILL),
             Self::Client { is_mirrored: false } => return compose(message - 1, bytes),
             Self::Client { is_mirrored: true } => compose(message, bytes),
@@ -39,8 +44,10 @@ impl Script {
     ) -> Option<usize> {
         let is_fill =
             |(at, &byte): (usize, &u8)| byte == STOCK_FILL || byte == 0 && at % SMALLEST_PAGE == 0;
+        let (Self::Client { is_mirrored: flag } | Self::Server { lags: flag }) = self else {
+            return found.iter().position(|&byte| byte != 0);
+        };
         if message == 0 && found.iter().enumerate().all(is_fill) {
-            let (Self::Client { is_mirrored: flag } | Self::Server { lags: flag }) = self;
             *flag = true;
             return None;
         }

@@ -2,6 +2,8 @@
 //! siw, and run one after another in one boot, so each leaves the guest as it found it.
 
 mod cards;
+mod commands;
+mod commands_stock;
 mod connections;
 mod containers;
 mod discovery;
