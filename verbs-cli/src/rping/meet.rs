@@ -4,13 +4,34 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, anyhow, bail};
 use rdma_verbs::cm::{self, Resolving, Target};
-use rdma_verbs::{DeviceInfo, ErrorKind};
+use rdma_verbs::{DeviceInfo, ErrorKind, Mtu};
 
 use super::Args;
 use super::end::{End, Kit, mtu_advice};
 use crate::meeting::{Listeners, REACH};
 use crate::place::Sites;
 use crate::{Usage, complain, hosts};
+
+/// Starts the private data of our ends, which the stock program does not read. Then comes an MTU's
+/// code: that which the client's pings need, or that of a server which rejects them.
+const MTU_NOTE: &[u8] = b"mtu ";
+
+fn note(mtu: Mtu) -> Vec<u8> {
+    [MTU_NOTE, &[mtu.code()]].concat()
+}
+
+fn noted(private_data: &[u8]) -> Option<Mtu> {
+    Mtu::from_code(*private_data.strip_prefix(MTU_NOTE)?.first()?)
+}
+
+fn mismatch(client: Mtu, server: Mtu) -> anyhow::Error {
+    anyhow!(
+        "the client's packets need an MTU of {}, and the server's port has {}; give both \
+         interfaces the same MTU, or lower -s",
+        client.bytes(),
+        server.bytes()
+    )
+}
 
 pub(super) fn as_client(args: &Args, sites: &Sites, server: &[SocketAddr]) -> Result<End> {
     let sources = args.source.as_deref().map(|host| hosts::addresses(host, 0)).transpose()?;
@@ -24,7 +45,16 @@ pub(super) fn as_client(args: &Args, sites: &Sites, server: &[SocketAddr]) -> Re
             },
         };
         let (kit, qp) = Kit::new(target.device(), target.port())?;
-        End::new(kit, target.connect(qp, &args.params())?)
+        let port = qp.device().port(target.port())?.active_mtu;
+        let fitting = Mtu::from_bytes(args.size.next_power_of_two().max(256));
+        let (mut params, needed) = (args.params(), fitting.map_or(port, |mtu| mtu.min(port)));
+        if !qp.device().is_iwarp() {
+            params.private_data = note(needed);
+        }
+        let connected = target.connect(qp, &params).map_err(|error| {
+            noted(error.private_data()).map_or(error.into(), |server| mismatch(needed, server))
+        });
+        End::new(kit, connected?)
     })
 }
 
@@ -78,6 +108,10 @@ pub(super) fn as_server(args: &Args, sites: Sites, mut addresses: Vec<SocketAddr
     };
     let (kit, qp) = Kit::new(incoming.device(), incoming.port())?;
     let mtu = qp.device().port(incoming.port())?.active_mtu;
+    if let Some(needed) = noted(incoming.private_data()).filter(|&needed| needed > mtu) {
+        incoming.reject(&note(mtu))?;
+        return Err(mismatch(needed, mtu));
+    }
     let accepted = incoming.accept(qp, &args.params()).map_err(|error| match error.kind() {
         ErrorKind::StateChange => anyhow!("{error}; {}", mtu_advice(mtu)),
         _ => error.into(),

@@ -116,8 +116,11 @@ fn a_port_that_is_down_or_has_no_address_is_passed_over() {
     run("ip link set asleepnet down; ip addr flush dev barenet
          until rdma link | grep -q 'asleep/1 state DOWN'; do sleep 0.1; done");
     let words = ["passing over port 1 of asleep", "is down", "bare has no usable GID"];
-    for command in ["verbs perf -s 8 -n 1", "verbs pingpong -n 1", "verbs selftest messages/inline"]
-    {
+    for command in [
+        "verbs perf -s 8 -n 1 -o send --only latency",
+        "verbs pingpong -n 1",
+        "verbs selftest messages/inline",
+    ] {
         assert_says(&run(command), &[&words[..], &["device: rxe0"]].concat());
     }
     for Command { both, .. } in ALL {
@@ -158,16 +161,18 @@ fn ports_with_different_mtus_work_or_the_mtu_is_named() {
     assert_says(&client.exits(1), &["the MTU is 2048 here and at most 512 there"]);
     assert_says(&server.exits(1), &["the MTU is at most 512 here and 2048 there"]);
 
-    let (server, port) = serve("verbs pingpong -d right -e --listen", on_tcp);
-    let stock =
-        start(&format!("timeout 2 ibv_rc_pingpong -d left -g 1 -e -m 512 10.7.0.2 -p {port} || :"));
-    stock.succeeds();
-    assert_says(&server.exits(1), &["MTU, which is 1024 here"]);
+    let stock = "ibv_rc_pingpong -d left -g 1 -e -m 512 -p $PORT & echo $! >pid; wait; :";
+    let (server, port) = serve(stock, on_tcp);
+    let client = start(&format!("verbs pingpong -d right -e 10.7.0.1 -p {port}"));
+    assert_says(&client.exits(1), &["MTU, which is 1024 here"]);
+    run("kill $(cat pid) || :");
+    server.succeeds();
 
     let (server, port) = serve("verbs rping --listen 10.7.0.1", on_rdma);
     let client = start(&format!("verbs rping -d right -s 3K 10.7.0.1 -p {port}"));
-    assert_says(&client.exits(1), &["MTU", "4096"]);
-    assert_says(&server.exits(1), &["MTU", "512"]);
+    for printed in [client.exits(1), server.exits(1)] {
+        assert_says(&printed, &["an MTU of 4096, and the server's port has 512"]);
+    }
 }
 
 #[test]
@@ -184,7 +189,7 @@ fn two_ping_pongs_name_the_setting_in_which_they_differ() {
 }
 
 #[test]
-fn a_client_says_that_its_server_has_died() {
+fn long_a_client_says_that_its_server_has_died() {
     for (_, ip) in guest_devices() {
         for (both, long, is_listening) in [
             ("verbs perf", "-o send -s 8 -n 10000000", on_tcp as fn(_) -> _),
