@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail, ensure};
+use if_addrs::IfAddr;
 
 use crate::{Usage, complain, opened};
 
@@ -90,6 +91,16 @@ pub(crate) fn own_addresses(port: u16) -> Result<Vec<SocketAddr>> {
     found.dedup();
     ensure!(!found.is_empty(), "this machine has no address; give it one with `ip addr add`");
     Ok(found)
+}
+
+/// Whether `peer` is in the subnet of our address `ours`.
+pub(crate) fn is_neighbour(ours: IpAddr, peer: IpAddr) -> bool {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.iter().filter(|it| it.ip() == ours).any(|it| match (&it.addr, peer) {
+        (IfAddr::V4(net), IpAddr::V4(peer)) => net.ip & net.netmask == peer & net.netmask,
+        (IfAddr::V6(net), IpAddr::V6(peer)) => net.ip & net.netmask == peer & net.netmask,
+        _ => false,
+    })
 }
 
 fn lacks_scope(address: &SocketAddr) -> bool {

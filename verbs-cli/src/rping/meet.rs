@@ -58,12 +58,12 @@ pub(super) fn as_client(args: &Args, sites: &Sites, server: &[SocketAddr]) -> Re
     })
 }
 
-/// Routing may prefer another device to the one that is named, unless we send from its address.
+/// Of two devices in the server's subnet, routing prefers one, unless we send from the other's address.
 fn resolve_through(args: &Args, sites: &Sites, server: SocketAddr) -> Result<Target> {
     resolve(args, None, server).or_else(|error| {
         let named = sites.all().iter().filter(|site| site.is_roce() && error.is::<Usage>());
         let sources = named.flat_map(|site| &site.gids).map(|entry| entry.gid.ip());
-        let mut sources = sources.filter(|ip| ip.is_ipv4() == server.is_ipv4());
+        let mut sources = sources.filter(|&ip| hosts::is_neighbour(ip, server.ip()));
         sources.find_map(|source| resolve(args, Some(source), server).ok()).ok_or(error)
     })
 }

@@ -148,7 +148,7 @@ fn running_out_of_descriptors_never_leads_to_the_simulator() {
 }
 
 #[test]
-fn ports_with_different_mtus_work_or_the_mtu_is_named() {
+fn long_ports_with_different_mtus_work_or_the_mtu_is_named() {
     let _pair = linked_pair(700, 4200);
     for command in [PERF, PINGPONG] {
         command.play("-d left --listen", "-d right 10.7.0.1");

@@ -42,7 +42,7 @@ fn a_server_says_what_a_stock_client_lacks() {
 }
 
 #[test]
-fn rping_plays_the_stock_program_with_its_flags() {
+fn long_rping_plays_the_stock_program_with_its_flags() {
     for (device, ip) in guest_devices() {
         // The stock program cannot connect a QP of its own making on iWARP.
         let own_qp = if device == "rxe0" { "-q" } else { "" };
