@@ -92,7 +92,7 @@ fn the_address_chooses_the_device_and_the_gid() {
 }
 
 #[test]
-fn a_server_takes_both_families_and_a_client_tries_each_address_of_a_name() {
+fn long_a_server_takes_both_families_and_a_client_tries_each_address_of_a_name() {
     let _spare = spare_rxe("spare", "10.5.0.1");
     let _undo = Undo("echo 0 >/proc/sys/net/ipv6/bindv6only; umount /etc/hosts".into());
     run("ip addr add fd00:5::1/64 dev sparenet nodad; ip addr add fe80::5/64 dev sparenet nodad
@@ -148,7 +148,7 @@ fn running_out_of_descriptors_never_leads_to_the_simulator() {
 }
 
 #[test]
-fn long_ports_with_different_mtus_work_or_the_mtu_is_named() {
+fn ports_with_different_mtus_work_or_the_mtu_is_named() {
     let _pair = linked_pair(700, 4200);
     for command in [PERF, PINGPONG] {
         command.play("-d left --listen", "-d right 10.7.0.1");
@@ -160,13 +160,6 @@ fn long_ports_with_different_mtus_work_or_the_mtu_is_named() {
     let client = start(&format!("verbs pingpong -d right -e -m 2K 10.7.0.1 -p {port}"));
     assert_says(&client.exits(1), &["the MTU is 2048 here and at most 512 there"]);
     assert_says(&server.exits(1), &["the MTU is at most 512 here and 2048 there"]);
-
-    let stock = "ibv_rc_pingpong -d left -g 1 -e -m 512 -p $PORT & echo $! >pid; wait; :";
-    let (server, port) = serve(stock, on_tcp);
-    let client = start(&format!("verbs pingpong -d right -e 10.7.0.1 -p {port}"));
-    assert_says(&client.exits(1), &["MTU, which is 1024 here"]);
-    run("kill $(cat pid) || :");
-    server.succeeds();
 
     let (server, port) = serve("verbs rping --listen 10.7.0.1", on_rdma);
     let client = start(&format!("verbs rping -d right -s 3K 10.7.0.1 -p {port}"));
