@@ -133,6 +133,11 @@ pub type SendQueue<K = kind::Rc, L = level::Raw> = verbs_core::SendQueue<Any, K,
 #[doc(alias = "ibv_wr_start")]
 pub type SendBatch<'q, K = kind::Rc, L = level::Raw> = verbs_core::SendBatch<'q, Any, K, L>;
 
+/// A batch of sends that can be abandoned.
+///
+/// [`verbs_core::Draft`] has the full description.
+pub type Draft<'q, K = kind::Rc> = verbs_core::Draft<'q, Any, K>;
+
 /// The receive queue of a QP.
 ///
 /// [`verbs_core::RecvQueue`] has the full description.

@@ -15,6 +15,6 @@
 pub use crate::safe::*;
 #[doc(no_inline)]
 pub use crate::{
-    Access, Ah, Completion, Destination, Device, Endpoint, Failure, Mr, Opcode, Pd, Remote, Status,
-    Tuning, cm, fields, kind, state,
+    Access, Ah, Completion, Destination, Device, Endpoint, Failure, Mr, Opcode, Pd, Remote, Sender,
+    Status, Tuning, cm, fields, kind, state,
 };

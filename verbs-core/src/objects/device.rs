@@ -183,9 +183,9 @@ impl<P: Provider> Device<P> {
 
     /// Whether the port's GIDs are IP addresses of this machine's interfaces.
     fn has_kernels_addresses(&self, port: u8) -> Result<bool> {
-        let is_roce =
-            |port: Addressing| port.link_layer == LinkLayer::Ethernet && port.ip_based_gids;
-        Ok(self.info().is_kernels() && !self.is_iwarp() && is_roce(self.addressing(port)?))
+        // rxe does not set the port's flag for that.
+        let is_ethernet = self.addressing(port)?.link_layer == LinkLayer::Ethernet;
+        Ok(self.info().is_kernels() && !self.is_iwarp() && is_ethernet)
     }
 
     /// Returns the GID of a port that suits `choice` best.

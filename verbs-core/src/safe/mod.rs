@@ -19,6 +19,7 @@
 //! name without a copy, an [`Mr`](crate::Mr), or [`Atomics`].
 #![allow(unsafe_code)] // This is where the raw level's contracts are kept.
 
+mod alias;
 mod atomics;
 mod buffer;
 pub(crate) mod level;
@@ -30,6 +31,7 @@ mod request;
 pub(crate) mod slots;
 mod srq;
 
+pub use alias::Alias;
 pub use atomics::Atomics;
 pub use buffer::Buffer;
 pub use pool::{Exhausted, Pool};

@@ -48,7 +48,7 @@ const REGISTER: &str = "register memory";
 /// ```
 pub struct Region {
     mr: Mr,
-    lease: Arc<Lease>,
+    pub(super) lease: Arc<Lease>,
     /// What the caller handed over. The registration holds it too.
     owner: Option<Arc<Owner>>,
     /// Whether the CPU may write to it.
@@ -152,14 +152,7 @@ impl<P: Provider> Pd<P> {
         let (owner, memory) = Owner::new(memory);
         // SAFETY: the box is ours, and nothing else of it is used for as long as these bytes are.
         let bytes = NonNull::from(unsafe { memory.as_ref() }.as_ref());
-        let access = match access.completed().intersects(Access::LOCAL_WRITE | Access::BIND_WINDOWS)
-        {
-            true => {
-                Err(Error::invalid(REGISTER, format!("a read-only region cannot have {access:?}")))
-            }
-            false => known(access),
-        };
-        self.adopt(owner, bytes, access, false)
+        self.adopt(owner, bytes, without_writes(access), false)
     }
 
     fn adopt(
@@ -182,6 +175,13 @@ impl<P: Provider> Pd<P> {
                 .map(Owner::into_box)
                 .fold(error, Error::sparing)),
         }
+    }
+}
+
+fn without_writes(access: Access) -> Result<Access> {
+    match access.completed().intersects(Access::LOCAL_WRITE | Access::BIND_WINDOWS) {
+        true => Err(Error::invalid(REGISTER, format!("a read-only region cannot have {access:?}"))),
+        false => known(access),
     }
 }
 
@@ -260,8 +260,10 @@ impl Region {
         let error = |kind, cause: &str| Error::new(kind, "take a region's memory back", cause);
         // A window holds the registration, as we and our lease do.
         if !self.is_unused() || Arc::strong_count(&self.mr.object) > 2 {
-            let busy = error(Busy, "a request or a window still uses it");
-            return Err(busy.with_cure("drop the buffers of its requests").sparing(Box::new(self)));
+            let busy = error(Busy, "a request, a window or an alias still uses it");
+            return Err(busy
+                .with_cure("drop those, and the buffers of its requests")
+                .sparing(Box::new(self)));
         }
         if self.owner.as_ref().is_none_or(|owner| owner.1 != TypeId::of::<T>()) {
             return Err(
@@ -272,6 +274,24 @@ impl Region {
         let memory =
             self.owner.and_then(Arc::into_inner).and_then(|it| it.into_box().downcast().ok());
         memory.map(|memory| *memory).ok_or_else(|| error(Os, "the kernel has not deregistered it"))
+    }
+
+    /// The result keeps `hold`, and must not let the CPU reach the memory.
+    pub(super) fn register_again<P: Provider>(
+        &self,
+        pd: &Pd<P>,
+        access: Access,
+        hold: Hold,
+    ) -> Result<Self> {
+        let access = match self.is_mutable {
+            true => known(access | Access::LOCAL_WRITE)?,
+            false => without_writes(access)?,
+        };
+        let (start, size) = (self.as_ptr().expect("it is in our memory").as_ptr(), self.size());
+        pd.check_size(size)?;
+        let iova = start.expose_provenance() as u64;
+        let mr = pd.register(MrSource::Memory(start), size, iova, access, vec![hold])?;
+        Ok(Self::new(pd, mr, None, access, self.is_mutable))
     }
 
     fn is_unused(&mut self) -> bool {

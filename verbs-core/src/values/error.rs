@@ -93,8 +93,11 @@ struct Details {
     failure: Option<Failure>,
     rejection: Option<Rejection>,
     /// What the call took by value, and left as it was.
-    spared: Vec<Arc<Mutex<Option<Box<dyn Any + Send>>>>>,
+    spared: Vec<Spared>,
 }
+
+/// A value that one of an error's clones can take out.
+type Spared = Arc<Mutex<Option<Box<dyn Any + Send>>>>;
 
 impl Error {
     /// Builds an error. `verb` says what failed, and should read well after "cannot", as `"create a

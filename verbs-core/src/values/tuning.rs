@@ -1,6 +1,6 @@
 //! The timeouts, retry counts and priorities of a connection.
 
-use super::{DeviceAttr, Error, Result, Route, at_most};
+use super::{DeviceAttr, Error, LinkLayer, Result, Route, at_most};
 
 const CONNECT: &str = "connect a QP";
 
@@ -48,13 +48,15 @@ pub struct Tuning {
     pub sl: u8,
     /// DSCP and ECN. The default is 0. An InfiniBand packet has it only if it is routed by GID.
     pub traffic_class: u8,
-    /// The most routers that a packet may pass. It needs a route by GID, which allows 64 by default.
+    /// The most routers that an InfiniBand packet may pass. It needs a route by GID, which allows 64
+    /// by default. It is refused on RoCE, where Linux gives a QP the hop limit of its IP route.
     pub hop_limit: Option<u8>,
     /// The flow label, of 20 bits, by which switches and RoCE v2's UDP source port choose among
     /// paths. It needs a route by GID.
     pub flow_label: Option<u32>,
     /// The whole route, in place of the one that leads to the peer's endpoint. The four fields
-    /// above change it only where they differ from their defaults.
+    /// above change it only where they differ from their defaults. On RoCE the kernel replaces its
+    /// hop limit.
     pub route: Option<Route>,
 }
 
@@ -122,6 +124,14 @@ impl Tuning {
         at_most(CONNECT, "reads at a time", issued.into(), device.max_qp_init_rd_atom)?;
         at_most(CONNECT, "reads of the peer's at a time", served.into(), device.max_qp_rd_atom)?;
         Ok(Reads { served, issued })
+    }
+
+    pub(crate) fn check_hop_limit(&self, verb: &'static str, link: LinkLayer) -> Result<()> {
+        if self.hop_limit.is_none() || link != LinkLayer::Ethernet {
+            return Ok(());
+        }
+        Err(Error::unsupported(verb, "hop_limit cannot be set: Linux takes that of the IP route")
+            .with_cure("leave it at its default, and use `ip route change ... hoplimit`"))
     }
 
     /// Changes a route by those fields that differ from their defaults.

@@ -44,7 +44,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
             inline_receive;
         owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
             empty_requests overtaken_read dropped_qp reset datagrams tso foreign_buffer;
-        regions: one_sided messages lending;
+        regions: one_sided messages lending alias;
         disorder: held_buffers_never_change;
     }
 }

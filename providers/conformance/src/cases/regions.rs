@@ -92,3 +92,28 @@ pub(super) fn lending<P: Provider>(rig: &Rig<'_, P>) -> Check {
     check!(open.as_mut_slice().is_none(), "it is lent while peers may write to it");
     Ok(())
 }
+
+/// A region of another PD is written and read through an alias, which keeps it in use.
+pub(super) fn alias<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    let ([mut a, _b], other_pd) = (pair(rig)?, rig.device.alloc_pd()?);
+    let source = other_pd.read_only_region(pattern(1, SIZE), Access::empty())?;
+    let mut target = other_pd.region(vec![0_u8; SIZE], Access::empty())?;
+    let refused = rig.pd.alias(&source, Access::REMOTE_WRITE).map(drop);
+    check_eq!(refused.map_err(|error| error.kind()), Err(ErrorKind::InvalidInput));
+    let from = rig.pd.alias(&source, Access::empty())?;
+    let to = rig.pd.alias(&target, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
+    drop(source);
+
+    let write = Request::write(a.pool.take()?, to.remote());
+    a.carry_out(write.with_parts(&[from.part(..)]), 0, Opcode::Write)?;
+    // On iWARP only a read shows that the write has arrived.
+    let read = Request::read(a.pool.take()?, 1, to.remote());
+    a.carry_out(read, 0, Opcode::Read)?;
+    let read = Request::read(a.pool.take()?, 0, to.remote());
+    let refused = a.qp.send_queue().post(read.with_parts(&[from.part(..8)]));
+    check_eq!(refused.map_err(|it| it.error()), Err(PostError::ReadOnly));
+    check!(target.as_mut_slice().is_none(), "it is lent while a peer can write to it");
+    drop(to);
+    check!(target.into_memory::<Vec<u8>>()? == pattern(1, SIZE), "other bytes arrived");
+    Ok(())
+}

@@ -17,8 +17,9 @@ use crate::machine::*;
 
 /// These fail with `EMFILE`.
 const OPENERS: [i64; 2] = [libc::SYS_openat, libc::SYS_socket];
-/// These fail with `ENOMEM`.
-const OTHERS: [i64; 10] = [
+/// These fail with `ENOMEM`. Only libibverbs calls `recvmsg`, and it would take the reply that a
+/// feigned failure leaves unread for the next device's.
+const OTHERS: [i64; 9] = [
     libc::SYS_ioctl,
     libc::SYS_write,
     libc::SYS_read,
@@ -26,7 +27,6 @@ const OTHERS: [i64; 10] = [
     libc::SYS_sendto,
     libc::SYS_sendmsg,
     libc::SYS_recvfrom,
-    libc::SYS_recvmsg,
     libc::SYS_ppoll,
     libc::SYS_poll,
 ];

@@ -224,7 +224,7 @@ fn server() {
             dying.retain_mut(|client| client.try_wait().unwrap().is_none());
             kills += 1;
             if round % 16 == 1 {
-                run(&told::<String>("FLAP"));
+                run(". /run/flap");
                 flaps += 1;
             } else {
                 let _squeezed = squeeze(0);
@@ -254,7 +254,8 @@ fn server() {
 
 /// `flap` takes the address away for a moment.
 pub(crate) fn soak(device: &str, ip: IpAddr, flap: &str, connections: u32) {
-    let settings = format!("DEVICE={device} IP={ip} FLAP='{flap}' COUNT={connections}");
+    fs::write("/run/flap", flap).unwrap();
+    let settings = format!("DEVICE={device} IP={ip} COUNT={connections}");
     let printed = run_test(&format!("{settings} {}", alone("soak::server")));
     println!("{}", printed.lines().find(|line| line.contains("connections, ")).unwrap());
     eventually("the end of every QP", || {
@@ -264,13 +265,15 @@ pub(crate) fn soak(device: &str, ip: IpAddr, flap: &str, connections: u32) {
 
 fn on_software_devices(connections: u32) {
     for (device, ip) in guest_devices() {
-        let interface = device.replace('0', "net");
-        soak(
-            device,
-            ip,
-            &format!("ip link set {interface} down; sleep 0.2; ip link set {interface} up"),
-            connections,
-        );
+        // rxe's management QP fails for good if its link goes down, or if it sends without its GID.
+        let flap = match device {
+            "rxe0" => format!(
+                "pkill -STOP -f soak::clien[t]; sleep 0.3; ip addr del {ip}/24 dev rxenet
+                 ip addr add {ip}/24 dev rxenet; sleep 0.3; pkill -CONT -f soak::clien[t]"
+            ),
+            _ => "ip link set siwnet down; sleep 0.2; ip link set siwnet up".into(),
+        };
+        soak(device, ip, &flap, connections);
     }
 }
 

@@ -38,7 +38,6 @@ fn assert_has(qp: &Qp, tuning: &Tuning) {
             .max_reads(it.max_rd_atomic)
             .max_reads_served(it.max_dest_rd_atomic)
             .traffic_class(it.dest.traffic_class)
-            .hop_limit(it.dest.hop_limit)
             .flow_label(it.dest.flow_label);
     // rxe has no use for a service level, and does not keep it.
     assert_eq!(found, tuning.clone().sl(0));
@@ -48,14 +47,8 @@ fn unusual() -> [Tuning; 2] {
     let first = Tuning::default().ack_timeout(10).retries(1).rnr_retries(2).rnr_timer(3);
     let second = Tuning::default().ack_timeout(20).retries(4).rnr_retries(5).rnr_timer(6);
     [
-        first
-            .max_reads(2)
-            .max_reads_served(8)
-            .traffic_class(106)
-            .hop_limit(9)
-            .flow_label(0x1_2345)
-            .sl(3),
-        second.max_reads(8).max_reads_served(2).traffic_class(40).hop_limit(7).flow_label(0x5_4321),
+        first.max_reads(2).max_reads_served(8).traffic_class(106).flow_label(0x1_2345).sl(3),
+        second.max_reads(8).max_reads_served(2).traffic_class(40).flow_label(0x5_4321),
     ]
 }
 
@@ -91,20 +84,22 @@ fn on_roce_each_end_gets_what_it_asked_for() {
     let (to_a, to_b) = (a.0.endpoint().unwrap(), b.0.endpoint().unwrap());
     assert_has(&a.0.connect_with(&to_b, &ours).unwrap(), &ours);
     let mut route = b.0.route_to(&to_a.address).unwrap();
-    route.global.as_mut().unwrap().hop_limit = 5;
-    assert_eq!(
-        attributes(&b.0.connect_with(&to_a, &Tuning::default().route(route)).unwrap())
-            .dest
-            .hop_limit,
-        5
-    );
+    route.global.as_mut().unwrap().flow_label = 5;
+    let error = b.0.connect_with(&to_a, &Tuning::default().hop_limit(5));
+    let error = assert_fails(error, ErrorKind::Unsupported, &["hop_limit", "ip route"]);
+    let qp: Qp<kind::Rc, state::Init> = error.recover().unwrap();
+    let qp = qp.connect_with(&to_a, &Tuning::default().route(route)).unwrap();
+    assert_eq!(attributes(&qp).dest.flow_label, 5);
 }
 
 #[test]
 fn what_cannot_take_effect_is_refused_by_name() {
     let usual = Tuning::default;
     for (device, ip) in guest_devices() {
-        let mut refused = vec![("route", usual().route(Route::new(1, 0, None)))];
+        let mut refused = vec![
+            ("route", usual().route(Route::new(1, 0, None))),
+            ("hop_limit", usual().hop_limit(1)),
+        ];
         if device == "siw0" {
             refused.extend([
                 ("ack_timeout", usual().ack_timeout(10)),
@@ -113,7 +108,6 @@ fn what_cannot_take_effect_is_refused_by_name() {
                 ("rnr_timer", usual().rnr_timer(1)),
                 ("sl", usual().sl(1)),
                 ("traffic_class", usual().traffic_class(106)),
-                ("hop_limit", usual().hop_limit(1)),
                 ("flow_label", usual().flow_label(1)),
             ]);
         }

@@ -177,7 +177,7 @@ fn check_effect(message: Message, tuning: &Tuning, ends: &Ends, link: LinkLayer)
             Err(Error::unsupported(message.verb(), format!("{field} cannot be set: {why}"))
                 .with_cure("leave it at its default"))
         }
-        None => Ok(()),
+        None => tuning.check_hop_limit(message.verb(), link),
     }
 }
 

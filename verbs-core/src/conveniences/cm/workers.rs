@@ -42,9 +42,8 @@ impl Workers {
     /// Has `job` done. If there is no thread to do it, it is dropped.
     pub(super) fn run(&self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let mut state = lock(&self.0.state);
-        if state.idle > state.jobs.len() {
-            self.0.has_jobs.notify_one();
-        } else if state.threads < MOST_THREADS {
+        let has_idle_thread = state.idle > state.jobs.len();
+        if !has_idle_thread && state.threads < MOST_THREADS {
             let shared = self.0.clone();
             let builder = thread::Builder::new().name("verbs-cm".into()).stack_size(128 << 10);
             match builder.spawn(move || shared.work()) {
@@ -54,6 +53,10 @@ impl Workers {
             }
         }
         state.jobs.push_back(Box::new(job));
+        drop(state);
+        if has_idle_thread {
+            self.0.has_jobs.notify_one();
+        }
         Ok(())
     }
 }

@@ -205,6 +205,7 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
             return Err(Error::invalid(CONNECT, cause));
         }
         let port = self.device().active_port(CONNECT, self.port)?;
+        tuning.check_hop_limit(CONNECT, port.link_layer)?;
         let route = tuning.route.map_or_else(|| self.connection_route(&port, &peer.address), Ok)?;
         self.device().check_route(CONNECT, &route)?;
         if route.port != self.port {

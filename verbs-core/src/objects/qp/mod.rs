@@ -72,8 +72,10 @@ pub struct Qp<P: Provider, K = Rc, S = Ready, L: Level = Raw> {
     recv: RecvQueue<P, L>,
     state: PhantomData<S>,
     /// Boxes it as its own type, which `S` alone does not allow.
-    boxer: fn(SendQueue<P, K, L>, RecvQueue<P, L>) -> Box<dyn Any + Send>,
+    boxer: Boxer<P, K, L>,
 }
+
+type Boxer<P, K, L> = fn(SendQueue<P, K, L>, RecvQueue<P, L>) -> Box<dyn Any + Send>;
 
 impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
     /// Returns its receive queue, to post to.
