@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::driver::Driver;
 use crate::{Efa, Simulator};
 
-/// Why a simulator could not be made.
+/// Why a simulator could not be made, or a fabric could not be changed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -22,6 +22,20 @@ pub enum Error {
         /// What the model allows.
         reason: &'static str,
     },
+    /// A host has no such port, or none that could do this.
+    #[error("port {port} of {host} {reason}")]
+    #[non_exhaustive]
+    Port {
+        /// The host's name.
+        host: String,
+        /// The port's number.
+        port: u8,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
+    /// A fabric has given out all its addresses.
+    #[error("the fabric has no addresses left; use fewer hosts, or another fabric")]
+    FabricFull,
     /// The system refused memory for the device's pages.
     #[error("cannot allocate the simulated device's pages: {0}")]
     Io(#[from] std::io::Error),

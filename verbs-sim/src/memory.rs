@@ -139,6 +139,18 @@ impl Memory {
         Self { start: self.start + offset, len, backing: self.backing.clone() }
     }
 
+    /// Whether its first or last page can only be read. Before Linux 5.14 that cannot be told.
+    /// Asking about every page would take memory for all of a region that is hardly used.
+    pub(crate) fn has_read_only_end(&self) -> bool {
+        [0, self.len - 1].into_iter().any(|offset| {
+            let page = self.at(offset, 1).map_addr(|address| address - address % page_size());
+            // SAFETY: this advice faults a page in, and changes none of its bytes.
+            let populate = |advice| unsafe { madvise(page.cast(), 1, advice) };
+            populate(Advice::LinuxPopulateWrite) == Err(Errno::INVAL)
+                && populate(Advice::LinuxPopulateRead).is_ok()
+        })
+    }
+
     pub(crate) fn is_aligned_to(&self, alignment: usize) -> bool {
         self.run_at(0).0.addr().is_multiple_of(alignment)
     }

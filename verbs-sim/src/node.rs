@@ -3,9 +3,11 @@
 
 use std::io;
 
+use rustix::io::Errno;
 use verbs_core::transport::{Mapping, Node, Protection, Transport};
 
 use crate::memory::Caller;
+use crate::network::KernelGuard;
 use crate::{Call, Simulator};
 
 /// As far as a 16-bit index reaches in a ring of 128-byte slots.
@@ -16,8 +18,8 @@ pub(crate) struct SimulatedNode(pub(crate) Simulator);
 
 impl Node for SimulatedNode {
     fn open(&self) -> io::Result<Box<dyn Transport>> {
-        let file = self.0.kernel().open()?;
-        Ok(Box::new(OpenNode { sim: self.0.clone(), file }))
+        let mut kernel = self.0.kernel();
+        Ok(Box::new(OpenNode { file: kernel.open()?, life: kernel.life, sim: self.0.clone() }))
     }
 
     fn attribute(&self, path: &str) -> io::Result<String> {
@@ -35,9 +37,16 @@ impl Node for SimulatedNode {
 struct OpenNode {
     sim: Simulator,
     file: u32,
+    life: u32,
 }
 
 impl OpenNode {
+    /// The kernel, ready for a call. To a user that has been killed, the device is gone.
+    fn kernel(&self) -> io::Result<KernelGuard<'_>> {
+        let kernel = self.sim.kernel_after_work();
+        if kernel.life == self.life { Ok(kernel) } else { Err(Errno::IO.into()) }
+    }
+
     fn guard(&self, mapping: Mapping) -> io::Result<Mapping> {
         if self.sim.kernel().config.guard_pages { mapping.guarded(GUARD) } else { Ok(mapping) }
     }
@@ -50,17 +59,17 @@ unsafe impl Transport for OpenNode {
     unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
         // SAFETY: our caller vouches for the command's addresses.
         let caller = unsafe { Caller::vouching() };
-        Ok(self.sim.kernel().write(self.file, caller, command)?)
+        Ok(self.kernel()?.write(self.file, caller, command)?)
     }
 
     unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()> {
         // SAFETY: our caller vouches for the attributes' addresses.
         let caller = unsafe { Caller::vouching() };
-        Ok(self.sim.kernel().ioctl(self.file, caller, request)?)
+        Ok(self.kernel()?.ioctl(self.file, caller, request)?)
     }
 
     fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
-        let pages = self.sim.kernel().pages(self.file, offset, protection)?;
+        let pages = self.kernel()?.pages(self.file, offset, protection)?;
         self.guard(pages.map(len, protection)?)
     }
 
@@ -72,6 +81,8 @@ unsafe impl Transport for OpenNode {
 
 impl Drop for OpenNode {
     fn drop(&mut self) {
-        self.sim.kernel().close(self.file);
+        if let Ok(mut kernel) = self.kernel() {
+            kernel.close(self.file);
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The handle that a test holds.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::Duration;
 
 use verbs_core::DeviceInfo;
@@ -12,9 +12,10 @@ use crate::driver::Driver;
 use crate::kernel::Kernel;
 use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
-use crate::nic::Timers;
+use crate::network::{KernelGuard, Site};
+use crate::nic::{Alone, Timers};
 use crate::node::SimulatedNode;
-use crate::{Config, Error, Trace, Violation};
+use crate::{Config, Error, Running, Trace, Violation};
 
 /// How often an idle device yields before it starts to sleep between scans.
 const EAGER_SCANS: u32 = 2000;
@@ -23,11 +24,14 @@ const NAP: Duration = Duration::from_micros(100);
 /// One simulated device with its kernel. Clones share it.
 ///
 /// Commands take effect at once. The device itself works only in [`step`](Self::step), or on
-/// the thread that [`spawn`](Self::spawn) starts.
+/// the thread that [`spawn`](Self::spawn) starts. On the device of a [`Host`](crate::Host), these
+/// two are the same as its fabric's.
 #[derive(Clone)]
 pub struct Simulator {
-    name: &'static str,
-    kernel: Arc<Mutex<Kernel>>,
+    pub(crate) name: String,
+    pub(crate) site: Arc<Site>,
+    /// Its place among the site's devices.
+    pub(crate) slot: usize,
 }
 
 impl Simulator {
@@ -41,17 +45,22 @@ impl Simulator {
 
     /// Makes a device with other settings.
     pub fn with_config(config: Config) -> Result<Self, Error> {
-        let (name, driver) = (config.name, driver_of(&config)?);
-        Ok(Self { name, kernel: Arc::new(Mutex::new(Kernel::new(config, driver))) })
+        let (name, driver) = (config.name.into(), driver_of(&config)?);
+        Ok(Self { name, site: Site::alone(Kernel::new(config, driver)), slot: 0 })
     }
 
     /// What a provider needs to open the device. It keeps the device alive.
     #[allow(unsafe_code)]
     pub fn device_info(&self) -> DeviceInfo {
-        let profile = self.kernel().profile.clone();
+        let kernel = self.kernel();
+        let profile = &kernel.profile;
+        let guid = self.site.is_fabric.then(|| profile.attributes.base.node_guid.get());
         let node = Arc::new(SimulatedNode(self.clone()));
         // SAFETY: the profile is that of the driver behind the node.
-        unsafe { DeviceInfo::new(self.name, Some(profile.driver_id), profile.abi_version, node) }
+        let info = unsafe {
+            DeviceInfo::new(&self.name, Some(profile.driver_id), profile.abi_version, node)
+        };
+        info.identified(kernel.index, guid)
     }
 
     /// Runs the device on this thread until it is idle.
@@ -59,24 +68,28 @@ impl Simulator {
     /// Retry timers run out meanwhile: a request that would be retried a limited number of
     /// times fails now, and one that would be retried for ever waits for a later step.
     pub fn step(&self) {
-        self.kernel().step(Timers::Expired);
+        if self.site.is_fabric {
+            return self.site.step();
+        }
+        self.kernel().step(Timers::Expired, &mut Alone);
     }
 
     /// Runs the device on a thread of its own, with retry timers in real time.
     pub fn spawn(&self) -> Running {
-        let stop = Arc::new(AtomicBool::new(false));
-        let (sim, stopped) = (self.clone(), Arc::clone(&stop));
+        if self.site.is_fabric {
+            return self.site.spawn();
+        }
+        let sim = self.clone();
         self.kernel().threads += 1;
-        let thread = thread::spawn(move || {
+        Running::start(None, move |stopped| {
             let mut idle_scans = 0_u32;
             while !stopped.load(Ordering::Relaxed) {
-                let worked = sim.kernel().step(Timers::Real);
+                let worked = sim.kernel().step(Timers::Real, &mut Alone);
                 idle_scans = if worked { 0 } else { idle_scans.saturating_add(1) };
                 if idle_scans < EAGER_SCANS { thread::yield_now() } else { thread::sleep(NAP) }
             }
             sim.kernel().threads -= 1;
-        });
-        Running { stop, thread: Some(thread) }
+        })
     }
 
     /// Every rule of the hardware that a provider has broken so far.
@@ -104,9 +117,18 @@ impl Simulator {
         self.kernel().set_clock(ticks);
     }
 
-    pub(crate) fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        // A provider must still be able to close the device while a test unwinds.
-        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn kernel(&self) -> KernelGuard<'_> {
+        KernelGuard::new(self.site.lock(), self.slot)
+    }
+
+    /// The same, once a running fabric has done what was posted to this device. A card needs less
+    /// time for that than a command takes.
+    pub(crate) fn kernel_after_work(&self) -> KernelGuard<'_> {
+        let mut network = self.site.lock_and_wake();
+        if network.threads > 0 {
+            network.step_device(self.slot, Timers::Real);
+        }
+        KernelGuard::new(network, self.slot)
     }
 }
 
@@ -121,21 +143,5 @@ pub(crate) fn driver_of(config: &Config) -> Result<Arc<dyn Driver>, Error> {
 impl std::fmt::Debug for Simulator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Simulator").field(&self.name).finish()
-    }
-}
-
-/// A device's own thread. Dropping this stops it.
-#[derive(Debug)]
-#[must_use = "the device stops when this is dropped"]
-pub struct Running {
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-        // A panic of the thread has been printed already.
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)] // Commands hand the kernel addresses.
 
 use std::fs::File;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -15,7 +15,7 @@ use rustix::net::AddressFamily;
 use verbs_abi::Be16;
 use verbs_abi::linux::v7_2::*;
 
-use super::transport::node_error;
+use super::transport::{Manager, ManagerFile, node_error, simulated_manager};
 use crate::values::{Error, ErrorKind, ObjectId, QpState, QpType, Result};
 
 const NODE: &str = "/dev/infiniband/rdma_cm";
@@ -24,13 +24,35 @@ const OPEN: &str = "open the connection manager";
 /// A descriptor of the connection manager, on which its identifiers' events arrive. Closing it
 /// destroys them, and ends or rejects their connections.
 #[derive(Debug)]
-pub(crate) struct Ucma(File);
+pub(crate) enum Ucma {
+    Kernel(File),
+    Simulated(&'static dyn Manager, Box<dyn ManagerFile>),
+}
 
 impl Ucma {
-    pub(crate) fn open() -> Result<Self> {
+    /// Opens the manager that serves `ip`. One for any address is the simulator's, if the program
+    /// has asked for that.
+    pub(crate) fn open(ip: Option<IpAddr>) -> Result<Self> {
+        Self::open_of(simulated_manager().filter(|manager| ip.is_none_or(|ip| manager.serves(ip))))
+    }
+
+    /// Another descriptor of the same manager.
+    pub(crate) fn open_another(&self) -> Result<Self> {
+        Self::open_of(self.simulator())
+    }
+
+    pub(crate) fn simulator(&self) -> Option<&'static dyn Manager> {
+        if let Self::Simulated(manager, _) = self { Some(*manager) } else { None }
+    }
+
+    fn open_of(simulator: Option<&'static dyn Manager>) -> Result<Self> {
+        if let Some(manager) = simulator {
+            let file = manager.open().map_err(|error| Error::os(OPEN, error))?;
+            return Ok(Self::Simulated(manager, file));
+        }
         let mut options = File::options();
         options.read(true).write(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
-        options.open(NODE).map(Self).map_err(|error| {
+        options.open(NODE).map(Self::Kernel).map_err(|error| {
             let is_absent =
                 matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV));
             // A container may have no sysfs to tell a missing node from a missing module.
@@ -72,7 +94,7 @@ impl Ucma {
 
     /// Moves an identifier here from another descriptor.
     pub(crate) fn adopt(&self, from: &Self, id: u32) -> Result<()> {
-        let fd = from.0.as_raw_fd() as u32;
+        let fd = from.as_fd().as_raw_fd() as u32;
         let request = |response| rdma_ucm_migrate_id { response, id, fd };
         self.ask::<_, rdma_ucm_migrate_resp>("take a request", RDMA_USER_CM_CMD_MIGRATE_ID, request)
             .map(drop)
@@ -80,6 +102,7 @@ impl Ucma {
 
     pub(crate) fn listen(&self, id: u32, address: SocketAddr, backlog: u32) -> Result<()> {
         const VERB: &str = "listen";
+        self.check_serves(VERB, address.ip())?;
         // As for TCP, which iWARP listens on: a restarted server must not wait for its own port.
         self.set_option(VERB, id, RDMA_OPTION_ID_REUSEADDR, 1_i32)?;
         let bind = rdma_ucm_bind_ip { addr: encode(address), id, ..Default::default() };
@@ -110,13 +133,15 @@ impl Ucma {
         to: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
+        const VERB: &str = "resolve the address";
+        self.check_serves(VERB, to.ip())?;
         let request = rdma_ucm_resolve_ip {
             src_addr: from.map(encode).unwrap_or_default(),
             dst_addr: encode(to),
             id,
             timeout_ms: milliseconds(timeout),
         };
-        self.tell("resolve the address", RDMA_USER_CM_CMD_RESOLVE_IP, request)
+        self.tell(VERB, RDMA_USER_CM_CMD_RESOLVE_IP, request)
     }
 
     pub(crate) fn resolve_route(&self, id: u32, timeout: Duration) -> Result<()> {
@@ -175,6 +200,24 @@ impl Ucma {
         self.ask("query the route", RDMA_USER_CM_CMD_QUERY_ROUTE, request)
     }
 
+    /// A channel is opened before its addresses are known, so it may be the wrong manager's.
+    fn check_serves(&self, verb: &'static str, ip: IpAddr) -> Result<()> {
+        let is_simulated = simulated_manager().is_some_and(|manager| manager.serves(ip));
+        let cause = match self {
+            Self::Simulated(..) if !is_simulated => {
+                format!("this channel is the simulator's, and {ip} is not simulated")
+            }
+            Self::Kernel(_) if is_simulated && !ip.is_unspecified() => {
+                format!("this channel is the kernel's, and {ip} is simulated")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::NoDevice, verb, cause).with_cure(
+            "open a channel for real devices before the first simulated device, and one for \
+             simulated devices after it",
+        ))
+    }
+
     fn tell(&self, verb: &'static str, command: i32, request: impl Pod) -> Result<()> {
         self.ask(verb, command, |_| request)
     }
@@ -194,7 +237,14 @@ impl Ucma {
             out: size_of::<R>() as u16,
         };
         let packet = [bytes_of(&header), bytes_of(&request)].concat();
-        retry_on_intr(|| write(&self.0, &packet)).map_err(|errno| Error::os(verb, errno))?;
+        let written = match self {
+            Self::Kernel(file) => {
+                retry_on_intr(|| write(file, &packet)).map(drop).map_err(Into::into)
+            }
+            // SAFETY: a request names only `reply`, or an option's value that its caller holds.
+            Self::Simulated(_, file) => unsafe { file.write(&packet) },
+        };
+        written.map_err(|error| Error::os(verb, error))?;
         // SAFETY: `reply` is valid. The read is volatile since the compiler did not see it written.
         Ok(unsafe { (&raw const reply).read_volatile() })
     }
@@ -202,7 +252,10 @@ impl Ucma {
 
 impl AsFd for Ucma {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        match self {
+            Self::Kernel(file) => file.as_fd(),
+            Self::Simulated(_, file) => file.as_fd(),
+        }
     }
 }
 

@@ -63,7 +63,7 @@ impl Engine {
     /// a request may wait for its receiver, and a Mellanox receive has no doorbell.
     pub fn run(&mut self) -> bool {
         self.nic.clock.advance();
-        self.nic.scan(Timers::Real);
+        self.nic.scan(Timers::Real, &mut crate::nic::Alone);
         let flushes = |qp: &Qp| matches!(qp.state, QpState::SendError | QpState::Error);
         self.nic.qps.iter().any(|(_, qp)| qp.rung || flushes(qp))
     }

@@ -21,7 +21,7 @@ const LONGEST_FLOW_SPEC: usize = size_of::<ib_uverbs_flow_spec_ipv6>();
 impl Kernel {
     pub(super) fn path(&self, to: &ib_uverbs_qp_dest) -> Result<Path> {
         let port = self.profile.port(to.port_num)?;
-        let route = (to.is_global != 0).then_some(GlobalRoute {
+        let mut route = (to.is_global != 0).then_some(GlobalRoute {
             destination: to.dgid,
             source_index: to.sgid_index,
             hop_limit: to.hop_limit,
@@ -30,9 +30,10 @@ impl Kernel {
             source: None,
         });
         require(route.is_some() || port != Port::Ethernet)?;
-        if route.is_some() {
+        if let Some(route) = &mut route {
             require(to.sgid_index < port.gid_table_len())?;
-            port.gid(to.sgid_index, self.profile.ipv4_gids).ok_or(Errno::NODATA)?;
+            // A connection keeps its GID, whatever becomes of the table.
+            route.source = Some(self.nic.own.gid(port, to.sgid_index).ok_or(Errno::NODATA)?);
         }
         Ok(Path {
             lid: to.dlid,

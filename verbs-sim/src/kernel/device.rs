@@ -9,7 +9,7 @@ use verbs_abi::Be64;
 use super::events::Mailbox;
 use super::handles::Handles;
 use super::{Command, Context, Kernel, require};
-use crate::nic::{MAX_MESSAGE, MAX_OBJECTS, MTU, Port, SUBNET_TIMEOUT};
+use crate::nic::{MAX_MESSAGE, MAX_OBJECTS, MTU, OwnAddresses, Port, SUBNET_TIMEOUT};
 use crate::uapi::*;
 
 pub(super) const COMPLETION_VECTORS: u32 = 2;
@@ -60,6 +60,15 @@ pub(crate) fn common_attributes(
 }
 
 impl Kernel {
+    /// Gives the device the GUID and the addresses of a fabric's host.
+    pub(crate) fn join_fabric(&mut self, name: String, number: u16, lid: u16) {
+        let guid = GUID | u64::from(number) << 8;
+        let device = &mut self.profile.attributes.base;
+        (device.node_guid, device.sys_image_guid) = (Be64::new(guid), Be64::new(guid));
+        self.nic.own = OwnAddresses::on_fabric(&self.profile, number, lid);
+        self.name = name;
+    }
+
     pub(super) fn get_context(&mut self, command: &Command) -> Result<()> {
         command.request::<ib_uverbs_get_context>()?;
         self.open_context(command)?;
@@ -108,7 +117,9 @@ impl Kernel {
     }
 
     pub(super) fn query_port(&mut self, command: &Command) -> Result<()> {
+        const DOWN: u8 = 1;
         const ACTIVE: u8 = 4;
+        const POLLING: u8 = 2;
         const LINK_UP: u8 = 5;
         const MTU_4096: u8 = 5;
         type Abilities = ib_uverbs_query_port_cap_flags;
@@ -117,11 +128,13 @@ impl Kernel {
         let request: ib_uverbs_query_port = command.request()?;
         let port = self.profile.port(request.port_num)?;
         let ethernet = port == Port::Ethernet;
+        let (state, phys_state) =
+            if self.nic.own.is_up(port) { (ACTIVE, LINK_UP) } else { (DOWN, POLLING) };
         let mut flags = ib_uverbs_query_port_flags::empty();
         flags.set(ib_uverbs_query_port_flags::IB_UVERBS_QPF_GRH_REQUIRED, ethernet);
         command.reply(ib_uverbs_query_port_resp {
-            state: ACTIVE,
-            phys_state: LINK_UP,
+            state,
+            phys_state,
             max_mtu: MTU_4096,
             active_mtu: MTU_4096,
             max_msg_sz: if port == Port::Fabric { MTU } else { MAX_MESSAGE } as u32,
@@ -136,7 +149,7 @@ impl Kernel {
                 Port::InfiniBand | Port::Ethernet => Abilities::IB_UVERBS_PCF_CM_SUP,
             },
             subnet_timeout: if port == Port::InfiniBand { SUBNET_TIMEOUT } else { 0 },
-            lid: port.lid(),
+            lid: self.nic.own.lid(port),
             // efa's driver says so, although it has no LIDs.
             lmc: if port == Port::Fabric { 1 } else { port.lmc() },
             sm_lid: (port == Port::InfiniBand).into(),
@@ -186,7 +199,7 @@ impl Kernel {
         let port = port.ok_or(Errno::NOENT)?;
         let gid = |index: &str| {
             let index = index.parse().ok().filter(|&index| index < port.gid_table_len());
-            index.map(|index| port.gid(index, self.profile.ipv4_gids)).ok_or(Errno::NOENT)
+            index.map(|index| self.nic.own.gid(port, index)).ok_or(Errno::NOENT)
         };
         Ok(match file[..] {
             ["pkeys", "0"] => "0xffff".into(),

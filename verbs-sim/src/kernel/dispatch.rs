@@ -7,7 +7,7 @@ use rustix::io::{Errno, Result};
 use super::command::split;
 use super::{Command, Kernel, Method, require};
 use crate::memory::{Caller, Memory};
-use crate::nic::Timers;
+use crate::nic::{Alone, Timers};
 use crate::uapi::*;
 use crate::{Call, Trace};
 
@@ -279,7 +279,7 @@ impl Kernel {
         }
         // A card needs less time for what was posted than a command takes. A thread may not.
         if self.threads > 0 {
-            self.step(Timers::Real);
+            self.step(Timers::Real, &mut Alone);
         }
         // Only a reply that tells its length is ever cut: the others hold handles and descriptors.
         let Layout { len, min_len, .. } = definition.reply;

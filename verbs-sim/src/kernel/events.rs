@@ -12,12 +12,14 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 
 use super::{Command, Kernel};
 use crate::memory::Caller;
-use crate::nic::{Event, Source};
+use crate::nic::{Event, Port, Source};
 use crate::uapi::*;
+use crate::verbs::ibv_event_type;
 
 #[derive(Debug)]
 struct Letter {
-    source: Source,
+    /// A port's events have none.
+    source: Option<Source>,
     bytes: Vec<u8>,
 }
 
@@ -30,7 +32,7 @@ pub(super) struct Mailbox {
     receiver: Option<OwnedFd>,
     listeners: usize,
     /// The sources of the latest events sent, oldest first: at least of all that are unread.
-    sent: VecDeque<Source>,
+    sent: VecDeque<Option<Source>>,
     /// What the socket had no room for.
     backlog: VecDeque<Letter>,
 }
@@ -89,7 +91,7 @@ impl Mailbox {
             self.backlog.push_front(Letter { source, bytes });
         }
         let before = self.backlog.len();
-        self.backlog.retain(|letter| letter.source != source);
+        self.backlog.retain(|letter| letter.source != Some(source));
         let withdrawn = before - self.backlog.len();
         self.flush();
         withdrawn as u32
@@ -214,8 +216,20 @@ impl Kernel {
                 (Event::Completion { .. }, None) => continue,
             };
             subscription.count = subscription.count.wrapping_add(1);
-            self.mailboxes[subscription.mailbox].backlog.push_back(Letter { source, bytes });
+            let letter = Letter { source: Some(source), bytes };
+            self.mailboxes[subscription.mailbox].backlog.push_back(letter);
         }
         self.mailboxes.iter_mut().for_each(|(_, mailbox)| mailbox.flush());
+    }
+
+    /// Tells every context what has happened to a port.
+    pub(crate) fn announce(&mut self, port: Port, kind: ibv_event_type) {
+        let element = port.number().into();
+        let event = ib_uverbs_async_event_desc { element, event_type: kind.0, reserved: 0 };
+        for context in self.files.iter().filter_map(|(_, file)| file.as_ref()) {
+            let letter = Letter { source: None, bytes: bytemuck::bytes_of(&event).to_vec() };
+            self.mailboxes[context.async_events].backlog.push_back(letter);
+        }
+        self.deliver_events();
     }
 }

@@ -16,6 +16,7 @@ mod queues;
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::io::{Errno, Result};
 use rustix::param::page_size;
@@ -29,12 +30,17 @@ use crate::Config;
 use crate::driver::{Driver, DriverContext, Profile};
 use crate::faults::{Call, Faults};
 use crate::memory::Pages;
-use crate::nic::{MAX_OBJECTS, Nic, Source, Timers};
+use crate::nic::{MAX_OBJECTS, Nic, Peers, Source, Timers};
 use crate::table::Table;
 use events::{Listener, Mailbox};
 use handles::{Handles, Object};
 
 pub(crate) struct Kernel {
+    pub(crate) name: String,
+    /// No other device of the process has it.
+    pub(crate) index: u32,
+    /// How often its users have been killed. A file is of use only in the life that opened it.
+    pub(crate) life: u32,
     pub(crate) config: Config,
     pub(crate) faults: Faults,
     driver: Arc<dyn Driver>,
@@ -61,6 +67,7 @@ struct Context {
 
 impl Kernel {
     pub(crate) fn new(config: Config, driver: Arc<dyn Driver>) -> Self {
+        static DEVICES: AtomicU32 = AtomicU32::new(0);
         let mut profile = driver.profile();
         if !config.atomics {
             profile.attributes.base.atomic_cap = crate::verbs::ibv_atomic_cap::IBV_ATOMIC_NONE.0;
@@ -68,6 +75,9 @@ impl Kernel {
         let nic = Nic::new(profile.clone(), config.lockstep);
         driver.show_clock(nic.clock.ticks());
         Self {
+            name: config.name.into(),
+            index: DEVICES.fetch_add(1, Ordering::Relaxed),
+            life: 0,
             config,
             faults: Faults::default(),
             driver,
@@ -84,6 +94,9 @@ impl Kernel {
 
     pub(crate) fn open(&mut self) -> Result<u32> {
         self.faults.admit(Call::Open)?;
+        if !self.nic.own.has_power {
+            return Err(Errno::IO);
+        }
         self.files.insert(None)
     }
 
@@ -102,6 +115,21 @@ impl Kernel {
         }
     }
 
+    /// Closes every file under its user, whose descriptors for events then read as ended.
+    pub(crate) fn kill_users(&mut self) {
+        for file in Vec::from_iter(self.files.iter().map(|(file, _)| file)) {
+            self.close(file);
+        }
+        self.mailboxes = Table::new(0, MAX_OBJECTS);
+        self.nic.events.clear();
+        self.life += 1;
+    }
+
+    /// Whether it has nothing that a program could make work for without a command.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.nic.cqs.iter().next().is_none()
+    }
+
     pub(crate) fn pages(
         &mut self,
         file: u32,
@@ -117,7 +145,7 @@ impl Kernel {
     }
 
     /// Lets the device work, and passes its events on. Returns whether there was work.
-    pub(crate) fn step(&mut self, timers: Timers) -> bool {
+    pub(crate) fn step(&mut self, timers: Timers, peers: &mut dyn Peers) -> bool {
         if self.faults.removed {
             return false;
         }
@@ -128,9 +156,9 @@ impl Kernel {
             }
             self.nic.note_records();
         }
-        let worked = self.nic.scan(timers);
+        let worked = self.nic.scan(timers, peers);
         // With real timers the caller loops, and lets commands in between.
-        while worked && timers == Timers::Expired && self.nic.scan(timers) {}
+        while worked && timers == Timers::Expired && self.nic.scan(timers, peers) {}
         self.driver.show_clock(self.nic.clock.ticks());
         self.deliver_events();
         worked

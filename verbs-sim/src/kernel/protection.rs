@@ -55,6 +55,11 @@ impl Kernel {
         let pd = self.handles(command)?.get(Kind::Pd, request.pd_handle)?;
         let len = usize::try_from(request.length).map_err(|_| Errno::INVAL)?;
         let memory = command.caller.pin(request.start, len)?;
+        // Binding a window may open the region to writes later.
+        let writes = Access::IB_UVERBS_ACCESS_LOCAL_WRITE | Access::IB_UVERBS_ACCESS_MW_BIND;
+        if access.intersects(writes) && memory.has_read_only_end() {
+            return Err(Errno::FAULT);
+        }
         let key = self.nic.keys.add_region(pd, request.hca_va, memory, access)?;
         let mr_handle = self.handles(command)?.add(Kind::Mr, key, &[request.pd_handle])?;
         command.reply(ib_uverbs_reg_mr_resp {

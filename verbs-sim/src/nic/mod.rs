@@ -1,6 +1,6 @@
 //! The part of a NIC that every vendor has: transport, protection and the wire.
 //!
-//! Both ends of a connection are in this one device, so a request is carried out whole, with its
+//! Both ends of a connection are under one lock, so a request is carried out whole, with its
 //! acknowledgement, before the next is taken up.
 
 mod addresses;
@@ -11,6 +11,7 @@ mod forgery;
 mod keys;
 mod lockstep;
 mod offload;
+mod own;
 mod port;
 mod qp;
 mod region;
@@ -19,6 +20,7 @@ mod requester;
 mod responder;
 mod rings;
 mod steering;
+mod switch;
 mod unconnected;
 mod work;
 
@@ -28,6 +30,7 @@ pub use bus::Bus;
 pub(crate) use clock::FIRST_TICK;
 pub(crate) use cq::Cq;
 pub use keys::Access;
+pub(crate) use own::OwnAddresses;
 pub(crate) use port::{GRH_LEN, MTU, SUBNET_TIMEOUT};
 pub use port::{GidEntry, GlobalRoute, Path, Port};
 pub(crate) use qp::{Qp, Srq};
@@ -35,6 +38,7 @@ pub use qp::{QpAttributes, QpLinks, QpState, QpType};
 pub use region::{Region, Remap, Translation};
 pub use rings::{Arming, Broken, CompletionRing, Doorbell, QpRings, ReceiveRing, SendRing};
 pub(crate) use steering::{Flow, Membership, Selector};
+pub(crate) use switch::{Alone, Peers};
 pub(crate) use unconnected::MANAGER_LID;
 pub use unconnected::Outgoing;
 pub use work::*;
@@ -80,7 +84,7 @@ pub enum Event {
 
 pub(crate) struct Nic {
     pub(crate) profile: Profile,
-    pub(crate) own: port::OwnAddresses,
+    pub(crate) own: OwnAddresses,
     pub(crate) keys: keys::Keys,
     pub(crate) addresses: addresses::Addresses,
     pub(crate) cqs: Table<Cq>,
@@ -111,7 +115,7 @@ impl Nic {
     pub(crate) fn new(profile: Profile, lockstep: bool) -> Self {
         // Each kind has numbers of its own, so that a mix-up shows.
         Self {
-            own: port::OwnAddresses::new(profile.ipv4_gids),
+            own: OwnAddresses::new(profile.ipv4_gids),
             keys: keys::Keys::new(profile.key_indexes.clone()),
             addresses: addresses::Addresses::new(),
             cqs: Table::new(0x80, MAX_OBJECTS),
@@ -135,12 +139,12 @@ impl Nic {
     }
 
     /// Gives each queue pair one turn. Returns whether any had work.
-    pub(crate) fn scan(&mut self, timers: Timers) -> bool {
+    pub(crate) fn scan(&mut self, timers: Timers, peers: &mut dyn Peers) -> bool {
         let mut worked = false;
         self.qp_nums.clear();
         self.qp_nums.extend(self.qps.iter().map(|(number, _)| number));
         for nth in 0..self.qp_nums.len() {
-            worked |= self.run_send_queue(self.qp_nums[nth], timers);
+            worked |= self.run_send_queue(self.qp_nums[nth], timers, peers);
             worked |= self.flush_receives(self.qp_nums[nth]);
         }
         for (number, cq) in self.cqs.iter_mut() {

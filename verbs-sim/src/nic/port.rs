@@ -1,6 +1,5 @@
 //! The ports and their addresses.
 
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::memory::Fields;
@@ -12,7 +11,7 @@ pub(crate) const MTU: usize = 4096;
 /// A packet may take 4.096 µs times two to this power to cross the InfiniBand subnet.
 pub(crate) const SUBNET_TIMEOUT: u8 = 18;
 
-/// A port, which is plugged into itself.
+/// A port. It is plugged into itself, or into a fabric with the same ports of other devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Port {
@@ -34,34 +33,6 @@ pub struct GidEntry {
     pub roce_v2: bool,
 }
 
-/// The addresses of the ports. On Ethernet a real driver sets them, from its interface's.
-#[derive(Debug)]
-pub(crate) struct OwnAddresses {
-    pub(crate) ethernet_gids: BTreeMap<u8, GidEntry>,
-    pub(crate) macs: Vec<[u8; 6]>,
-}
-
-impl OwnAddresses {
-    pub(super) fn new(ipv4: bool) -> Self {
-        let gids = (0..).map_while(|index| Some((index, Port::Ethernet.gid(index, ipv4)?)));
-        Self { ethernet_gids: gids.collect(), macs: vec![Port::MAC] }
-    }
-
-    pub(crate) fn gid(&self, port: Port, index: u8) -> Option<GidEntry> {
-        match port {
-            Port::Ethernet => self.ethernet_gids.get(&index).copied(),
-            Port::InfiniBand | Port::Fabric => port.gid(index, false),
-        }
-    }
-
-    fn has(&self, port: Port, gid: Gid) -> bool {
-        match port {
-            Port::Ethernet => self.ethernet_gids.values().any(|entry| entry.gid == gid),
-            Port::InfiniBand | Port::Fabric => self.gid(port, 0).is_some_and(|own| own.gid == gid),
-        }
-    }
-}
-
 impl Port {
     pub(crate) const MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
@@ -78,7 +49,7 @@ impl Port {
         }
     }
 
-    /// The MAC behind a GID. Every address that does not contain one is taken to be our own.
+    /// The MAC behind a GID. Every port answers to that of an address that does not contain one.
     pub(crate) fn neighbour(gid: Gid) -> [u8; 6] {
         match gid {
             [0xff, .., a, b, c, d] => [0x33, 0x33, a, b, c, d],
@@ -127,7 +98,7 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
     /// 20 bits.
     pub flow_label: u32,
-    /// Our own GID, where a driver has written the header itself.
+    /// Our own GID, where a driver has looked it up or has written the header itself.
     pub(crate) source: Option<GidEntry>,
 }
 
@@ -143,19 +114,6 @@ pub struct Path {
     pub source_path_bits: u8,
     /// Needed on every port but InfiniBand.
     pub route: Option<GlobalRoute>,
-}
-
-impl Path {
-    /// Whether a unicast packet that leaves `port` on this path comes back to it.
-    pub(super) fn returns_to(&self, port: Port, own: &OwnAddresses) -> bool {
-        let owns = |route: GlobalRoute| own.has(port, route.destination);
-        match port {
-            Port::InfiniBand => {
-                self.lid >> port.lmc() == port.lid() >> port.lmc() && self.route.is_none_or(owns)
-            }
-            Port::Ethernet | Port::Fabric => self.route.is_some_and(owns),
-        }
-    }
 }
 
 impl GlobalRoute {

@@ -21,6 +21,7 @@ impl Nic {
         qp_num: u32,
         request: &Request,
         data: &mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Result<(), Setback> {
         let to = request.datagram.ok_or(Failure::LocalOperation)?;
         let ours = self.qps[qp_num].attributes;
@@ -29,18 +30,17 @@ impl Nic {
             return Err(Failure::LocalLength.into());
         }
         let (path, _) = self.resolve(qp_num, to.way)?;
-        if !path.returns_to(ours.port, &self.own) {
-            return Err(Failure::RetriesExceeded.into());
-        }
-        if !self.listens(to.qp_num, QpType::ReliableDatagram, ours.port)
-            || self.qps[to.qp_num].attributes.qkey != to.qkey
+        let sender = self.sender(qp_num, ours.path);
+        let peer = self.reach(peers, ours.port, &path).ok_or(Failure::RetriesExceeded)?;
+        if !peer.listens(to.qp_num, QpType::ReliableDatagram, ours.port)
+            || peer.qps[to.qp_num].attributes.qkey != to.qkey
         {
             return Err(Failure::NoSuchQp.into());
         }
-        if !is_send && self.handle_for_sender(to.qp_num).is_none() {
+        if !is_send && peer.handle_for(to.qp_num, &sender).is_none() {
             return Err(Failure::UnknownToPeer.into());
         }
-        self.respond(to.qp_num, qp_num, request, data).map_err(|refusal| match refusal {
+        peer.respond(to.qp_num, &sender, request, data).map_err(|refusal| match refusal {
             Refusal::Fatal(failure) => failure.into(),
             Refusal::NotReady if ours.rnr_retry == RETRY_FOR_EVER => {
                 Setback::Retry(Failure::RnrRetriesExceeded, None)

@@ -4,6 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::responder::Refusal;
+use super::switch::Sender;
 use super::*;
 
 /// The most WQEs in one turn, so that a busy queue cannot starve the others.
@@ -33,11 +34,16 @@ enum Progress {
 }
 
 impl Nic {
-    pub(super) fn run_send_queue(&mut self, qp_num: u32, timers: Timers) -> bool {
+    pub(super) fn run_send_queue(
+        &mut self,
+        qp_num: u32,
+        timers: Timers,
+        peers: &mut dyn Peers,
+    ) -> bool {
         let (mut wqe, mut payload) = (mem::take(&mut self.wqe), mem::take(&mut self.payload));
         let (mut done, mut waiting) = (0, false);
         while done < BURST {
-            match self.take_up(qp_num, timers, &mut wqe, &mut payload) {
+            match self.take_up(qp_num, timers, &mut wqe, &mut payload, peers) {
                 Progress::Retired => done += 1,
                 Progress::SetAside => waiting = true,
                 Progress::Stuck => break,
@@ -55,6 +61,7 @@ impl Nic {
         timers: Timers,
         wqe: &mut Wqe,
         data: &mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Progress {
         let qp = &mut self.qps[qp_num];
         let flushing = matches!(qp.state, QpState::SendError | QpState::Error);
@@ -79,7 +86,7 @@ impl Nic {
                 self.report(qp_num, format!("send WQE {}: {rule}", wqe.index));
                 Err(Failure::LocalOperation)
             }
-            Ok(request) => match self.execute(qp_num, &request, wqe, data) {
+            Ok(request) => match self.execute(qp_num, &request, wqe, data, peers) {
                 Ok(delivered) => Ok(request.signaled.then_some(delivered)),
                 Err(Setback::Failed(failure)) => Err(failure),
                 Err(Setback::Retry(failure, patience)) => {
@@ -134,6 +141,7 @@ impl Nic {
         request: &Request,
         wqe: &Wqe,
         data: &'a mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Result<Delivered<'a>, Setback> {
         use Operation::*;
         use QpType::*;
@@ -149,18 +157,18 @@ impl Nic {
             }
             (Rc | Uc | ReliableDatagram, Send(_) | Write { .. }) => {
                 self.gather(qp_num, wqe, data)?;
-                self.converse(qp_num, request, data)?;
+                self.converse(qp_num, request, data, peers)?;
             }
             (Rc, Read(_) | Atomic(..)) | (ReliableDatagram, Read(_)) => {
-                return self.fetch_remote(qp_num, request, wqe, data);
+                return self.fetch_remote(qp_num, request, wqe, data, peers);
             }
             (Ud, Send(message @ (Message::Send | Message::SendImmediate(_)))) => {
                 self.gather(qp_num, wqe, data)?;
-                self.send_datagram(qp_num, request, message, data)?;
+                self.send_datagram(qp_num, request, message, data, peers)?;
             }
             (RawPacket, Send(Message::Send) | Segment { .. }) => {
                 self.gather(qp_num, wqe, data)?;
-                self.send_frames(qp_num, request, data)?;
+                self.send_frames(qp_num, request, data, peers)?;
             }
             _ => return Err(Failure::LocalOperation.into()),
         }
@@ -193,6 +201,7 @@ impl Nic {
         request: &Request,
         wqe: &Wqe,
         data: &'a mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Result<Delivered<'a>, Setback> {
         let buffers = wqe.data.iter().filter_map(|piece| match piece {
             Piece::Pointer(sge) => Some(Ok(*sge)),
@@ -205,7 +214,7 @@ impl Nic {
             return Err(Failure::LocalLength.into());
         }
         data.resize(len as usize, 0);
-        self.converse(qp_num, request, data)?;
+        self.converse(qp_num, request, data, peers)?;
         let qp = &self.qps[qp_num];
         if request.signaled && (1..=qp.rings.inline_response).contains(&data.len()) {
             return Ok(Delivered::Inline(data));
@@ -220,29 +229,31 @@ impl Nic {
         qp_num: u32,
         request: &Request,
         data: &mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Result<(), Setback> {
         let qp = &self.qps[qp_num];
         if qp.kind == QpType::ReliableDatagram {
-            return self.converse_with_any(qp_num, request, data);
+            return self.converse_with_any(qp_num, request, data, peers);
         }
         let (reliable, ours) = (qp.kind == QpType::Rc, qp.attributes);
         let packets = data.len().div_ceil(qp.mtu()).max(1) as u32;
         let next_psn = (ours.send_psn + packets) & 0xff_ffff;
-        let heard = ours.path.returns_to(ours.port, &self.own)
-            && self.qps.get(ours.peer).is_some_and(|peer| {
-                let theirs = &peer.attributes;
-                let in_sequence = theirs.peer == qp_num && theirs.receive_psn == ours.send_psn;
-                peer.kind == qp.kind
-                    && peer.state.receives()
-                    && theirs.port == ours.port
-                    && (in_sequence || !reliable)
-            });
-        match heard.then(|| self.respond(ours.peer, qp_num, request, data)) {
-            Some(Ok(())) => self.qps[ours.peer].attributes.receive_psn = next_psn,
+        let sender = self.sender(qp_num, ours.path);
+        let responder = self.reach(peers, ours.port, &ours.path).filter(|nic| nic.expects(&sender));
+        let answer = responder.map(|nic| {
+            let answer = nic.respond(ours.peer, &sender, request, data);
+            let theirs = &mut nic.qps[ours.peer].attributes;
+            if answer.is_ok() {
+                theirs.receive_psn = next_psn;
+            }
+            answer.map_err(|refusal| (refusal, theirs.min_rnr_timer))
+        });
+        match answer {
+            Some(Ok(())) => {}
             _ if !reliable => {}
-            Some(Err(Refusal::Fatal(failure))) => return Err(failure.into()),
-            Some(Err(Refusal::NotReady)) => {
-                let pause = rnr_pause(self.qps[ours.peer].attributes.min_rnr_timer);
+            Some(Err((Refusal::Fatal(failure), _))) => return Err(failure.into()),
+            Some(Err((Refusal::NotReady, timer))) => {
+                let pause = rnr_pause(timer);
                 let patience =
                     (ours.rnr_retry != RETRY_FOR_EVER).then(|| pause * ours.rnr_retry.into());
                 return Err(Setback::Retry(Failure::RnrRetriesExceeded, patience));
@@ -256,6 +267,21 @@ impl Nic {
         }
         self.qps[qp_num].attributes.send_psn = next_psn;
         Ok(())
+    }
+
+    /// Whether the QP that `sender` is connected to is here, and takes its next message.
+    fn expects(&self, sender: &Sender) -> bool {
+        let sent = &sender.attributes;
+        self.qps.get(sent.peer).is_some_and(|qp| {
+            let ours = &qp.attributes;
+            let in_sequence = ours.peer == sender.qp_num && ours.receive_psn == sent.send_psn;
+            qp.kind == sender.kind
+                && qp.state.receives()
+                && ours.port == sent.port
+                && (in_sequence || qp.kind != QpType::Rc)
+                // On a fabric, a QP's number does not tell whose it is.
+                && (!self.own.is_on_fabric() || sender.is_at_the_end_of(&ours.path))
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::keys::User;
 use super::port::GRH_LEN;
+use super::switch::Sender;
 use super::*;
 use crate::memory::Memory;
 
@@ -21,7 +22,7 @@ impl Nic {
     pub(super) fn respond(
         &mut self,
         qp_num: u32,
-        peer: u32,
+        sender: &Sender,
         request: &Request,
         data: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
@@ -30,12 +31,9 @@ impl Nic {
         if first && qp.state == QpState::ReadyToReceive && qp.kind != QpType::ReliableDatagram {
             self.raise(Source::Qp(qp_num), ibv_event_type::IBV_EVENT_COMM_EST);
         }
-        let QpAttributes { port, path, .. } = self.qps[peer].attributes;
-        let source_handle = self.handle_for_sender(qp_num);
-        let arrival = |message| Arrival {
-            source_handle,
-            ..Arrival::new(message, request.solicited, peer, port, &path)
-        };
+        let source_handle = self.handle_for(qp_num, sender);
+        let arrival =
+            |message| Arrival { source_handle, ..sender.arrival(message, request.solicited) };
         let len = data.len();
         match request.operation {
             Operation::Send(message) => self.receive(qp_num, arrival(message), data)?,

@@ -2,6 +2,7 @@
 
 use super::offload::{self, Framing};
 use super::port::{GRH_LEN, MTU};
+use super::switch::Sender;
 use super::*;
 
 const MULTICAST_QP: u32 = 0xff_ffff;
@@ -30,6 +31,7 @@ impl Nic {
         request: &Request,
         message: Message,
         data: &mut Vec<u8>,
+        peers: &mut dyn Peers,
     ) -> Result<(), Failure> {
         let to = request.datagram.ok_or(Failure::LocalOperation)?;
         let Qp { attributes: QpAttributes { port, qkey: own_qkey, .. }, alias, .. } =
@@ -44,8 +46,9 @@ impl Nic {
             wire.push(Outgoing::Query(qp_num, data.clone()));
             return Ok(());
         }
+        let sender = self.sender(qp_num, path);
         let source_qp = alias.unwrap_or(qp_num);
-        let mut arrival = Arrival::new(message, request.solicited, source_qp, port, &path);
+        let mut arrival = Arrival { source_qp, ..sender.arrival(message, request.solicited) };
         if port == Port::InfiniBand {
             offload::fill_checksums(data, Framing::IpOverIb, request.checksums);
             arrival.inspection = offload::inspect(data, Framing::IpOverIb);
@@ -58,23 +61,29 @@ impl Nic {
         }
         data.splice(..0, header);
 
-        let returns = path.returns_to(port, &self.own)
-            && (port != Port::Ethernet || self.own.macs.contains(&mac));
-        let receivers = match path.route {
-            Some(route) if to.qp_num == MULTICAST_QP => self.steering.members(route.destination),
-            _ if !returns => Vec::new(),
-            _ if to.qp_num == GENERAL_QP => Vec::from_iter(self.general_qp(port)),
-            _ => vec![to.qp_num],
-        };
         let qkey = if to.qkey & OWN_QKEY == 0 { to.qkey } else { own_qkey };
-        for receiver in receivers {
-            if self.listens(receiver, QpType::Ud, port)
-                && self.qps[receiver].attributes.qkey == qkey
-            {
-                arrival.source_handle = self.handle_for_sender(receiver);
-                arrival.management = self.qps[receiver].alias.is_some();
-                let _lost = self.receive(receiver, arrival, data);
+        let deliver = |nic: &mut Nic, receivers: Vec<u32>| {
+            for receiver in receivers {
+                if nic.listens(receiver, QpType::Ud, port)
+                    && nic.qps[receiver].attributes.qkey == qkey
+                {
+                    let source_handle = nic.handle_for(receiver, &sender);
+                    let management = nic.qps[receiver].alias.is_some();
+                    let arrival = Arrival { source_handle, management, ..arrival };
+                    let _lost = nic.receive(receiver, arrival, data);
+                }
             }
+        };
+        if let Some(route) = path.route.filter(|_| to.qp_num == MULTICAST_QP) {
+            self.reach_all(peers, port, |nic| {
+                deliver(nic, nic.steering.members(route.destination))
+            });
+        } else if let Some(nic) = self.reach(peers, port, &path)
+            && (port != Port::Ethernet || nic.own.macs.contains(&mac))
+        {
+            let receiver =
+                if to.qp_num == GENERAL_QP { nic.general_qp(port) } else { Some(to.qp_num) };
+            deliver(nic, Vec::from_iter(receiver));
         }
         Ok(())
     }
@@ -103,9 +112,10 @@ impl Nic {
         qp_num: u32,
         request: &Request,
         data: &mut [u8],
+        peers: &mut dyn Peers,
     ) -> Result<(), Failure> {
         let Operation::Segment { header_len, mss } = request.operation else {
-            return self.transmit(qp_num, data, request.checksums);
+            return self.transmit(qp_num, data, request.checksums, peers);
         };
         let (header, payload) = data.split_at(header_len);
         if payload.len() > self.profile.max_tso as usize {
@@ -113,7 +123,9 @@ impl Nic {
         }
         let frames = offload::segment(header, payload, mss, self.profile.repeats_ip_id);
         let mut frames = frames.ok_or(Failure::LocalOperation)?;
-        frames.iter_mut().try_for_each(|frame| self.transmit(qp_num, frame, request.checksums))
+        frames
+            .iter_mut()
+            .try_for_each(|frame| self.transmit(qp_num, frame, request.checksums, peers))
     }
 
     fn transmit(
@@ -121,22 +133,36 @@ impl Nic {
         qp_num: u32,
         frame: &mut [u8],
         checksums: Checksums,
+        peers: &mut dyn Peers,
     ) -> Result<(), Failure> {
         if !FRAME_LENS.contains(&frame.len()) {
             return Err(Failure::LocalLength);
         }
         offload::fill_checksums(frame, Framing::Ethernet, checksums);
+        if !self.own.is_up(Port::Ethernet) {
+            return Ok(());
+        }
         if let Some(capture) = &mut self.capture {
             capture.push(frame.to_vec());
         }
         match &mut self.wire {
             Some(wire) => wire.push(Outgoing::Frame(qp_num, frame.to_vec())),
-            None => {
-                let receivers = self.steering.receivers(frame);
-                receivers.into_iter().for_each(|receiver| self.receive_frame(receiver, frame));
-            }
+            None => self.steer_frame(frame),
         }
+        let is_for_all = frame[0] & 1 == 1;
+        peers.for_each(&mut |nic| {
+            if nic.is_plugged_in(Port::Ethernet)
+                && (is_for_all || frame.starts_with(&nic.own.macs[0]))
+            {
+                nic.steer_frame(frame);
+            }
+        });
         Ok(())
+    }
+
+    fn steer_frame(&mut self, frame: &[u8]) {
+        let receivers = self.steering.receivers(frame);
+        receivers.into_iter().for_each(|receiver| self.receive_frame(receiver, frame));
     }
 
     pub(crate) fn receive_frame(&mut self, qp_num: u32, frame: &[u8]) {
@@ -161,11 +187,10 @@ impl Nic {
         Ok((Path { route, ..Path::default() }, Port::neighbour(destination)))
     }
 
-    /// The address handle that this QP's domain has for its own port, where all traffic starts.
-    pub(super) fn handle_for_sender(&self, qp_num: u32) -> Option<u32> {
+    /// The address handle that this QP's domain has for the sender's port.
+    pub(super) fn handle_for(&self, qp_num: u32, sender: &Sender) -> Option<u32> {
         let Qp { user, attributes: QpAttributes { port, .. }, .. } = self.qps[qp_num];
-        let own = port.gid(0, false).filter(|_| port == Port::Fabric)?;
-        self.addresses.number(user.pd, own.gid)
+        self.addresses.number(user.pd, sender.gid.filter(|_| port == Port::Fabric)?)
     }
 
     pub(super) fn listens(&self, qp_num: u32, kind: QpType, port: Port) -> bool {

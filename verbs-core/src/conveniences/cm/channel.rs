@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::hub::{Hub, Interest};
 use super::{Listener, Resolving};
+use crate::kernel::ucma::Ucma;
 use crate::values::{ObjectId, Result};
 
 /// One descriptor that any number of listeners and connections share. Without it each has its own.
@@ -21,18 +22,28 @@ use crate::values::{ObjectId, Result};
 ///
 /// # Examples
 ///
-/// ```no_run
+/// ```
 /// use verbs_core::cm::EventChannel;
 ///
+/// # let ip = verbs_sim::Fabric::shared().host("sim:mlx5")?.ip(2)?;
 /// let channel = EventChannel::new()?;
 /// let listener = channel.listen("0.0.0.0:7174".parse()?)?;
+/// # let client = std::thread::spawn(move || {
+/// #     let target = verbs_core::cm::resolve((ip, 7174).into(), std::time::Duration::from_secs(9))?;
+/// #     let device = verbs_core::Device::<verbs_mlx5::Mlx5>::open(target.device())?;
+/// #     let (pd, cq) = (device.alloc_pd()?, device.cq(128).create()?);
+/// #     let qp = pd.rc_qp(cq.handle()).port(target.port()).create()?;
+/// #     target.connect(qp, &Default::default()).map(drop)
+/// # });
 /// while let Some(id) = channel.wait(None)? {
 ///     if id == listener.id() {
 ///         while let Some(request) = listener.try_next()? {
 ///             request.reject(b"closed for today")?;
 ///         }
+/// #       break;
 ///     }
 /// }
+/// # assert!(client.join().unwrap().unwrap_err().private_data().starts_with(b"closed"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
@@ -50,7 +61,7 @@ impl EventChannel {
     /// [`Os`](crate::ErrorKind::Os) if the process has no descriptor left.
     #[doc(alias = "rdma_create_event_channel")]
     pub fn new() -> Result<Self> {
-        Hub::open(true).map(Self)
+        Ok(Self(Hub::new(Ucma::open(None)?, true)))
     }
 
     /// Does the same as [`Listener::bind`], on this channel.

@@ -95,9 +95,9 @@ impl State {
 }
 
 impl Hub {
-    pub(super) fn open(is_shared: bool) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            ucma: Arc::new(Ucma::open()?),
+    pub(super) fn new(ucma: Ucma, is_shared: bool) -> Arc<Self> {
+        Arc::new(Self {
+            ucma: Arc::new(ucma),
             is_shared,
             // Only a shared one has more work to expect.
             workers: Workers::new(Duration::from_secs(is_shared.into())),
@@ -105,7 +105,7 @@ impl Hub {
             sleeper_left: Condvar::new(),
             #[cfg(feature = "tokio")]
             starting_reader: Mutex::default(),
-        }))
+        })
     }
 
     pub(super) fn add_owner(&self) -> ObjectId {

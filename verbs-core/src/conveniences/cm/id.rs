@@ -57,9 +57,10 @@ impl Id {
     pub(super) fn adopt(&self, number: u32) -> Result<Self> {
         let hub = match self.hub.is_shared {
             true => Ok(self.hub.clone()),
-            false => {
-                Hub::open(false).and_then(|own| own.ucma.adopt(self.ucma(), number).and(Ok(own)))
-            }
+            false => self.ucma().open_another().and_then(|own| {
+                own.adopt(self.ucma(), number)?;
+                Ok(Hub::new(own, false))
+            }),
         };
         let hub = hub.inspect_err(|_| self.ucma().destroy(number))?;
         Ok(Self::new(hub.clone(), hub.add_owner(), number))
@@ -147,15 +148,19 @@ impl Id {
         Ok(Ends {
             local: decode(&route.src_addr)?,
             peer: decode(&route.dst_addr)?,
-            device: device(route.ibdev_index, u64::from_be(route.node_guid))?,
+            device: device(self.ucma(), route.ibdev_index, u64::from_be(route.node_guid))?,
             port: route.port_num,
         })
     }
 }
 
 /// The kernel gives no index to a second device, so the devices are listed only for a new one.
-fn device(index: u32, guid: u64) -> Result<DeviceInfo> {
+fn device(ucma: &Ucma, index: u32, guid: u64) -> Result<DeviceInfo> {
     static LISTED: Mutex<Vec<DeviceInfo>> = Mutex::new(Vec::new());
+    let gone = || Error::device_removed("find the connection's device");
+    if let Some(simulator) = ucma.simulator() {
+        return simulator.device(index).ok_or_else(gone);
+    }
     let by_guid = |info: &&DeviceInfo| info.node_guid() == Some(guid);
     let by_both = |info: &&DeviceInfo| by_guid(info) && info.index.is_none_or(|it| it == index);
     let mut listed = lock(&LISTED);
@@ -165,7 +170,7 @@ fn device(index: u32, guid: u64) -> Result<DeviceInfo> {
     *listed = try_devices()?;
     // Devices may share a GUID, and an old kernel gives no index.
     let found = listed.iter().find(by_both).or_else(|| listed.iter().find(by_guid));
-    found.cloned().ok_or_else(|| Error::device_removed("find the connection's device"))
+    found.cloned().ok_or_else(gone)
 }
 
 impl Drop for Id {

@@ -15,6 +15,7 @@ use super::terms::{Message, Terms};
 use super::{Connecting, Established, Params};
 use crate::contract::Provider;
 use crate::kernel::DeviceInfo;
+use crate::kernel::ucma::Ucma;
 use crate::objects::{Level, Qp};
 use crate::values::kind::Rc;
 use crate::values::state::Init;
@@ -41,7 +42,7 @@ impl Listener {
     #[doc(alias = "rdma_bind_addr")]
     #[doc(alias = "rdma_listen")]
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        Self::on(Hub::open(false)?, address)
+        Self::on(Hub::new(Ucma::open(Some(address.ip()))?, false), address)
     }
 
     pub(super) fn on(hub: Arc<Hub>, address: SocketAddr) -> Result<Self> {

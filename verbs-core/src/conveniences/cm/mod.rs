@@ -14,19 +14,30 @@
 //! Each listener and connection has a descriptor of its own, unless it is made from an
 //! [`EventChannel`].
 //!
-//! The connection manager is the kernel's, so this example does not run on the simulator.
+//! The connection manager is the kernel's, but for the addresses of the simulator's shared fabric,
+//! once a program has asked for that.
 //!
-//! ```no_run
+//! ```
 //! use std::time::Duration;
 //! use verbs_core::{Device, cm};
 //! use verbs_mlx5::Mlx5;
 //!
-//! let target = cm::resolve("192.0.2.1:7174".parse()?, Duration::from_secs(2))?;
+//! # let ip = verbs_sim::Fabric::shared().host("sim:mlx5")?.ip(2)?;
+//! # let listener = cm::Listener::bind((ip, 7174).into())?;
+//! # let server = std::thread::spawn(move || {
+//! #     let request = listener.wait(None)?.unwrap();
+//! #     let device = Device::<Mlx5>::open(request.device())?;
+//! #     let (pd, cq) = (device.alloc_pd()?, device.cq(128).safe().create()?);
+//! #     let qp = pd.rc_qp(cq.handle()).port(request.port()).create()?;
+//! #     request.accept(qp, &cm::Params::default())
+//! # });
+//! let target = cm::resolve((ip, 7174).into(), Duration::from_secs(2))?;
 //! let device = Device::<Mlx5>::open(target.device())?;
 //! let (pd, cq) = (device.alloc_pd()?, device.cq(128).safe().create()?);
 //! let qp = pd.rc_qp(cq.handle()).port(target.port()).create()?;
 //! let (qp, connection) = target.connect(qp, &cm::Params::with_private_data("hello"))?;
 //! println!("QP {} is connected to {}", qp.number(), connection.peer_addr());
+//! # assert!(server.join().unwrap()?.1.private_data().starts_with(b"hello"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

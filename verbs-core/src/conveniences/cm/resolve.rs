@@ -13,6 +13,7 @@ use super::terms::{Message, Terms};
 use super::{Connecting, Established, Params};
 use crate::contract::Provider;
 use crate::kernel::DeviceInfo;
+use crate::kernel::ucma::Ucma;
 use crate::objects::{Level, Qp};
 use crate::values::kind::Rc;
 use crate::values::state::Init;
@@ -56,7 +57,7 @@ impl Resolving {
     /// [`ModuleNotLoaded`](crate::ErrorKind::ModuleNotLoaded) if the kernel has no `rdma_ucm`, or
     /// the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn start(source: Option<IpAddr>, peer: SocketAddr, timeout: Duration) -> Result<Self> {
-        Self::on(Hub::open(false)?, source, peer, timeout)
+        Self::on(Hub::new(Ucma::open(Some(peer.ip()))?, false), source, peer, timeout)
     }
 
     pub(super) fn on(

@@ -93,6 +93,13 @@ impl DeviceInfo {
         }
     }
 
+    /// Gives a simulated device the number that tells it from all others, and its GUID.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn identified(self, index: u32, node_guid: Option<u64>) -> Self {
+        if self.is_kernels() { self } else { Self { index: Some(index), node_guid, ..self } }
+    }
+
     /// A kernel's device, with its uverbs node if it has one.
     pub(super) fn of_system(
         sysfs: &Path,

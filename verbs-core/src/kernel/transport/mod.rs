@@ -4,12 +4,15 @@
 //! path of a card does not go through it.
 #![allow(unsafe_code)] // Commands carry addresses that the kernel reads and writes.
 
+mod manager;
 mod mapping;
 mod system;
 
 use std::fmt::Debug;
 use std::io;
 
+#[doc(hidden)] // Shared with verbs-sim, and no part of the stable API.
+pub use manager::{Manager, ManagerFile, simulate_manager, simulated_manager};
 pub use mapping::{Mapping, Protection};
 pub(crate) use system::{SystemNode, node_error, parse_guid};
 
