@@ -33,7 +33,8 @@
 //! That is the [`safe`] level, whose names the [`prelude`] imports. Without `.safe()`, posts are
 //! `unsafe` and take any registered memory. The [`Request`], [`Qp`] and [`Cq`] at this crate's root are
 //! those of that raw level. The feature `tokio` lets completions and connections be awaited, and the
-//! feature `serde` serializes the [`Endpoint`] and [`Remote`] that peers exchange.
+//! feature `serde` serializes the [`Endpoint`] and [`Remote`] that peers exchange. With the feature
+//! `sim`, [`open`] also takes the names of simulated devices, such as `sim:mlx5`.
 //!
 //! To find what corresponds to a C function, search these pages for its name, such as `ibv_post_send`.
 //!
@@ -51,6 +52,8 @@ mod options;
 
 pub mod prelude;
 pub mod safe;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 pub use built_in::Any;
 #[allow(unused_imports, unreachable_pub)] // A build may have no provider.
@@ -177,6 +180,9 @@ pub type SrqBuilder = verbs_core::SrqBuilder<Any>;
 
 /// Opens this machine's device called `name`, such as `mlx4_0`. It never falls back to another.
 ///
+/// With the feature `sim`, a name such as `sim:mlx5` or `sim:mlx5:1` opens a simulated device, which
+/// the module `sim` describes.
+///
 /// It corresponds to `ibv_get_device_list` and `ibv_open_device` in C.
 ///
 /// # Errors
@@ -185,5 +191,19 @@ pub type SrqBuilder = verbs_core::SrqBuilder<Any>;
 /// [`Device::open`](verbs_core::Device::open).
 #[doc(alias = "ibv_open_device")]
 pub fn open(name: &str) -> Result<Device> {
-    Device::open_named(name)
+    if name.starts_with("sim:") { open_simulated(name) } else { Device::open_named(name) }
+}
+
+#[cfg(feature = "sim")]
+use sim::open as open_simulated;
+
+#[cfg(not(feature = "sim"))]
+fn open_simulated(name: &str) -> Result<Device> {
+    // A real device may have been given such a name.
+    Device::open_named(name).map_err(|error| match error.kind() {
+        ErrorKind::NoDevice => {
+            error.with_cure("for a simulated device, turn on the feature `sim` of rdma-verbs")
+        }
+        _ => error,
+    })
 }
