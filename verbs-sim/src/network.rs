@@ -14,7 +14,7 @@ use crate::nic::{Nic, Peers, Timers};
 /// A doorbell is a store to memory and wakes nobody. So the thread scans without a pause for this
 /// long after any work, and then naps for an eighth of the time for which it has been idle.
 const EAGER: Duration = Duration::from_micros(500);
-const LONGEST_NAP: Duration = Duration::from_millis(5);
+const LONGEST_NAP: Duration = Duration::from_millis(20);
 
 /// A fabric, or a device on its own.
 pub(crate) struct Site {

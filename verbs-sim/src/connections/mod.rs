@@ -9,6 +9,8 @@ mod events;
 mod handshake;
 mod identifier;
 mod node;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -46,7 +48,8 @@ impl Connections {
             let is_due = |end: &mut Instant| timers == Timers::Expired || *end <= Instant::now();
             if id.deadline.take_if(is_due).is_some() {
                 self.time_out(number);
-            } else if id.deadline.is_none() && id.unsent.is_none() {
+            }
+            if let Identifier { deadline: None, unsent: None, .. } = self.id(number) {
                 self.waiting.remove(&number);
             }
         }
