@@ -30,3 +30,24 @@ fn timestamps() {
 fn tso() {
     assert_prints(env!("CARGO_BIN_EXE_tso"), "completed as Tso");
 }
+
+fn output_alone(program: &str) -> String {
+    let output = Command::new(program).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn key_value() {
+    let printed = output_alone(env!("CARGO_BIN_EXE_key_value"));
+    let counts =
+        ["stored and checked 64 values", "was killed"].map(|it| printed.matches(it).count());
+    assert_eq!(counts, [12, 4], "{printed}");
+}
+
+#[test]
+fn striped_transfer() {
+    let printed = output_alone(env!("CARGO_BIN_EXE_striped_transfer"));
+    assert!(printed.contains("will be sent again"), "{printed}");
+    assert_eq!(printed.matches("33554432 bytes, and the checksum agrees").count(), 2, "{printed}");
+}

@@ -90,22 +90,28 @@ impl Library {
     pub(crate) fn with_device<T>(
         &self,
         name: &str,
-        then: impl FnOnce(*mut ibv_device) -> T,
+        then: impl Fn(*mut ibv_device) -> T,
     ) -> Result<Option<T>> {
-        let mut count = 0;
-        // SAFETY: the list has `count` devices, which are valid until it is freed.
-        unsafe {
-            let list = match made("list the devices", (self.ibv_get_device_list)(&mut count)) {
-                Ok(list) => list.get(),
-                Err(error) => return if error.is_shortage() { Err(error) } else { Ok(None) },
-            };
-            let found = slice::from_raw_parts(list, count as usize).iter().find(|&&device| {
-                CStr::from_ptr((self.ibv_get_device_name)(device)).to_bytes() == name.as_bytes()
-            });
-            let result = found.map(|&device| then(device));
-            (self.ibv_free_device_list)(list);
-            Ok(result)
+        // The library leaves out, without a word, a device whose description it failed to read.
+        for _ in 0..2 {
+            let mut count = 0;
+            // SAFETY: the list has `count` devices, which are valid until it is freed.
+            unsafe {
+                let list = match made("list the devices", (self.ibv_get_device_list)(&mut count)) {
+                    Ok(list) => list.get(),
+                    Err(error) => return ignore_unless_shortage(error).and(Ok(None)),
+                };
+                let found = slice::from_raw_parts(list, count as usize).iter().find(|&&device| {
+                    CStr::from_ptr((self.ibv_get_device_name)(device)).to_bytes() == name.as_bytes()
+                });
+                let result = found.map(|&device| then(device));
+                (self.ibv_free_device_list)(list);
+                if result.is_some() {
+                    return Ok(result);
+                }
+            }
         }
+        Ok(None)
     }
 }
 

@@ -69,7 +69,7 @@ impl<L> QpTable<L> {
             word_mask: 14,
             used: 0,
             has_displaced: false,
-            keys: HashMap::new(),
+            keys: HashMap::with_capacity(4),
             arrivals: arrivals.clone(),
         };
         (table, QpTableHandle(arrivals))

@@ -250,7 +250,17 @@ impl Mr {
             Bound::Unbounded => self.size,
         };
         let size = self.size;
-        assert!(start <= end && end <= size, "{start}..{end} is outside a region of {size} bytes");
+        if start > end || end > size {
+            outside(start, end, size);
+        }
         start..end
     }
+}
+
+/// It takes values, so that the caller need not keep them in memory for the message.
+#[cold]
+#[inline(never)]
+#[track_caller]
+fn outside(start: usize, end: usize, size: usize) -> ! {
+    panic!("{start}..{end} is outside a region of {size} bytes");
 }

@@ -34,6 +34,14 @@ pub(super) struct State {
     kept: Kept,
 }
 
+impl State {
+    #[inline(never)]
+    fn let_go(&mut self) {
+        (self.keeps, self.claim) = (false, 0);
+        self.kept = Kept::default();
+    }
+}
+
 /// What its latest requests have named besides its bytes, and the device may still need.
 #[derive(Default)]
 struct Kept {
@@ -187,14 +195,21 @@ impl Buffer {
         }
     }
 
-    /// Keeps the region of its request's `nth` part. To post it again with the same costs nothing.
+    /// Whether it still keeps this region for an `nth` part, as it does when it is posted again.
+    #[inline(always)]
+    pub(super) fn keeps_region(&self, nth: usize, lease: &Arc<Lease>) -> bool {
+        let Some(kept) = &self.header().kept.regions[nth] else {
+            cold_path();
+            return false;
+        };
+        Arc::ptr_eq(kept, lease)
+    }
+
+    /// Keeps the region of its request's `nth` part.
     #[inline(always)]
     pub(super) fn keep_region(&mut self, nth: usize, lease: &Arc<Lease>) {
         let State { keeps, kept, .. } = self.header_mut();
-        if !kept.regions[nth].as_ref().is_some_and(|kept| Arc::ptr_eq(kept, lease)) {
-            *keeps = true;
-            kept.regions[nth] = Some(lease.clone());
-        }
+        (*keeps, kept.regions[nth]) = (true, Some(lease.clone()));
     }
 
     /// Says which future waits for its next request, or with 0 none, and gives the one until now.
@@ -204,13 +219,6 @@ impl Buffer {
         let header = self.header_mut();
         header.keeps = true;
         std::mem::replace(&mut header.claim, claim)
-    }
-
-    #[inline(never)]
-    fn let_go(&mut self) {
-        let header = self.header_mut();
-        (header.keeps, header.claim) = (false, 0);
-        header.kept = Kept::default();
     }
 
     #[inline(always)]
@@ -285,7 +293,7 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         if self.header().keeps {
-            self.let_go();
+            self.header_mut().let_go();
         }
         // SAFETY: the header is ours, and this is our end.
         unsafe { pool::give_back(self.0) };

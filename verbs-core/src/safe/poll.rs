@@ -65,9 +65,11 @@ unsafe fn hand_over<P: Provider, F: Fields>(
         }
         (Some(buffer), _) => buffer,
         (None, entry) => {
-            let received = entry.ok().filter(|entry| entry.opcode.is_recv());
-            let received =
-                received.map(|it| if it.opcode == Opcode::Recv { it.byte_len } else { 0 });
+            let received = match entry {
+                Ok(Entry { opcode: Opcode::Recv, byte_len, .. }) => Some(byte_len),
+                Ok(Entry { opcode, .. }) if opcode.is_recv() => Some(0),
+                _ => None,
+            };
             // SAFETY: the caller owns the CQ, and the id is from one of its completions.
             let Some(buffer) = (unsafe { complete_marked(cq, id, received) }) else { return };
             buffer

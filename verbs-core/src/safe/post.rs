@@ -118,14 +118,28 @@ fn list_with_parts<'l>(
     let first = usize::from(buffer.is_empty());
     list[0].write(buffer.contents());
     for (nth, part) in parts.iter().enumerate() {
-        ensure(part.lease.pd == buffer.header().pd, PostError::ForeignBuffer)?;
-        ensure(!is_written || part.lease.is_writable, PostError::ReadOnly)?;
-        buffer.keep_region(nth, part.lease);
-        list[1 + nth].write(part.sge);
+        list[1 + nth].write(keep_part(buffer, nth, part, is_written)?);
     }
     let listed = &list[first..=parts.len()];
     // SAFETY: those were written just now.
     Ok(unsafe { slice::from_raw_parts(listed.as_ptr().cast(), listed.len()) })
+}
+
+/// Checks a request's `nth` part, and has its buffer keep the region.
+#[inline(always)]
+fn keep_part(
+    buffer: &mut Buffer,
+    nth: usize,
+    &Part { sge, lease }: &Part<'_>,
+    is_written: bool,
+) -> Result<Sge, PostError> {
+    ensure(!is_written || lease.is_writable, PostError::ReadOnly)?;
+    // A buffer keeps only regions that have passed this check.
+    if !buffer.keeps_region(nth, lease) {
+        ensure(lease.pd == buffer.header().pd, PostError::ForeignBuffer)?;
+        buffer.keep_region(nth, lease);
+    }
+    Ok(sge)
 }
 
 /// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
@@ -141,20 +155,42 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     request: Request<'_>,
     post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
-    let Request { mut buffer, shape: Shape { operation, flags, inline, destination, parts } } =
-        request;
-    let (own, mut list) = (buffer.contents(), [MaybeUninit::uninit(); 1 + Part::MOST]);
-    let sges = match parts {
-        [] => Ok(slice::from_ref(&own)),
-        _ if inline => Err(PostError::Unsupported),
-        _ => {
-            list_with_parts(&mut list, &mut buffer, parts, matches!(operation, Operation::Read(_)))
+    let Request { mut buffer, ref shape } = request;
+    let is_written = matches!(shape.operation, Operation::Read(_));
+    let lone = match shape.parts {
+        [] => Ok(buffer.contents()),
+        _ if shape.inline => Err(PostError::Unsupported),
+        [part] if buffer.is_empty() => keep_part(&mut buffer, 0, part, is_written),
+        // A list has a post of its own, so that a lone SGE need not be in memory.
+        parts => {
+            let mut list = [MaybeUninit::uninit(); 1 + Part::MOST];
+            return match list_with_parts(&mut list, &mut buffer, parts, is_written) {
+                // SAFETY: the buffer keeps the regions of those SGEs.
+                Ok(sges) => unsafe { send_sges(poster, queue, (buffer, shape), sges, post) },
+                Err(error) => refuse(error, Some(buffer)),
+            };
         }
     };
-    let sges = match sges {
-        Ok(sges) => Payload::Gather(sges),
-        Err(error) => return refuse(error, Some(buffer)),
-    };
+    match lone {
+        // SAFETY: the SGE is the buffer's own, or the buffer keeps its region.
+        Ok(sge) => unsafe { send_sges(poster, queue, (buffer, shape), &[sge], post) },
+        Err(error) => refuse(error, Some(buffer)),
+    }
+}
+
+/// # Safety
+///
+/// As for [`lend`], and the buffer must keep all the memory of `sges`.
+#[inline(always)]
+unsafe fn send_sges<Q, P: Provider, K: Kind>(
+    poster: &mut Q,
+    queue: impl Fn(&mut Q) -> &mut SendQueue<P, K, Safe>,
+    (mut buffer, shape): (Buffer, &Shape<'_>),
+    sges: &[Sge],
+    post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
+) -> Result<(), Refused> {
+    let (&Shape { operation, flags, inline, destination, .. }, sges) =
+        (shape, Payload::Gather(sges));
     let signaled = flags.contains(SendFlags::SIGNALED);
     if !signaled && !queue(poster).level.allows_unsignaled(&operation, sges.size()) {
         return refuse(PostError::Unsupported, Some(buffer));

@@ -42,7 +42,7 @@ const SUBJECTS: &[Subject] = &[
         provider: "mlx4",
         suites: &[
             "run-time", "baseline", "levels", "srq", "variants", "scale", "caches", "library",
-            "memory", "threads",
+            "memory", "threads", "atomics", "servers",
         ],
         named: rows::run_named::<mlx4::Mlx4>,
     },
@@ -50,7 +50,7 @@ const SUBJECTS: &[Subject] = &[
         provider: "mlx5",
         suites: &[
             "run-time", "code", "ucx", "baseline", "levels", "srq", "variants", "scale", "caches",
-            "library", "memory", "threads",
+            "library", "memory", "threads", "atomics", "servers",
         ],
         named: rows::run_named::<mlx5::Mlx5>,
     },

@@ -84,6 +84,7 @@ pub(crate) fn measure(
         "levels" => both.extend([ours(NAMED, suite), ours(ANY, suite)]),
         "srq" => both.extend([ours(NAMED, suite), stock("stock", "srq")]),
         "memory" => asked.extend([ours(NAMED, suite), stock("stock", "memory")]),
+        "servers" | "atomics" => counted.push(ours(ANY, suite)),
         "threads" => asked.push(ours(NAMED, suite)),
         _ => both.push(ours(NAMED, suite)),
     }

@@ -21,6 +21,8 @@ const CALL_SITE: f64 = 2048.0;
 const DISPATCH: f64 = 10.0;
 /// The most instructions that the safe level may add to a message.
 const SAFE_LEVEL: f64 = 15.0;
+/// The same for a request that names a part of a region.
+const SAFE_PART: f64 = 25.0;
 /// The most that a completion may grow with the number of QPs.
 const SCALE: f64 = 1.15;
 /// The most that a count may rise over the recorded one.
@@ -57,6 +59,12 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
             let twin = |(of, twin)| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
             let batch = if row.contains("x16") { 16.0 } else { 1.0 };
             let (required, limit) = match table.suite {
+                "levels" if row.starts_with("part of") => {
+                    (false, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_PART))
+                }
+                "servers" if row.starts_with("purge") => {
+                    (true, count("purge of 1000 QPs", column).map(|few| few * SCALE))
+                }
                 "levels" => {
                     // Only the safe level checks a length that comes from the application's table.
                     let is_like_for_like = batch > 1.0 && !row.starts_with("write or read");

@@ -64,6 +64,12 @@ impl Running {
     }
 
     #[track_caller]
+    pub(crate) fn is_killed(self) {
+        let (status, printed) = self.finish();
+        assert!(matches!(status, None | Some(137)), "it ended by itself: {printed}");
+    }
+
+    #[track_caller]
     pub(crate) fn exits(self, expected: i32) -> String {
         let script = self.0.clone();
         let (status, printed) = self.finish();

@@ -8,6 +8,7 @@ mod connections;
 mod containers;
 mod discovery;
 mod errors;
+mod examples;
 mod expected;
 mod flapping;
 mod interoperation;

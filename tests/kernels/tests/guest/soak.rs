@@ -208,6 +208,12 @@ fn server() {
             thread::sleep(Duration::from_millis(10));
         }
     };
+    let end_all = |clients: &mut [Child; 3], dying: &mut [Child]| {
+        clients.iter_mut().for_each(kill);
+        dying.iter_mut().chain(clients).for_each(|client| drop(client.wait()));
+        let is_idle = || open.lock().unwrap().is_empty() && pool.available() == BUFFERS - RECEIVES;
+        eventually("the return of every buffer", || is_idle().then_some(()));
+    };
     // The first half warms the allocator up.
     let [midway, at_last] = [count / 2, count].map(|goal| {
         let mut clients = [0, 1, 2].map(|nth| start_client(goal + nth));
@@ -223,7 +229,14 @@ fn server() {
             dying.push(std::mem::replace(client, start_client(random.u32(..))));
             dying.retain_mut(|client| client.try_wait().unwrap().is_none());
             kills += 1;
-            if round % 16 == 1 {
+            if round % 16 == 1 && device.name() == "rxe0" {
+                // rxe's management QP fails for good when its link goes down, or when it sends for a
+                // connection whose GID has gone. So only its address flaps, and with none open.
+                end_all(&mut clients, &mut dying);
+                run("sleep 0.3; . /run/flap");
+                clients = [0; 3].map(|_| start_client(random.u32(..)));
+                flaps += 1;
+            } else if round % 16 == 1 {
                 run(". /run/flap");
                 flaps += 1;
             } else {
@@ -231,10 +244,7 @@ fn server() {
                 wait_for(ledger[0].load(SeqCst) + 3);
             }
         }
-        clients.iter_mut().for_each(kill);
-        dying.into_iter().chain(clients).for_each(|mut client| drop(client.wait()));
-        let is_idle = || open.lock().unwrap().is_empty() && pool.available() == BUFFERS - RECEIVES;
-        eventually("the return of every buffer", || is_idle().then_some(()));
+        end_all(&mut clients, &mut dying);
         footprint()
     });
     let count_of = |wanted| ledger[1..].iter().filter(|word| word.load(SeqCst) == wanted).count();
@@ -265,12 +275,8 @@ pub(crate) fn soak(device: &str, ip: IpAddr, flap: &str, connections: u32) {
 
 fn on_software_devices(connections: u32) {
     for (device, ip) in guest_devices() {
-        // rxe's management QP fails for good if its link goes down, or if it sends without its GID.
         let flap = match device {
-            "rxe0" => format!(
-                "pkill -STOP -f soak::clien[t]; sleep 0.3; ip addr del {ip}/24 dev rxenet
-                 ip addr add {ip}/24 dev rxenet; sleep 0.3; pkill -CONT -f soak::clien[t]"
-            ),
+            "rxe0" => format!("ip addr del {ip}/24 dev rxenet; ip addr add {ip}/24 dev rxenet"),
             _ => "ip link set siwnet down; sleep 0.2; ip link set siwnet up".into(),
         };
         soak(device, ip, &flap, connections);

@@ -143,6 +143,13 @@ impl Id {
         decode(&self.ucma().route(self.number())?.src_addr)
     }
 
+    pub(super) fn bound_device(&self) -> Result<Option<DeviceInfo>> {
+        let route = self.ucma().route(self.number())?;
+        // Ports count from 1, and the kernel gives none for an identifier that has no device.
+        let find = || device(self.ucma(), route.ibdev_index, u64::from_be(route.node_guid));
+        (route.port_num != 0).then(find).transpose()
+    }
+
     pub(super) fn ends(&self) -> Result<Ends> {
         let route = self.ucma().route(self.number())?;
         Ok(Ends {

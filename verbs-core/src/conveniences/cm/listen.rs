@@ -77,6 +77,16 @@ impl Listener {
         self.0.local_address()
     }
 
+    /// Returns the device that has its address, and through which all its requests come. It is
+    /// `None` if it listens on every device.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if that device has gone.
+    pub fn device(&self) -> Result<Option<DeviceInfo>> {
+        self.0.bound_device()
+    }
+
     /// Returns the next request, or `None` if none is waiting.
     ///
     /// # Errors

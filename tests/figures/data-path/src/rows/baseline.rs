@@ -42,7 +42,7 @@ pub(super) enum Stage {
 impl<P: Provider, F: Selection + Default> State<P, F> {
     fn new(device: &Device<P>, cq: Cq<P, F>) -> Result<Self> {
         let (pd, peer_cq) = (device.alloc_pd()?, device.cq(DEPTH as u32).create()?);
-        let region = pd.alloc_mr_with(2 * 4096, Access::REMOTE_WRITE)?;
+        let region = pd.alloc_mr_with(2 * 4096, Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)?;
         let qp = |cq| pd.rc_qp(cq).send_depth(DEPTH as u32).recv_depth(DEPTH as u32);
         let (qp, peer) = qp(cq.handle())
             .max_inline(MESSAGE as u32)
@@ -165,6 +165,16 @@ impl<P: Provider> Bench<P> {
         call: impl Fn(&mut State<P, F>) -> bool,
     ) -> Result<()> {
         self.row_on(self.device.cq(DEPTH as u32).fields().create()?, name, entries, stage, call)
+    }
+
+    /// A constant request that is no transfer. Stock's side has no such row.
+    pub(super) fn atomics(&self) -> Result<()> {
+        self.typed::<Standard>("post_send FETCH_ADD", 1, Stage::PostWrites, |state| {
+            let Work { wr_id, sge, remote } = &state.work[0];
+            let old = Sge { len: 8, ..*sge };
+            // SAFETY: only the device touches the region.
+            unsafe { state.send.post(Request::fetch_add(*wr_id, &old, *remote, *wr_id)) }.is_ok()
+        })
     }
 
     fn posting(&self) -> Result<()> {

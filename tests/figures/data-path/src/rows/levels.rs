@@ -24,6 +24,7 @@ struct State<P: Provider, L: Level> {
     bytes: usize,
     peer: Qp<P>,
     peer_cq: Cq<P>,
+    source: safe::Region,
     _region: Mr,
 }
 
@@ -55,6 +56,7 @@ impl<P: Provider, L: Level> State<P, L> {
             bytes: 0,
             peer,
             peer_cq,
+            source: pd.alloc_region(DEPTH * 64, Access::empty())?,
             _region: region,
         })
     }
@@ -92,6 +94,7 @@ impl<P: Provider> Bench<P> {
         self.raw::<BATCH>()?;
         self.safe::<BATCH>()?;
         self.chosen_at_run_time()?;
+        self.parts()?;
         self.through_the_pool()
     }
 
@@ -239,6 +242,58 @@ impl<P: Provider> Bench<P> {
                         must(state.send.post(request));
                     },
                 );
+                polled == Ok(BATCH)
+            },
+        )
+    }
+
+    /// Each completion's request writes another range of one large region.
+    fn parts(&self) -> Result<()> {
+        let (mut raw, mut safe) = (self.state::<Raw>(|cq| cq)?, self.state(|cq| cq.safe())?);
+        let range = |id: u64| id as usize % DEPTH * 64..id as usize % DEPTH * 64 + MESSAGE;
+        for id in 0..DEPTH as u64 {
+            // SAFETY: only the device touches the regions.
+            unsafe { raw.send.post(Request::write(id, &raw.source.sge(range(id)), raw.remote)) }?;
+            let request = safe::Request::write(safe.pool.take()?.with_wr_id(id), safe.remote);
+            safe.send.post(request.with_parts(&[safe.source.part(range(id))]))?;
+        }
+        let handles = Handles::Completions(BATCH);
+        self.row(
+            "part of a region x16, raw",
+            handles,
+            raw,
+            |_| self.step(),
+            |state| {
+                let polled = state.cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |entry| {
+                        let id = must(entry).wr_id();
+                        let sge = state.source.sge(range(id));
+                        // SAFETY: only the device touches the regions.
+                        must(unsafe { state.send.post(Request::write(id, &sge, state.remote)) });
+                    },
+                );
+                polled == Ok(BATCH)
+            },
+        )?;
+        self.row(
+            "part of a region x16, safe",
+            handles,
+            safe,
+            |_| self.step(),
+            |state| {
+                let polled =
+                    state.cq.poll(
+                        BATCH,
+                        #[inline(always)]
+                        |entry, ticket| {
+                            let parts = [state.source.part(range(must(entry).wr_id()))];
+                            must(state.send.post(
+                                safe::Request::write(ticket, state.remote).with_parts(&parts),
+                            ));
+                        },
+                    );
                 polled == Ok(BATCH)
             },
         )

@@ -6,6 +6,7 @@ mod caches;
 mod levels;
 mod run_time;
 mod scale;
+mod servers;
 mod shared;
 mod srd;
 mod threads;
@@ -168,6 +169,8 @@ pub(crate) fn run_any(model: &str, suite: &str, rounds: usize) -> Result<()> {
         "caches" => bench.caches(),
         "baseline" => bench.baseline(),
         "levels" => bench.levels(),
+        "servers" => bench.servers(),
+        "atomics" => bench.atomics(),
         "srd" => bench.srd(),
         _ => bail!("there is no suite {suite}"),
     }

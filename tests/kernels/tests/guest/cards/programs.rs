@@ -128,3 +128,13 @@ fn long_the_pyverbs_suite_passes() {
     card.warnings();
     assert!(passed.unwrap().success());
 }
+
+/// A card has one port on each network, so both rails go through one device.
+#[test]
+fn mellanox_cards_run_the_examples() {
+    let card = Card::get();
+    let ips = [card.ports.first(), card.ports.last()].map(|port| port.unwrap().ip.unwrap());
+    let ips = ips.map(|ip| ip.parse().unwrap());
+    crate::examples::key_value(ips[0]);
+    crate::examples::striped_transfer(ips, "true");
+}
