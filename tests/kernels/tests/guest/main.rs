@@ -18,6 +18,7 @@ mod memory;
 mod perf;
 mod servers;
 mod shortage;
+mod simulated_cm;
 mod soak;
 mod suite;
 mod transfer;
