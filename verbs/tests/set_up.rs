@@ -30,6 +30,8 @@ fn refused<T>(result: Result<T>, kind: ErrorKind, says: &str) {
 
 #[test]
 fn the_library_never_falls_back_to_a_simulator() {
+    refused(open("mlx4"), ErrorKind::NoDevice, "none is called \"mlx4\"");
+    #[cfg(not(feature = "sim"))]
     refused(open("sim:mlx4"), ErrorKind::NoDevice, "none is called \"sim:mlx4\"");
 }
 

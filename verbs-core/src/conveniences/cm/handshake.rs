@@ -129,7 +129,11 @@ impl<P: Provider, L: Level> Connecting<P, L> {
                 });
             }
             (Kind::AddressResolved, _) => id.ucma().resolve_route(id.number(), RESOLVING_AGAIN),
-            (Kind::RouteResolved, _) => id.ucma().connect(id.number(), terms.offer),
+            // A renewed identifier has another port.
+            (Kind::RouteResolved, _) => id.local_address().and_then(|local| {
+                self.ends.local = local;
+                id.ucma().connect(id.number(), terms.offer)
+            }),
             (kind, _) if kind.settles() && self.sent == Message::Acceptance => {
                 return Err(gave_up(verb, peer));
             }

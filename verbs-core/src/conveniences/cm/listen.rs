@@ -48,13 +48,24 @@ impl Listener {
     pub(super) fn on(hub: Arc<Hub>, address: SocketAddr) -> Result<Self> {
         let id = Id::create(hub)?;
         // A backlog of 0 is the largest that the kernel allows.
-        id.ucma().listen(id.number(), address, 0).map_err(|error| match error.kind() {
+        let listen_at = |port| {
+            let mut address = address;
+            address.set_port(port);
+            id.ucma().listen(id.number(), address, 0)
+        };
+        // If either of two rivals has the unspecified address, the kernel says what it says of an
+        // address that is not ours.
+        let is_taken = |error: &Error| {
+            error.kind() == ErrorKind::AddressInUse
+                || error.is(Errno::ADDRNOTAVAIL) && listen_at(0).is_ok()
+        };
+        listen_at(address.port()).map_err(|error| match error.kind() {
+            _ if is_taken(&error) => error
+                .explained(ErrorKind::AddressInUse, format!("{address} is in use"))
+                .with_cure("stop the other server, or choose another port"),
             _ if error.is(Errno::NODEV) || error.is(Errno::ADDRNOTAVAIL) => {
                 no_device(LISTEN, address)
             }
-            ErrorKind::AddressInUse => error
-                .explained(ErrorKind::AddressInUse, format!("{address} is in use"))
-                .with_cure("stop the other server, or choose another port"),
             ErrorKind::PermissionDenied => {
                 error.with_cure("a port below 1024 needs CAP_NET_BIND_SERVICE")
             }
@@ -99,13 +110,14 @@ impl Listener {
         while let Some(event) = self.0.next_event()? {
             match event.kind {
                 Kind::Request => {
-                    let id = self.0.adopt(event.id)?;
-                    let private_data = event.private_data;
-                    let reads = event.reads;
-                    match id.ends() {
+                    let (private_data, reads) = (event.private_data, event.reads);
+                    match self.0.adopt(event.id).and_then(|id| Ok((id.ends()?, id))) {
+                        Ok((ends, id)) => {
+                            return Ok(Some(Incoming { ends, id, private_data, reads }));
+                        }
                         // The listener may serve other devices. If not, its own event follows.
                         Err(error) if is_device_gone(&error) => {}
-                        ends => return Ok(Some(Incoming { ends: ends?, id, private_data, reads })),
+                        Err(error) => return Err(error),
                     }
                 }
                 Kind::DeviceRemoved => return Err(Error::device_removed(LISTEN)),

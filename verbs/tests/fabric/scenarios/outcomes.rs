@@ -44,10 +44,7 @@ fn either_side_disconnects(ip: IpAddr) {
         });
         let server = Attempt::accept(request, &Params::default()).unwrap();
         let (mut client, mut server) = (client.finish().unwrap(), server.finish().unwrap());
-        // After resolving again, the client still reports its first port.
-        if class == 0 {
-            assert_eq!(client.connection.local_addr(), server.connection.peer_addr());
-        }
+        assert_eq!(client.connection.local_addr(), server.connection.peer_addr());
         assert_eq!([client.connection.peer_addr(), server.connection.local_addr()], [address; 2]);
 
         let (leaver, other) =
@@ -127,7 +124,16 @@ fn a_listener_on_all_devices_serves_a_channel(ip: IpAddr) {
 fn addresses_are_refused(ip: IpAddr, nobody: IpAddr) {
     let (listener, address) = listen(ip);
     assert_eq!(kind(Listener::bind(address)), Some(ErrorKind::AddressInUse));
+    let anywhere = (std::net::Ipv4Addr::UNSPECIFIED, address.port()).into();
+    assert_eq!(kind(Listener::bind(anywhere)), Some(ErrorKind::AddressInUse));
+    let device =
+        Resolving::start(None, address, PATIENCE).unwrap().wait().unwrap().device().clone();
+    assert!(listener.device().unwrap().unwrap().is_same_device(&device));
     drop(listener);
+    let everywhere = Listener::bind((std::net::Ipv4Addr::UNSPECIFIED, 0).into()).unwrap();
+    let taken = (ip, everywhere.local_addr().unwrap().port()).into();
+    assert_eq!(kind(Listener::bind(taken)), Some(ErrorKind::AddressInUse));
+    assert!(everywhere.device().unwrap().is_none());
     assert_eq!(kind(Listener::bind(address)), None);
 
     assert_eq!(kind(Listener::bind((nobody, 0).into())), Some(ErrorKind::NoDevice));
