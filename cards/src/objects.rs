@@ -14,6 +14,7 @@ pub(crate) enum Kind {
     Eq,
     Cq,
     Qp,
+    Dct,
     Srq,
     Xrcd,
     XrcSrq,

@@ -2,9 +2,13 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=inline.c");
+    println!("cargo::rerun-if-changed=dynamic.c");
     #[cfg(feature = "system-tests")]
     {
-        cc::Build::new().file("inline.c").warnings_into_errors(true).compile("inline");
+        cc::Build::new()
+            .files(["inline.c", "dynamic.c"])
+            .warnings_into_errors(true)
+            .compile("inline");
         for library in ["ibverbs", "efa", "mlx4", "mlx5"] {
             println!("cargo::rustc-link-lib={library}");
         }

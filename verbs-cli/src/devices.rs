@@ -6,11 +6,10 @@ use anyhow::Result;
 use rdma_verbs::{Any, Device};
 use verbs_sim::Simulator;
 
-use crate::opened::real_devices;
 use crate::say;
 
 pub(crate) fn run() -> Result<ExitCode> {
-    let real = real_devices()?;
+    let real = rdma_verbs::try_devices()?;
     let simulated: Result<Vec<_>, _> =
         Simulator::NAMES.iter().map(|name| Simulator::new(name)).collect();
     let simulated: Vec<_> = simulated?.iter().map(Simulator::device_info).collect();

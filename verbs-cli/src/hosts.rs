@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use anyhow::{Context, Result, bail, ensure};
 use if_addrs::IfAddr;
 
-use crate::{Usage, complain, opened};
+use crate::{Usage, complain};
 
 /// What `--listen` stands for without an address.
 pub(crate) const ANYWHERE: &str = "*";
@@ -69,7 +69,7 @@ pub(crate) fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     }
     if found.is_empty() {
         // The resolver says the same when it lacks descriptors.
-        opened::real_devices()?;
+        rdma_verbs::try_devices()?;
         let scope = if bare.contains('%') { ", or its interface does not exist" } else { "" };
         bail!(Usage(format!("{host:?} is not an address or a known host{scope}")));
     }

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rdma_verbs::{Any, AtomicCap, Device, GidType, LinkLayer, QpType};
+use rdma_verbs::{Any, AtomicCap, Device, GidType, LinkLayer, OdpCaps, QpType};
 use serde_json::{Value, json};
 
-use crate::opened::{DEFAULT_SIMULATOR, Opened, real_devices};
+use crate::opened::{DEFAULT_SIMULATOR, Opened};
 use crate::say;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let real = real_devices()?;
+    let real = rdma_verbs::try_devices()?;
     let described: Vec<Value> = if args.device.is_some() || real.is_empty() {
         vec![describe(&Opened::named(args.device.as_deref().unwrap_or(DEFAULT_SIMULATOR))?)?]
     } else {
@@ -66,6 +66,8 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
             _ => "none",
         },
         "num_comp_vectors": device.completion_vectors(),
+        "pci_address": device.info().pci_address()?.map(|address| address.to_string()),
+        "numa_node": device.info().numa_node()?,
     });
     macro_rules! numbers {
         ($($key:ident $(= $value:expr)?),*) => {$(
@@ -113,6 +115,7 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
         .tso
         .map(|tso| json!({ "max_tso": tso.max_tso, "qp_types": names(&mut tso.qp_types.iter()) }))
         .into();
+    described["odp"] = attr.odp.map(describe_paging).into();
     if let Any::Mlx4(mlx4) = device.provider() {
         described["max_inl_recv_sz"] = mlx4.max_inline_receive().into();
     }
@@ -127,6 +130,14 @@ fn describe(Opened { device, simulator }: &Opened) -> Result<Value> {
     described["ports"] =
         (1..=attr.ports).map(|port| describe_port(device, port)).collect::<Result<_>>()?;
     Ok(described)
+}
+
+/// The operations of each transport that may name memory that is paged on demand.
+fn describe_paging(caps: OdpCaps) -> Value {
+    let of = |qp_type| {
+        Vec::from_iter(caps.operations(qp_type).iter_names().map(|(name, _)| name.to_lowercase()))
+    };
+    json!({ "rc": of(QpType::Rc), "uc": of(QpType::Uc), "ud": of(QpType::Ud) })
 }
 
 fn describe_port(device: &Device, port: u8) -> Result<Value> {
@@ -144,6 +155,7 @@ fn describe_port(device: &Device, port: u8) -> Result<Value> {
     let pkeys = pkeys
         .filter(|(_, pkey)| pkey & 0x7fff != 0)
         .map(|(index, pkey)| json!({ "index": index, "pkey": pkey }));
+    let counters = device.counters(port)?;
     Ok(json!({
         "port": port,
         "state": attr.state.to_string(),
@@ -166,11 +178,14 @@ fn describe_port(device: &Device, port: u8) -> Result<Value> {
         "max_vl_num": attr.max_vl_num,
         "active_width": attr.active_width,
         "active_speed": attr.active_speed,
+        "rate": device.rate(port)?.map(|rate| rate.gigabits_per_second()),
         "phys_state": attr.phys_state,
         "gid_tbl_len": attr.gid_table_len,
         "pkey_tbl_len": attr.pkey_table_len,
         "gids": gids.collect::<Value>(),
         "pkeys": pkeys.collect::<Value>(),
+        "counters": counters.standard,
+        "hw_counters": counters.driver,
     }))
 }
 
@@ -195,6 +210,12 @@ fn print(object: &Value, depth: usize) -> Result<()> {
                     say!("{:indent$}{label:1$} {2}", "", 30 - indent, rest.join(", "));
                 }
             }
+            ("counters" | "hw_counters", Value::Object(counters)) if !counters.is_empty() => {
+                say!("{:indent$}{key}:", "");
+                for (name, count) in counters {
+                    say!("{:indent$}  {1:2$} {count}", "", format!("{name}:"), 36);
+                }
+            }
             _ => say!("{:indent$}{1:2$} {3}", "", format!("{key}:"), 30 - indent, text(key, value)),
         }
     }
@@ -210,6 +231,9 @@ fn text(key: &str, value: &Value) -> String {
     match (value, value.as_u64()) {
         (_, Some(number)) if bits || key == "pkey" => format!("{number:#x}"),
         (_, Some(khz)) if key == "hca_core_clock" => format!("{khz} kHz"),
+        (Value::Number(rate), _) if key == "rate" => {
+            format!("{} Gb/s", rate.as_f64().unwrap_or(0.0))
+        }
         (Value::Null, _) => "none".into(),
         (Value::String(text), _) => text.clone(),
         (Value::Array(items), _) => joined(items.iter().map(|item| text(key, item)).collect()),

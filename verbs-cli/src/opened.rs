@@ -1,22 +1,12 @@
 //! From a device's name, or its absence, to open devices.
 
 use anyhow::Result;
-use rdma_verbs::{Device, DeviceInfo, ErrorKind};
+use rdma_verbs::{Device, DeviceInfo};
 use verbs_sim::Simulator;
 
 use crate::{Usage, say};
 
 pub(crate) const DEFAULT_SIMULATOR: &str = "sim:mlx4";
-
-/// This machine's devices. A lack of descriptors is an error, and not an empty list.
-pub(crate) fn real_devices() -> Result<Vec<DeviceInfo>> {
-    let found = rdma_verbs::devices();
-    // Only the search for a name says why it finds nothing.
-    match found.is_empty().then(|| rdma_verbs::find_device("")) {
-        Some(Err(error)) if error.kind() != ErrorKind::NoDevice => Err(error.into()),
-        _ => Ok(found),
-    }
-}
 
 /// An open device, and the model behind it if it is simulated.
 pub(crate) struct Opened {

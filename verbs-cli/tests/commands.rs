@@ -90,11 +90,17 @@ fn info_shows_every_offload_as_json_and_as_text() {
         (&json!(0xffff_ffff_ffff_u64), &json!(512))
     );
     assert_eq!(device["ports"][1]["link_layer"], "Ethernet");
+    assert_eq!((&device["numa_node"], &device["pci_address"]), (&json!(0), &json!("0000:00:01.0")));
+    let port = &device["ports"][1];
+    assert_eq!((&port["rate"], &port["gids"][0]["interface"]), (&json!(40.0), &json!("sim:eth0")));
+    assert_eq!(port["counters"]["port_xmit_packets"], 0);
+    assert_eq!(port["hw_counters"], json!({ "out_of_buffer": 0 }));
 
     let text = succeeds("info -d sim:mlx4");
     let value = |key| text.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap().trim();
     assert_eq!(value("timestamp_mask:"), "0xffffffffffff");
     assert_eq!(value("tso:"), "max_tso 131072, qp_types raw packet");
+    assert_eq!((value("rate:"), value("out_of_buffer:")), ("40 Gb/s", "0"));
 }
 
 #[test]

@@ -52,16 +52,17 @@ pub use conveniences::{AsyncCq, SharedCq, SharedPool, SharedQp};
 pub use kernel::{DeviceInfo, devices, find_device, transport, try_devices};
 pub use objects::{
     AsKernelObject, AsyncEvents, Clock, CompletionChannel, Cq, CqBuilder, CqHandle, CqsOfQp,
-    Device, Draft, Flow, Flusher, KernelObject, Membership, Mr, Mw, Pd, PollVariant, Qp, QpBuilder,
-    QpHandle, RecvBatch, RecvQueue, SendBatch, SendQueue, Sender, SharedSrq, Srq, SrqBuilder,
-    SrqHandle,
+    Device, Draft, Flow, Flusher, KernelObject, Membership, Mr, MrBuilder, Mw, Pd, PollVariant, Qp,
+    QpBuilder, QpHandle, RecvBatch, RecvQueue, SendBatch, SendQueue, Sender, SharedSrq, Srq,
+    SrqBuilder, SrqHandle,
 };
 pub use values::{
     Access, Address, Ah, AsyncEvent, AsyncEventKind, AtomicCap, Binding, Completion, Destination,
-    DeviceAttr, DeviceFlags, Endpoint, Error, ErrorKind, Failure, FlowRule, Gid, GidChoice,
-    GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, ObjectId, Opcode, Payload, PollError, PortAttr,
-    PortState, PostError, QpCaps, QpState, QpType, QpTypes, Rejection, Remote, Request, Result,
-    Route, Sge, Slot, Status, Stopped, TsoCaps, TsoLimits, Tuning, WcFlags, fields, kind, state,
+    DeviceAttr, DeviceFlags, Ece, Endpoint, Error, ErrorKind, Failure, FlowRule, Gid, GidChoice,
+    GidEntry, GidType, GlobalRoute, LinkLayer, Mtu, ObjectId, OdpCaps, OdpOperations, Opcode,
+    Payload, PciAddress, PollError, PortAttr, PortCounters, PortState, PostError, Prefetch, QpCaps,
+    QpState, QpType, QpTypes, Rate, Rejection, Remote, Request, Result, Route, Sge, Slot, Status,
+    Stopped, TsoCaps, TsoLimits, Tuning, WcFlags, fields, kind, state,
 };
 
 /// The two levels of posting and polling, as types. A CQ has a level, and its QPs have the same.

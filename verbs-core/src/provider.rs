@@ -19,6 +19,7 @@ pub use crate::ring_kit::{
     RecvRing, Register64, ScatterFormat, SrqSlots, WorkRing, Written, check_lengths, usual_lengths,
 };
 pub use crate::values::{
-    AddressVector, Addressing, Apart, CqSpec, Entry, EntryFlags, Hold, Keys, MrSource, MrSpec,
-    ObjectKind, Operation, PdId, QpAttributes, QpChange, QpSpec, SendFlags, SrqSpec,
+    AddressVector, Addressing, Apart, CqSpec, Entry, EntryFlags, Hold, Keys, MrChange, MrSource,
+    MrSpec, ObjectKind, Operation, PdId, QpAttributes, QpChange, QpSpec, SendFlags, SrqSpec,
+    TargetSpec,
 };

@@ -61,6 +61,7 @@ pub struct Config {
     pub(crate) static_uars: bool,
     pub(crate) high_uars: bool,
     pub(crate) inline_headers: bool,
+    pub(crate) on_demand_paging: bool,
     pub(crate) ioctl: bool,
     pub(crate) context_method: bool,
     pub(crate) cq_method: bool,
@@ -100,6 +101,7 @@ impl Config {
             static_uars: false,
             high_uars: false,
             inline_headers: true,
+            on_demand_paging: false,
             ioctl: true,
             context_method: true,
             cq_method: true,
@@ -143,6 +145,11 @@ impl Config {
     /// Whether an mlx5 device needs a frame's Ethernet header in the WQE, as it does by default.
     pub fn inline_headers(self, needed: bool) -> Self {
         Self { inline_headers: needed, ..self }
+    }
+
+    /// Whether an mlx5 device has on-demand paging, which by default it lacks.
+    pub fn on_demand_paging(self, present: bool) -> Self {
+        Self { on_demand_paging: present, ..self }
     }
 
     /// Whether the kernel has the ioctl interface. Without it only `write` carries commands.

@@ -10,7 +10,9 @@ use verbs_core::transport::Protection;
 
 use crate::kernel::{Command, Method};
 use crate::memory::Pages;
-use crate::nic::{CompletionRing, Doorbell, MAX_OBJECTS, Port, QpRings, QpType, ReceiveRing};
+use crate::nic::{
+    CompletionRing, Doorbell, MAX_OBJECTS, Port, QpRings, QpState, QpType, ReceiveRing,
+};
 use crate::uapi::ib_uverbs_ex_query_device_resp;
 
 /// The fixed facts of a device.
@@ -185,6 +187,11 @@ pub unsafe trait Driver: Debug + Send + Sync {
     /// Shows the time on the device's clock page.
     fn show_clock(&self, _ticks: u64) {}
 
+    /// What a command that creates a QP of the driver's own type asks for.
+    fn own_qp_type(&self, _command: &Command) -> Result<QpType> {
+        Ok(QpType::ReliableDatagram)
+    }
+
     /// Whether a QP of this type may have this number.
     fn suits_qp(&self, _kind: QpType, _number: u32) -> bool {
         true
@@ -211,6 +218,11 @@ pub trait DriverContext: Send {
 
     /// Finds or makes a QP's rings.
     fn create_qp(&mut self, command: &Command, qp: &mut NewQp) -> Result<QpRings>;
+
+    /// The QP that has this number and type is moving to the state `to`.
+    fn modify_qp(&mut self, _command: &Command, _qp: (u32, QpType), _to: QpState) -> Result<()> {
+        Ok(())
+    }
 
     /// Finds or makes an SRQ's ring.
     fn create_srq(&mut self, _command: &Command, _srq: &NewSrq) -> Result<Box<dyn ReceiveRing>> {

@@ -93,6 +93,22 @@ enum Backing {
 }
 
 impl Memory {
+    /// Brings its pages in as a device's page fault does, and says whether they allow the access.
+    /// Before Linux 5.14 this can tell only whether they are mapped.
+    pub(crate) fn fault_in(&self, for_writing: bool) -> bool {
+        let skew = self.start % page_size();
+        let (pages, len) = (ptr::with_exposed_provenance_mut(self.start - skew), skew + self.len);
+        let advice =
+            if for_writing { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+        // SAFETY: none of these calls changes a byte or a mapping.
+        unsafe {
+            match madvise(pages, 0, advice) {
+                Ok(()) => madvise(pages, len, advice).is_ok(),
+                Err(_) => msync(pages, len, MsyncFlags::ASYNC).is_ok(),
+            }
+        }
+    }
+
     /// Maps `len` bytes of a file that another process shares.
     pub(crate) fn map(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
         let mapping = Mapping::shared(file, offset, len, Protection::ReadWrite)?;

@@ -25,7 +25,14 @@ impl Node for SimulatedNode {
     fn attribute(&self, path: &str) -> io::Result<String> {
         let mut kernel = self.0.kernel();
         kernel.faults.admit(Call::Attribute)?;
-        Ok(kernel.attribute(path)? + "\n")
+        Ok(kernel.attribute(path).or_else(|errno| kernel.topology(path).ok_or(errno))? + "\n")
+    }
+
+    fn attributes_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        let mut kernel = self.0.kernel();
+        kernel.faults.admit(Call::Attribute)?;
+        let counters = kernel.counters(folder).ok_or(io::ErrorKind::NotFound)?;
+        Ok(counters.into_iter().map(|(name, _)| name.into()).collect())
     }
 
     fn maps_ordinary_memory(&self) -> bool {

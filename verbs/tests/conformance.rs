@@ -7,16 +7,24 @@ use verbs_conformance::{Options, Outcome};
 use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 94;
+const CASES: usize = 109;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
-    Config::new(model).unwrap()
+    Config::new(model).unwrap().on_demand_paging(true)
 }
 
-/// The cases that did not pass, but for those that need SRD.
+/// The cases that only mlx5 can pass.
+fn needs_mlx5(case: &str) -> bool {
+    case.starts_with("dc/") || ["setup/ece", "memory/on_demand"].contains(&case)
+}
+
+/// The cases that did not pass, but for those that need another vendor.
 fn run(config: Config, port: u8) -> Vec<(&'static str, Outcome)> {
+    let is_mlx5 =
+        Simulator::with_config(config.clone()).unwrap().device_info().name() == "sim:mlx5";
     let mut others = outcomes(config, port);
+    others.retain(|(case, it)| is_mlx5 || !needs_mlx5(case) || !matches!(it, Outcome::Skipped(_)));
     let no_srd = Outcome::Skipped("cannot create a QP: the device has no SRD QPs".into());
     others.retain(|(_, outcome)| *outcome != Outcome::Passed && *outcome != no_srd);
     others
@@ -86,7 +94,11 @@ fn without_raw_packets() {
         [(config("sim:mlx4").net_raw(false), "CAP_NET_RAW"), (old_mlx5, "CQE version 1")]
     {
         let mut others = run(config, 1);
-        others.retain(|(name, _)| *name != UD_CHECKSUMS);
+        // Without the ioctl interface nothing can be prefetched.
+        others.retain(|(name, outcome)| match *name {
+            UD_CHECKSUMS | "memory/on_demand" => !matches!(outcome, Outcome::Skipped(_)),
+            _ => true,
+        });
         let explained =
             |outcome: &Outcome| matches!(outcome, Outcome::Skipped(why) if why.contains(cause));
         assert!(

@@ -27,7 +27,8 @@ fn it_passes_the_suite_with_its_own_options() {
         Some(|_| QpOptions::new(unsafe { mlx5::QpOptions::default().scatter_to_cqe() }));
     verbs_conformance::run(&device, &options, |name, outcome| match outcome {
         Outcome::Skipped(_)
-            if name.starts_with("srd/") || name == "offloads/datagram_checksums" => {}
+            if name.starts_with("srd/")
+                || ["offloads/datagram_checksums", "memory/on_demand"].contains(&name) => {}
         _ => assert_eq!(*outcome, Outcome::Passed, "{name}"),
     });
     assert_eq!(simulator.violations(), []);

@@ -261,7 +261,7 @@ unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
 }
 
 #[test]
-fn a_dmabuf_is_addressed_by_its_offsets() {
+fn a_dmabuf_is_addressed_by_its_offsets_or_by_a_chosen_iova() {
     let (real, seen) =
         (Simulator::new("sim:mlx5").unwrap().device_info(), Arc::new(Mutex::new(Vec::new())));
     let node = Arc::new(TakesDmaBufs(real.node().clone(), seen.clone()));
@@ -294,6 +294,17 @@ fn a_dmabuf_is_addressed_by_its_offsets() {
         3_u32.to_ne_bytes(),
         "local write comes with it"
     );
+
+    seen.lock().unwrap().clear();
+    let (pd, iova) = (device.alloc_pd().unwrap(), 0x7f00_0000_0010_u64);
+    let builder = || pd.mr(0x500, Access::RELAXED_ORDERING).iova(iova);
+    refused(builder().register_dmabuf(&file, 0), ErrorKind::InvalidInput, "16 bytes into a page");
+    let mut region = builder().register_dmabuf(&file, 0x1_0010).unwrap();
+    assert_eq!((region.remote().addr, region.sge(8..).addr), (iova, iova + 8));
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_IOVA), iova.to_ne_bytes());
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_OFFSET), 0x1_0010_u64.to_ne_bytes());
+    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS), (1_u32 << 20).to_ne_bytes());
+    refused(pd.reregister(&mut region, Access::empty()), ErrorKind::Unsupported, "dma-buf");
 }
 
 #[test]

@@ -72,6 +72,8 @@ impl Mlx5 {
             .set_log_max_klm_list_size(16)
             .set_log_max_ra_req_qp(limits.max_qp_rd_atom.ilog2())
             .set_log_max_ra_res_qp(limits.max_qp_init_rd_atom.ilog2())
+            .set_log_max_ra_req_dc(limits.max_qp_rd_atom.ilog2())
+            .set_log_max_ra_res_dc(limits.max_qp_init_rd_atom.ilog2())
             .set_max_wqe_sz_sq(MAX_SEND_WQE)
             .set_max_wqe_sz_rq(MAX_RECEIVE_WQE);
         // Features. Linux 6.1 does not load without XRC, of which the card has only the SRQ's number.
@@ -79,6 +81,8 @@ impl Mlx5 {
             .set_rc(1)
             .set_uc(1)
             .set_ud(1)
+            .set_dct(1)
+            .set_ece_support(1)
             .set_xrc(1)
             .set_atomic(1)
             .set_imaicl(1)
@@ -128,6 +132,7 @@ fn atomics() -> atomic_caps {
         .set_atomic_req_8B_endianness_mode(1)
         .set_atomic_operations(MLX5_ATOMIC_OPS_CMP_SWAP | MLX5_ATOMIC_OPS_FETCH_ADD)
         .set_atomic_size_qp(8)
+        .set_atomic_size_dc(8)
 }
 
 fn roce() -> roce_cap {

@@ -119,6 +119,16 @@ impl Mlx5 {
         self.post_event(self.eq_for(MLX5_EVENT_TYPE_CMD), MLX5_EVENT_TYPE_CMD, data);
     }
 
+    pub(super) fn announce_drained(&mut self, target: u32) {
+        let mut data = ev_data::default();
+        data.set_dct(mlx5_eqe_dct { dctn: Be32::new(target), ..Default::default() });
+        self.post_event(
+            self.eq_for(MLX5_EVENT_TYPE_DCT_DRAINED),
+            MLX5_EVENT_TYPE_DCT_DRAINED,
+            data,
+        );
+    }
+
     pub(super) fn deliver_events(&mut self) {
         for event in self.board.engine.take_events() {
             let mut data = ev_data::default();

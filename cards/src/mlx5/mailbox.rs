@@ -20,6 +20,7 @@ pub(super) const TABLES: &[Commands] = &[
     events::COMMANDS,
     keys::COMMANDS,
     qp::COMMANDS,
+    targets::COMMANDS,
     work_queues::COMMANDS,
     steering::COMMANDS,
 ];

@@ -8,6 +8,7 @@ mod mailbox;
 mod port;
 mod qp;
 mod steering;
+mod targets;
 mod work_queues;
 
 use std::collections::BTreeMap;
@@ -76,6 +77,7 @@ struct State {
     eqs: BTreeMap<u32, events::Eq>,
     cqs: BTreeMap<u32, events::Cq>,
     qps: BTreeMap<u32, qp::Contexts>,
+    targets: BTreeMap<u32, dctc>,
     work_queues: work_queues::WorkQueues,
     port: port::Settings,
     steering: steering::Steering,

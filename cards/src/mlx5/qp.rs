@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use verbs_sim::hardware::mlx5::{MAX_RECEIVE_WQE, MAX_WQES, Privilege};
+use verbs_sim::hardware::mlx5::{MAX_RECEIVE_WQE, MAX_WQES, Privilege, accepted_ece, offered_ece};
 use verbs_sim::hardware::{QpLinks, QpState};
 use verbs_sim::model::{Access, GlobalRoute, Path, QpRings, QpType};
 
@@ -12,7 +12,7 @@ use crate::subnet::PKEYS;
 const QPS: Range<u32> = 0x200..0x1_0200;
 const BLOCK: u64 = 64;
 /// In place of a user index: completions carry the number of the SRQ.
-const NO_USER_INDEX: u32 = 0xff_ffff;
+pub(super) const NO_USER_INDEX: u32 = 0xff_ffff;
 
 pub(super) struct Contexts {
     /// What a reset goes back to.
@@ -64,11 +64,13 @@ impl Mlx5 {
     }
 
     fn create_qp(&mut self, input: &[u8]) -> Answer {
-        let context = *parse::<create_qp_in>(input)?.qpc();
+        let head: create_qp_in = parse(input)?;
+        let context = *head.qpc();
         let (kind, alias) = match context.st() {
             MLX5_QPC_ST_RC | MLX5_QPC_ST_REG_UMR => (QpType::Rc, None),
             MLX5_QPC_ST_UC => (QpType::Uc, None),
             MLX5_QPC_ST_UD => (QpType::Ud, None),
+            MLX5_QPC_ST_DCI => (QpType::DynamicInitiator, None),
             MLX5_QPC_ST_QP0 => (QpType::Ud, Some(0)),
             MLX5_QPC_ST_QP1 => (QpType::Ud, Some(1)),
             other => return Err(bad_parameter(format!("the card has no transport {other}"))),
@@ -95,7 +97,7 @@ impl Mlx5 {
             number,
             Contexts { created: context, current: context, groups: BTreeSet::new() },
         );
-        answer(create_qp_out::default().set_qpn(number))
+        answer(create_qp_out::default().set_qpn(number).set_ece(offered_ece(head.ece())))
     }
 
     /// The buffer holds the receive queue, and then the send queue.
@@ -171,7 +173,7 @@ impl Mlx5 {
         DONE
     }
 
-    /// Every transition has the input of the first.
+    /// Every transition has the input and the output of the first.
     fn modify_qp(&mut self, input: &[u8], from: QpState, to: QpState) -> Answer {
         let input: rst2init_qp_in = parse(input)?;
         let (number, given) = (input.qpn(), input.qpc());
@@ -192,7 +194,7 @@ impl Mlx5 {
         let attributes = self.board.engine.attributes(number);
         attributes.port = self.link.port();
         attributes.path = self::path(path, self.link);
-        attributes.access = access(&context);
+        attributes.access = access([context.rre(), context.rwe(), context.rae()]);
         (attributes.qkey, attributes.peer) = (context.q_key(), context.remote_qpn());
         attributes.path_mtu = context.mtu() as u8;
         attributes.max_rd_atomic = 1 << context.log_sra_max();
@@ -208,7 +210,7 @@ impl Mlx5 {
         }
         self.board.engine.set_state(number, to);
         self.contexts(number)?.current = context;
-        DONE
+        answer(rst2init_qp_out::default().set_ece(accepted_ece(input.ece())))
     }
 
     fn query_qp(&mut self, input: &[u8]) -> Answer {
@@ -290,11 +292,12 @@ fn take_optional(context: &mut qpc, given: &qpc, mask: u32) {
     fields.iter().filter(|(bit, _)| mask & bit != 0).for_each(|(_, copy)| copy(context, given));
 }
 
-fn access(context: &qpc) -> Access {
+/// From the bits of a context that let peers read, write and do atomics.
+pub(super) fn access([read, write, atomic]: [u32; 3]) -> Access {
     let mut access = Access::empty();
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_READ, context.rre() == 1);
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_WRITE, context.rwe() == 1);
-    access.set(Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC, context.rae() == 1);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_READ, read == 1);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_WRITE, write == 1);
+    access.set(Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC, atomic == 1);
     access
 }
 

@@ -200,7 +200,7 @@ fn bad_commands_get_the_firmwares_errors() {
     assert_eq!(driver.call(MLX5_CMD_OP_RST2INIT_QP, &again, &[]).0, MLX5_CMD_STAT_BAD_QP_STATE_ERR);
     assert_eq!(driver.host.faults(), [Fault::State]);
     for (opcode, number, status, fault) in [
-        (MLX5_CMD_OP_CREATE_DCT, 0, MLX5_CMD_STAT_BAD_OP_ERR, Fault::Command),
+        (MLX5_CMD_OP_CREATE_XRQ, 0, MLX5_CMD_STAT_BAD_OP_ERR, Fault::Command),
         (MLX5_CMD_OP_CREATE_QP, 0, MLX5_CMD_STAT_BAD_INP_LEN_ERR, Fault::Command),
         (MLX5_CMD_OP_DESTROY_QP, it.qp + 1, MLX5_CMD_STAT_BAD_RES_ERR, Fault::Handle),
         (MLX5_CMD_OP_DESTROY_CQ, it.cq, MLX5_CMD_STAT_BAD_RES_STATE_ERR, Fault::State),

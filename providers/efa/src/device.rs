@@ -38,6 +38,10 @@ impl Control for Efa {
         "efa"
     }
 
+    fn takes_any_iova(&self) -> bool {
+        true
+    }
+
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.0.kernel)
     }

@@ -41,6 +41,9 @@ pub(crate) fn device(extended: &ibv_device_attr_ex) -> DeviceAttr {
     attr.timestamp_mask = Some(extended.completion_timestamp_mask).filter(|&mask| mask != 0);
     attr.hca_core_clock = Some(extended.hca_core_clock).filter(|&khz| khz != 0);
     attr.tso = TsoCaps::new(extended.tso_caps.max_tso, extended.tso_caps.supported_qpts);
+    let of = extended.odp_caps.per_transport_caps;
+    let transports = [of.rc_odp_caps, of.uc_odp_caps, of.ud_odp_caps].map(|caps| caps.bits());
+    attr.odp = OdpCaps::new(extended.odp_caps.general_caps.bits(), transports);
     attr
 }
 

@@ -15,11 +15,11 @@ use verbs_core::ring_kit::{blame_mlx4_steering, check_mlx5_priority};
 use verbs_core::transport::Mapping;
 use verbs_core::*;
 
-use crate::attr;
 use crate::context::{Context, Object, extended_op, lacks, window_index};
 use crate::driver::Driver;
 use crate::library::{done, made};
 use crate::shared_cq::SharedCq;
+use crate::{attr, memory};
 
 const READ_EVENT: &str = "read an event";
 
@@ -115,6 +115,10 @@ impl Control for Context {
         }
         let mut attr = attr::device(&from);
         attr.tso.take_if(|_| !self.driver.has_sound_tso());
+        // With on-demand paging rxe copies each packet to or from the start of a page.
+        if self.driver == Driver::Rxe {
+            attr.odp = attr.odp.map(|odp| odp.limited_to(OdpOperations::ATOMIC));
+        }
         Ok(attr)
     }
 
@@ -181,30 +185,20 @@ impl Control for Context {
     }
 
     fn register(&self, spec: &MrSpec<'_>) -> Result<Keys> {
-        const VERB: &str = "register memory";
-        let pd = self.pd(spec.pd().handle)?;
-        let size = spec.size();
-        let iova = spec.iova();
-        let access = spec.access().bits();
-        let mr = match (spec.source(), self.library.ibv_reg_dmabuf_mr) {
-            (MrSource::Memory(start), _) => {
-                // SAFETY: an `MrSpec` exists only for memory that may be registered.
-                let mr = unsafe {
-                    (self.library.ibv_reg_mr_iova2)(pd, start.cast(), size, iova, access)
-                };
-                made(VERB, mr).map_err(|error| error.while_pinning(size))?
-            }
-            (MrSource::DmaBuf { fd, offset }, Some(register)) => {
-                // SAFETY: the PD is in our table, and so live.
-                let mr = unsafe { register(pd, offset, size, iova, fd.as_raw_fd(), access as i32) };
-                made("register a dma-buf", mr)?
-            }
-            _ => return Err(lacks(VERB)),
-        };
-        // SAFETY: it was made just now.
-        let ibv_mr { lkey, rkey, .. } = unsafe { *mr.get() };
-        lock(&self.objects).regions.insert(lkey, mr);
-        Ok(Keys::new(self.keep(Object::Mr(mr)), lkey, rkey))
+        memory::register(self, spec)
+    }
+
+    /// siw would take it, and go on using the memory's own address.
+    fn takes_any_iova(&self) -> bool {
+        self.driver != Driver::Siw
+    }
+
+    fn reregister(&self, change: MrChange, spec: &MrSpec<'_>) -> Result<Keys> {
+        memory::reregister(self, change, spec)
+    }
+
+    fn prefetch(&self, pd: u32, range: Sge, purpose: Prefetch) -> Result<()> {
+        memory::prefetch(self, pd, range, purpose)
     }
 
     fn alloc_mw(&self, pd: PdId) -> Result<Keys> {
@@ -225,6 +219,13 @@ impl Control for Context {
         let ah = made("create an address handle", ah)?;
         let vector = AddressVector::new(&ah.get().expose_provenance());
         Ok(NewAh::new(Some(self.keep(Object::Ah(ah))), vector))
+    }
+
+    fn has_qp_type(&self, qp_type: QpType) -> bool {
+        match self.driver {
+            Driver::Efa => qp_type == QpType::Ud,
+            _ => !matches!(qp_type, QpType::Driver(_)),
+        }
     }
 
     fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
@@ -258,6 +259,22 @@ impl Control for Context {
         let code = attr.qp_state.0;
         QpState::from_code(code as u8)
             .ok_or_else(|| Error::bad_reply(VERB, format!("state {code}")))
+    }
+
+    fn ece(&self, qp: u32) -> Result<Ece> {
+        const VERB: &str = "query a QP's ECE options";
+        let mut ece = ibv_ece::default();
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
+        done(VERB, unsafe { (self.library.ibv_query_ece)(self.qp(qp)?, &mut ece) })?;
+        Ok(Ece { vendor_id: ece.vendor_id, options: ece.options })
+    }
+
+    fn set_ece(&self, qp: u32, Ece { vendor_id, options }: Ece) -> Result<()> {
+        let mut ece = ibv_ece { vendor_id, options, ..Default::default() };
+        // SAFETY: the QP is in our table, and so live, and the other arguments outlive the call.
+        done("set a QP's ECE options", unsafe {
+            (self.library.ibv_set_ece)(self.qp(qp)?, &mut ece)
+        })
     }
 
     fn arm_srq(&self, srq: u32, limit: u32) -> Result<()> {

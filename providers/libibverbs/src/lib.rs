@@ -29,6 +29,7 @@ mod cq;
 mod device;
 mod driver;
 mod library;
+mod memory;
 mod mlx5;
 mod post;
 mod shared_cq;

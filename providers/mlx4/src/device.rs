@@ -46,6 +46,10 @@ impl Control for Mlx4 {
         "mlx4"
     }
 
+    fn takes_any_iova(&self) -> bool {
+        true
+    }
+
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
         Ok(&self.context.kernel)
     }

@@ -9,6 +9,8 @@ use verbs_core::provider::{Uverbs, Vendor};
 use verbs_core::ring_kit::RecordPool;
 use verbs_core::{DeviceInfo, Error, ErrorKind, Result};
 
+use crate::ece::Negotiations;
+use crate::targets::Targets;
 use crate::uar::{self, OPEN, Uars};
 use crate::user_index::UserIndexes;
 
@@ -20,6 +22,8 @@ pub(crate) struct Context {
     pub(crate) uars: Uars,
     pub(crate) user_indexes: UserIndexes,
     pub(crate) records: RecordPool,
+    pub(crate) ece: Negotiations,
+    pub(crate) targets: Targets,
     pub(crate) kernel: Uverbs,
 }
 
@@ -59,7 +63,8 @@ impl Context {
             return Err(Error::bad_reply(OPEN, format!("CQE version {}", limits.cqe_version)));
         }
         let (uars, (user_indexes, records)) = (Uars::new(&kernel, &limits)?, Default::default());
-        Ok(Self { limits, uars, user_indexes, records, kernel })
+        let (ece, targets) = (Negotiations::new(&limits), Targets::default());
+        Ok(Self { limits, uars, user_indexes, records, ece, targets, kernel })
     }
 
     /// Whether the driver takes its own part of a command.

@@ -8,7 +8,9 @@ use verbs_abi::Reply;
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
 use verbs_core::ring_kit::{ClockPage, LinkedSrq, SrqSlots, check_mlx5_priority};
-use verbs_core::{DeviceAttr, DeviceInfo, FlowRule, Provider, Result, Route, TsoCaps};
+use verbs_core::{
+    DeviceAttr, DeviceInfo, Ece, Error, FlowRule, Provider, QpState, QpType, Result, Route, TsoCaps,
+};
 
 use crate::clock::WallClock;
 use crate::context::Context;
@@ -16,8 +18,9 @@ use crate::cq::CqOptions;
 use crate::hardware::page_of;
 use crate::link::Link;
 use crate::scatter::QpOptions;
+use crate::targets::is_target;
 use crate::wqe::DataSegments;
-use crate::{address, cq, qp, recv, send};
+use crate::{address, cq, dynamic, qp, recv, send};
 
 /// An open mlx5 device.
 #[derive(Debug)]
@@ -31,6 +34,10 @@ pub struct Mlx5 {
 impl Control for Mlx5 {
     fn name(&self) -> &'static str {
         "mlx5"
+    }
+
+    fn takes_any_iova(&self) -> bool {
+        true
     }
 
     unsafe fn uverbs(&self) -> Result<&Uverbs> {
@@ -48,6 +55,55 @@ impl Control for Mlx5 {
 
     fn create_ah(&self, pd: PdId, route: &Route) -> Result<NewAh> {
         address::create(&self.context, pd, route)
+    }
+
+    fn kernel_handle(&self, handle: u32) -> Option<u32> {
+        self.context.targets.kernel_handle(handle)
+    }
+
+    fn has_qp_type(&self, qp_type: QpType) -> bool {
+        !matches!(qp_type, QpType::Driver(_)) || dynamic::qp_profile(qp_type).is_some()
+    }
+
+    fn qp_profile(&self, qp_type: QpType) -> Option<QpProfile> {
+        dynamic::qp_profile(qp_type)
+    }
+
+    fn modify_qp(&self, qp: u32, change: &QpChange) -> Result<()> {
+        if is_target(qp) {
+            let cause = "a DCT cannot be flushed or reset";
+            return Err(Error::unsupported("change a QP's state", cause).with_cure("drop it"));
+        }
+        self.context.ece.modify_qp(&self.context.kernel, qp, change)
+    }
+
+    unsafe fn stop_qp(&self, qp: u32) -> Result<()> {
+        let Context { kernel, targets, .. } = &*self.context;
+        if is_target(qp) { targets.stop(kernel, qp) } else { kernel.reset_qp(qp) }
+    }
+
+    fn qp_state(&self, qp: u32) -> Result<QpState> {
+        let stopped = || Ok(QpState::Reset);
+        self.kernel_handle(qp).map_or_else(stopped, |handle| self.context.kernel.qp_state(handle))
+    }
+
+    fn ece(&self, qp: u32) -> Result<Ece> {
+        self.context.ece.query(qp)
+    }
+
+    fn set_ece(&self, qp: u32, ece: Ece) -> Result<()> {
+        self.context.ece.set(qp, ece.options)
+    }
+
+    unsafe fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
+        let Context { kernel, ece, targets, .. } = &*self.context;
+        if kind == ObjectKind::Qp {
+            ece.forget(handle);
+        }
+        match kind == ObjectKind::Qp && is_target(handle) {
+            true => targets.destroy(kernel, handle),
+            false => kernel.destroy(kind, handle),
+        }
     }
 
     fn create_flow(&self, qp: u32, port: u8, rule: &FlowRule) -> Result<u32> {

@@ -38,6 +38,10 @@ pub(crate) const HEADER_OFFSET: usize = offset_of!(mlx5_wqe_eth_seg, inline_hdr_
 
 /// QP numbers and user indexes have 24 bits. All of them set means none.
 pub(crate) const NUMBER_MASK: u32 = 0xff_ffff;
+/// Mellanox's number on the PCI bus, which also marks its ECE options.
+pub(crate) const PCI_VENDOR: u32 = 0x15b3;
+/// ECE options have their version in the top four bits.
+pub(crate) const ECE_VERSION_1: u32 = 1 << 28;
 /// In a CQE's `flags_rqpn`.
 pub(crate) const CQE_GRH: u32 = 3 << 28;
 

@@ -2,7 +2,8 @@
 //!
 //! Use it as `verbs_core::Device<Mlx5>`, and posting and polling inline into your code. It has RC,
 //! UC, UD and raw packet QPs, SRQs, checksum offload, TSO, completion timestamps with the time of
-//! day, and [scatter to CQE](QpOptions::scatter_to_cqe).
+//! day, [scatter to CQE](QpOptions::scatter_to_cqe), ECE, and the [dynamically connected](Dci)
+//! transport.
 //!
 //! It has been checked against a model of the device and against rdma-core's provider, and has
 //! never run on a card.
@@ -27,6 +28,8 @@ mod context;
 mod cq;
 mod cqe;
 mod device;
+mod dynamic;
+mod ece;
 mod hardware;
 mod link;
 mod qp;
@@ -34,6 +37,7 @@ mod recv;
 mod request;
 mod scatter;
 mod send;
+mod targets;
 mod uar;
 mod usage;
 mod user_index;
@@ -41,4 +45,5 @@ mod wqe;
 
 pub use cq::CqOptions;
 pub use device::Mlx5;
+pub use dynamic::{Dci, Dct};
 pub use scatter::QpOptions;

@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::*;
+use verbs_core::kind::Kind;
 use verbs_core::provider::*;
 use verbs_core::ring_kit::{Ledger, SrqSlots, WorkRing};
 use verbs_core::{Error, QpCaps, QpType, Result};
 
 use crate::context::Context;
 use crate::cqe::{CHECKSUM_BITS, fast_send, slow_bits};
+use crate::dynamic::Dci;
 use crate::hardware::{BLOCK, INLINE_HEADER, MAX_WQE, NUMBER_MASK, UNIT};
 use crate::link::{Link, Memory, Scatters};
 use crate::recv::RecvQueue;
 use crate::scatter::QpOptions;
 use crate::send::SendQueue;
+use crate::targets::Made;
 use crate::wqe::{self, DataSegments};
 
 const CREATE: &str = "create a QP";
@@ -33,7 +36,12 @@ impl Geometry {
     fn new(qp_type: QpType, wanted: &QpCaps, max_wqe: usize, max_blocks: u32) -> Result<Self> {
         let limits = |size| send_limits(qp_type, wanted, size);
         let max_wqe = max_wqe.min(MAX_WQE);
-        let least = if matches!(qp_type, QpType::Rc | QpType::Uc) { wqe::BIND_SIZE } else { BLOCK };
+        let least = match qp_type {
+            QpType::Rc | QpType::Uc => wqe::BIND_SIZE,
+            // An atomic follows the address, which fills the first block.
+            QpType::Driver(_) => 2 * BLOCK,
+            _ => BLOCK,
+        };
         let sizes = (least..max_wqe + BLOCK).step_by(BLOCK).map(|size| size.min(max_wqe));
         let mut offers = sizes.filter(|&size| size >= least).map(|size| (size, limits(size)));
         let (size, mut caps) = offers
@@ -69,6 +77,7 @@ fn send_limits(qp_type: QpType, wanted: &QpCaps, size: usize) -> QpCaps {
     let after = |segments: usize| size.saturating_sub(size_of::<mlx5_wqe_ctrl_seg>() + segments);
     let segments = match qp_type {
         QpType::Ud => size_of::<mlx5_wqe_datagram_seg>(),
+        QpType::Driver(_) => size_of::<mlx5_wqe_datagram_seg>() + size_of::<mlx5_wqe_raddr_seg>(),
         QpType::RawPacket => wqe::ethernet_segment_size(INLINE_HEADER),
         _ => size_of::<mlx5_wqe_raddr_seg>(),
     };
@@ -79,13 +88,14 @@ fn send_limits(qp_type: QpType, wanted: &QpCaps, size: usize) -> QpCaps {
     caps
 }
 
-fn check_raw_packet(context: &Context, spec: &QpSpec) -> Result<()> {
+fn check_type(context: &Context, spec: &QpSpec, options: &QpOptions) -> Result<()> {
     let cause = match spec.qp_type {
         QpType::RawPacket if spec.srq.is_some() => "a raw packet QP of mlx5 cannot use an SRQ",
         QpType::RawPacket if context.limits.cqe_version == 0 => {
             "raw packets need CQE version 1, which this device or kernel lacks"
         }
         QpType::RawPacket => return Ok(()),
+        QpType::Driver(_) if options.flags() != 0 => "DC QPs have no scatter to CQE",
         _ if spec.caps.tso.is_some() => "mlx5 has TSO for raw packet QPs only",
         _ => return Ok(()),
     };
@@ -98,7 +108,7 @@ pub(crate) fn create(
     links: QpLinks<'_, QpTableHandle<Link>, Arc<SrqSlots<DataSegments>>>,
     options: &QpOptions,
 ) -> Result<NewQp<SendQueue, RecvQueue>> {
-    check_raw_packet(context, spec)?;
+    check_type(context, spec, options)?;
     let Context { kernel, limits, .. } = &**context;
     let raw = spec.qp_type == QpType::RawPacket;
     let Geometry { send_blocks, recv_stride, mut caps } = Geometry::new(
@@ -107,6 +117,9 @@ pub(crate) fn create(
         limits.max_sq_desc_sz.into(),
         limits.max_send_wqebb,
     )?;
+    if spec.target.is_some() {
+        caps = spec.caps;
+    }
     caps.checksum &= raw;
     // To the device, a raw packet QP is two queues, each with a buffer of its own.
     let alignment = if raw { rustix::param::page_size() } else { BLOCK };
@@ -130,21 +143,28 @@ pub(crate) fn create(
         rq_wqe_count: caps.max_recv_wr,
         rq_wqe_shift: recv_stride.checked_ilog2().unwrap_or(0),
         flags: options.flags()
+            | if spec.qp_type == Dci::TYPE { MLX5_QP_FLAG_TYPE_DCI as u32 } else { 0 }
             | if spec.self_loopback { loopback } else { 0 }
             | page_id.map_or(0, |_| MLX5_QP_FLAG_UAR_PAGE_INDEX as u32),
         uidx: key.unwrap_or(NUMBER_MASK),
         bfreg_index: page_id.unwrap_or(0),
+        ece_options: context.ece.opening(),
         ..Default::default()
     };
     *request.sq_buf_addr_mut() = if raw { send_start.as_ptr() as u64 } else { 0 };
-    let mut vendor = mlx5_ib_create_qp_resp::default();
+    if let Some(target) = &spec.target {
+        request = target_request(&request, target.key);
+    }
     // SAFETY: `memory` is returned, to be kept until the QP is destroyed.
-    let reply = unsafe { kernel.create_qp(spec, Vendor::new(&request, &mut vendor)) };
-    let reply = reply.map_err(|error| error.while_pinning(size))?;
-    let uar = kernel.or_destroy(ObjectKind::Qp, reply.qp_handle, || {
-        uar.or_else(|| context.uars.of_register(vendor.bfreg_index))
+    let made =
+        context.targets.with_free_number(kernel, || unsafe { command(kernel, spec, &request) });
+    let made = made.map_err(|error| error.while_pinning(size))?;
+    let uar = kernel.or_destroy(ObjectKind::Qp, made.handle, || {
+        uar.or_else(|| context.uars.of_register(made.register))
             .ok_or_else(|| Error::bad_reply(CREATE, "a doorbell register that the context lacks"))
     })?;
+    let handle = if spec.target.is_some() { context.targets.adopt(&made) } else { made.handle };
+    context.ece.note(handle, made.ece_options);
 
     let sends = Ledger::new(send_blocks);
     let receives = Ledger::new(caps.max_recv_wr);
@@ -159,14 +179,14 @@ pub(crate) fn create(
         srq: links.srq.cloned(),
         slow_bits: slow_bits(links.srq.is_some() || scatters.receives),
         fast_send: fast_send(scatters.responses),
-        qp_num: reply.qpn,
+        qp_num: made.number,
         checksum_bits: if caps.checksum { CHECKSUM_BITS } else { 0 },
         scatters,
         memory: memory.clone(),
         _user_index: user_index,
     });
     for cq in [links.send_cq, links.recv_cq] {
-        cq.attach_numbered(key.unwrap_or(reply.qpn), reply.qpn, &link);
+        cq.attach_numbered(key.unwrap_or(made.number), made.number, &link);
     }
 
     // A driver that does not say is older than devices that can do without.
@@ -174,7 +194,42 @@ pub(crate) fn create(
         u32::from(limits.eth_min_inline) != mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_NONE.0;
     let recv = (recv_stride != 0).then(|| RecvQueue::new(link.clone(), raw));
     let send = SendQueue::new(link, uar, caps.max_send_wr, headers_inline);
-    Ok(NewQp::new(reply.qp_handle, reply.qpn, caps, send, recv).holding(memory))
+    Ok(NewQp::new(handle, made.number, caps, send, recv).holding(memory))
+}
+
+/// A target has no rings and no doorbell in the device. Its send queue, of no depth, never uses ours.
+fn target_request(usual: &mlx5_ib_create_qp, key: u32) -> mlx5_ib_create_qp {
+    let mut request = mlx5_ib_create_qp {
+        flags: MLX5_QP_FLAG_TYPE_DCT as u32,
+        uidx: usual.uidx,
+        ece_options: usual.ece_options,
+        ..Default::default()
+    };
+    *request.access_key_mut() = key.into();
+    request
+}
+
+/// Has the kernel create a QP, and starts a target.
+///
+/// # Safety
+///
+/// The addresses in `request` must stay valid until the QP is destroyed.
+unsafe fn command(kernel: &Uverbs, spec: &QpSpec, request: &mlx5_ib_create_qp) -> Result<Made> {
+    let mut vendor = mlx5_ib_create_qp_resp::default();
+    // SAFETY: the caller keeps the addresses valid.
+    let reply = unsafe { kernel.create_qp(spec, Vendor::new(request, &mut vendor)) }?;
+    let made = Made {
+        handle: reply.qp_handle,
+        number: reply.qpn,
+        ece_options: vendor.ece_options,
+        register: vendor.bfreg_index,
+    };
+    match &spec.target {
+        Some(target) => {
+            kernel.or_destroy(ObjectKind::Qp, made.handle, || made.started(kernel, target))
+        }
+        None => Ok(made),
+    }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::provider::{Operation, SendFlags};
-use verbs_core::{Binding, PostError, Remote, Request};
+use verbs_core::{Binding, PostError, QpType, Remote, Request};
 
 use crate::hardware::{ETHERNET_HEADER, INLINE_HEADER, QP_NUM_SHIFT};
 use crate::wqe::{Control, Writer};
@@ -73,6 +73,7 @@ impl<'r> Encoding<'r> {
 #[derive(Clone, Copy)]
 pub(crate) struct Checked<'r> {
     raw: bool,
+    dynamic: bool,
     encoding: Encoding<'r>,
     frame_start: Option<[u8; INLINE_HEADER]>,
     pub(crate) follows_key_change: bool,
@@ -81,13 +82,15 @@ pub(crate) struct Checked<'r> {
 impl<'r> Checked<'r> {
     /// # Safety
     ///
-    /// On a `raw` packet QP the frame's first bytes must be readable.
+    /// On a raw packet QP the frame's first bytes must be readable.
     #[inline(always)]
     pub(crate) unsafe fn new(
         request: &Request<'r>,
-        raw: bool,
+        qp_type: QpType,
         headers_inline: bool,
     ) -> Result<Self, PostError> {
+        let raw = matches!(qp_type, QpType::RawPacket);
+        let dynamic = matches!(qp_type, QpType::Driver(_));
         let encoding = Encoding::new(request.operation)?;
         let frame_start = match raw {
             // SAFETY: this is a raw packet QP, for which the caller keeps the frame's first bytes
@@ -95,7 +98,7 @@ impl<'r> Checked<'r> {
             true => unsafe { inline_header(request, headers_inline) }?,
             false => None,
         };
-        Ok(Self { raw, encoding, frame_start, follows_key_change: false })
+        Ok(Self { raw, dynamic, encoding, frame_start, follows_key_change: false })
     }
 
     #[inline(always)]
@@ -106,11 +109,11 @@ impl<'r> Checked<'r> {
     /// Writes the request's WQE, and gives its size. `qp_word` is the QP's number, as a WQE has it.
     #[inline(always)]
     pub(crate) fn write(self, request: &Request<'_>, mut wqe: Writer<'_>, qp_word: Be32) -> u32 {
-        let Self { raw, encoding, frame_start, .. } = self;
+        let Self { raw, dynamic, encoding, frame_start, .. } = self;
         let Encoding { opcode, immediate, segments } = encoding;
         let checksum = request.flags.contains(SendFlags::CHECKSUM);
         if let Some(destination) = request.destination {
-            wqe.datagram(destination);
+            if dynamic { wqe.target(destination) } else { wqe.datagram(destination) }
         }
         match segments {
             Segments::Tso { header, mss } => wqe.ethernet(checksum, mss, header),

@@ -49,7 +49,7 @@ impl QpOptions {
     /// The CPU does the copy and checks no key. So every SGE that is posted to this QP's receive
     /// queue, or to its SRQ, must be an address of this process that is valid for writes until the
     /// receive has been polled, or its queue is reset, or it is dropped and no poll is under way.
-    /// Regions of a dma-buf do not qualify.
+    /// Regions of a dma-buf, of device memory or with a chosen iova do not qualify.
     #[must_use]
     pub unsafe fn scatter_to_cqe(self) -> Self {
         Self { receives: true, ..self }

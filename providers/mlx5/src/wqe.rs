@@ -209,6 +209,14 @@ impl<'r> Writer<'r> {
         self.append(datagram_segment(to));
     }
 
+    /// A DC target is addressed as a datagram's peer is, but its key has 64 bits.
+    #[inline(always)]
+    pub(crate) fn target(&mut self, to: Destination<'_>) {
+        let mut segment = datagram_segment(to);
+        *segment.av.key.dc_key_mut() = Be64::new(to.qkey.into());
+        self.append(segment);
+    }
+
     /// `header` is the start of the frame, or of each one if there is an `mss`.
     #[inline(always)]
     pub(crate) fn ethernet(&mut self, checksum: bool, mss: u16, header: &[u8]) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use verbs_abi::linux::v7_2::*;
 use verbs_core::provider::*;
 use verbs_core::ring_kit::SrqIds;
-use verbs_core::{DeviceInfo, Provider, QpType, Result, Route};
+use verbs_core::{DeviceAttr, DeviceInfo, OdpOperations, Provider, QpType, Result, Route};
 
 use crate::address;
 use crate::cq::Cq;
@@ -20,6 +20,18 @@ pub struct Rxe(Arc<Uverbs>, Arc<SrqIds>);
 impl Control for Rxe {
     fn name(&self) -> &'static str {
         "rxe"
+    }
+
+    /// With on-demand paging the driver copies each packet to or from the start of a page, wherever
+    /// it belongs. Only atomics take another way.
+    fn query_device(&self) -> Result<DeviceAttr> {
+        let mut attr = self.0.query_device(&mut ())?;
+        attr.odp = attr.odp.map(|odp| odp.limited_to(OdpOperations::ATOMIC));
+        Ok(attr)
+    }
+
+    fn takes_any_iova(&self) -> bool {
+        true
     }
 
     fn has_qp_type(&self, qp_type: QpType) -> bool {

@@ -136,20 +136,22 @@ fn efa_keeps_its_rules() -> Result<()> {
 /// of raw packets find by themselves.
 fn must_pass(model: &str, port: u8, case: &str) -> bool {
     match case {
-        "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" => true,
+        "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" | "setup/topology" => true,
+        "disorder/held_buffers_never_change" => true,
         // Without its own kind of QP, efa has only datagrams.
         _ if model == "sim:efa" => false,
         "offloads/raw_frames" | "offloads/raw_checksums" => true,
         "offloads/datagram_checksums" => (model, port) == ("sim:mlx4", 1),
         "offloads/inline_receive" => false,
-        _ => !case.starts_with("srd/") && !case.contains("/tso"),
+        "setup/ece" | "memory/on_demand" => model == "sim:mlx5",
+        _ => !case.starts_with("srd/") && !case.starts_with("dc/") && !case.contains("/tso"),
     }
 }
 
 fn the_suite_passes() {
     let mut surprises = Vec::new();
     for model in ["sim:mlx4", "sim:mlx5", "sim:efa"] {
-        let (sim, device) = open(model);
+        let (sim, device) = open_with(Config::new(model).unwrap().on_demand_paging(true));
         assert_eq!(device.attr().tso, None, "the library's TSO is faulty on {model}");
         let _running = sim.spawn();
         for port in 1..=device.attr().ports {

@@ -13,7 +13,7 @@ pub(crate) use self::routing::Toward;
 pub(crate) use self::site::Site;
 pub(crate) use self::traffic::Traffic;
 use crate::hosts::Role;
-use crate::opened::{DEFAULT_SIMULATOR, Opened, real_devices};
+use crate::opened::{DEFAULT_SIMULATOR, Opened};
 use crate::{Usage, complain};
 
 /// The options that say where on a device traffic goes.
@@ -83,7 +83,7 @@ impl Place {
             return Ok(vec![opened.into()]);
         }
         let (mut opened, mut closed) = (Vec::new(), Vec::new());
-        for info in real_devices()? {
+        for info in rdma_verbs::try_devices()? {
             match Opened::real(&info) {
                 Ok(device) => opened.push(Rc::new(device)),
                 Err(error) if crate::is_out_of_descriptors(&error) => return Err(error),

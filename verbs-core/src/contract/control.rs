@@ -11,8 +11,8 @@ use super::QpProfile;
 use crate::kernel::transport::Mapping;
 use crate::kernel::{Uverbs, Vendor};
 use crate::values::{
-    AsyncEvent, DeviceAttr, Error, FlowRule, Gid, GidEntry, Keys, MrSpec, ObjectId, ObjectKind,
-    PdId, PortAttr, QpChange, QpState, QpType, Result, Route,
+    AsyncEvent, DeviceAttr, Ece, Error, FlowRule, Gid, GidEntry, Keys, MrChange, MrSpec, ObjectId,
+    ObjectKind, PdId, PortAttr, Prefetch, QpChange, QpState, QpType, Result, Route, Sge,
 };
 
 /// The control path of a provider: everything but the creation and the use of its queues.
@@ -127,6 +127,31 @@ pub trait Control: Debug + Send + Sync + 'static {
         unsafe { kernel(self)?.register(spec, Vendor::default()) }
     }
 
+    /// Declares whether [`register`](Self::register) honours an iova other than the memory's own
+    /// address or offset. By default verbs-core refuses one.
+    fn takes_any_iova(&self) -> bool {
+        false
+    }
+
+    /// Registers a region again under the same handle, and gives its keys. It is never a dma-buf.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver cannot make this change, in
+    /// which case the region must be as it was, or its refusal.
+    fn reregister(&self, change: MrChange, spec: &MrSpec<'_>) -> Result<Keys> {
+        kernel(self)?.reregister(change, spec)
+    }
+
+    /// Brings in the pages of a range of an on-demand region, and waits for them.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver takes no advice, or its refusal.
+    fn prefetch(&self, pd: u32, range: Sge, purpose: Prefetch) -> Result<()> {
+        kernel(self)?.prefetch(pd, range, purpose)
+    }
+
     /// Allocates a memory window of type 2.
     ///
     /// # Errors
@@ -194,6 +219,26 @@ pub trait Control: Debug + Send + Sync + 'static {
     /// Whatever keeps the device from answering.
     fn qp_state(&self, qp: u32) -> Result<QpState> {
         kernel(self)?.qp_state(qp)
+    }
+
+    /// Returns a QP's options for enhanced connection establishment.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a device without them.
+    fn ece(&self, qp: u32) -> Result<Ece> {
+        let _ = qp;
+        Err(Error::unsupported("query a QP's ECE options", "the device has no ECE"))
+    }
+
+    /// Sets the options that a QP's next change of state asks for.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), by default, for a device without them.
+    fn set_ece(&self, qp: u32, ece: Ece) -> Result<()> {
+        let _ = (qp, ece);
+        Err(Error::unsupported("set a QP's ECE options", "the device has no ECE"))
     }
 
     /// Asks for an event when an SRQ holds fewer than `limit` requests.

@@ -71,7 +71,7 @@ pub struct NewQp<Send, Recv> {
     pub caps: QpCaps,
     /// Its send queue.
     pub send: Send,
-    /// Its receive queue, unless it has an SRQ.
+    /// Its receive queue, unless it has an SRQ or is an initiator.
     pub recv: Option<Recv>,
     /// Whatever the device touches until the QP is destroyed.
     pub memory: Option<Hold>,

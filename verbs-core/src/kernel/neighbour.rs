@@ -40,7 +40,8 @@ impl Neighbour {
     #[doc(alias = "ibv_resolve_eth_l2_from_gid")]
     pub fn resolve(source: &GidEntry, destination: Gid) -> Result<Self> {
         const VERB: &str = "find the peer's MAC address";
-        let found = match &source.interface {
+        // The kernel allows no colon in a name, so one that has it is a simulated device's.
+        let found = match source.interface.as_ref().filter(|name| !name.contains(':')) {
             Some(interface) => Interface::named(interface)
                 .and_then(|interface| interface.neighbour(source.gid.ip(), destination))
                 .map_err(|error| Error::os(VERB, error))?,

@@ -9,7 +9,7 @@ use crate::contract::{Control, Provider, QpProfile};
 use crate::kernel::{DeviceInfo, addresses, find_device};
 use crate::values::{
     Access, Addressing, AddressingByPort, AtomicCap, DeviceAttr, Error, ErrorKind, Gid, GidChoice,
-    GidEntry, LinkLayer, PortAttr, PortState, QpType, Result, Route,
+    GidEntry, LinkLayer, PortAttr, PortCounters, PortState, QpType, Rate, Result, Route,
 };
 
 /// An open RDMA device, from which PDs and CQs are made.
@@ -160,6 +160,33 @@ impl<P: Provider> Device<P> {
         self.facts.control.query_port(port)
     }
 
+    /// Returns the rate of a port's link, if its driver gives one. It means little unless the port
+    /// is active. Where sysfs is hidden, a lane counts for at most 100 Gb/s.
+    ///
+    /// It corresponds to `ibv_query_port_speed` in C.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`port`](Self::port).
+    #[doc(alias = "ibv_query_port_speed")]
+    pub fn rate(&self, port: u8) -> Result<Option<Rate>> {
+        let attr = self.port(port)?;
+        Ok(self.info().rate(port)?.or_else(|| Rate::of_lanes(&attr)))
+    }
+
+    /// Reads a port's counters, which cover all its users. It leaves out those for which the driver
+    /// gives no number. Each one may cost a command to the firmware, and the driver's own may be
+    /// some milliseconds old.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`port`](Self::port).
+    pub fn counters(&self, port: u8) -> Result<PortCounters> {
+        let counters = self.info().counters(port)?;
+        // A port that does not exist, or has gone, must not read as one without counters.
+        self.port(port).and(Ok(counters))
+    }
+
     /// Returns the entries of a port's GID table that are in use. They include those of other
     /// network namespaces, which have no `interface` and have a [drawback](GidEntry::drawback).
     ///
@@ -177,6 +204,12 @@ impl<P: Provider> Device<P> {
         let mut table = self.facts.control.gids(port)?;
         if self.has_kernels_addresses(port)? {
             addresses::judge(&mut table)?;
+        } else if self.is_iwarp() && table.iter().any(|entry| entry.interface.is_none()) {
+            // Older kernels tie the interface only to the port.
+            let interface = self.info().port_interface(port)?;
+            for entry in table.iter_mut().filter(|entry| entry.interface.is_none()) {
+                entry.interface.clone_from(&interface);
+            }
         }
         Ok(table)
     }

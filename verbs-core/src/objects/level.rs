@@ -34,7 +34,7 @@ pub(crate) mod sealed {
         fn cq(capacity: u32) -> Result<Self::Cq>;
 
         /// The part for a new queue, and what its QP must keep until it is stopped and purged. The
-        /// receive queue of a QP that has an SRQ has a `depth` of 0.
+        /// receive queue of an initiator, or of a QP that has an SRQ, has a `depth` of 0.
         fn queue(cq: &Self::Cq, pd: ObjectId, depth: u32) -> Result<(Self::Queue, Option<Hold>)>;
 
         /// The provider has promised that this queue completes in order, as far as its profile says.

@@ -48,6 +48,11 @@ impl Object {
         lock(&self.holds).push(hold);
     }
 
+    /// Lets go of `hold`, on which this depends no longer.
+    pub(super) fn release(&self, hold: &Hold) {
+        lock(&self.holds).retain(|held| !Arc::ptr_eq(held, hold));
+    }
+
     pub(crate) fn handle(&self) -> u32 {
         self.handle
     }

@@ -109,7 +109,8 @@ impl<P: Provider> Pd<P> {
     }
 
     /// Does the same as [`pool`](Self::pool), and registers it with `access`, which may add ways in
-    /// which the local device reaches it, such as relaxed ordering.
+    /// which the local device reaches it, which are [`Access::RELAXED_ORDERING`] and
+    /// [`Access::ON_DEMAND`].
     ///
     /// # Errors
     ///
@@ -117,7 +118,7 @@ impl<P: Provider> Pd<P> {
     /// `access` would open it to peers or to windows.
     pub fn pool_with(&self, buffers: usize, capacity: usize, access: Access) -> Result<Pool> {
         if access.intersects(Access::REMOTE | Access::BIND_WINDOWS)
-            || !Access::all().contains(access)
+            || !Access::KNOWN.contains(access)
         {
             return Err(Error::invalid(
                 CREATE,

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::{fmt, slice};
 
 use crate::contract::Provider;
-use crate::objects::{Mr, Object, Pd};
-use crate::values::{Access, Error, ErrorKind, Hold, MrSource, ObjectId, Result, Sge};
+use crate::objects::{Mr, Object, Pd, Source};
+use crate::values::{Access, Error, ErrorKind, Hold, ObjectId, Result, Sge};
 
 const REGISTER: &str = "register memory";
 
@@ -162,11 +162,10 @@ impl<P: Provider> Pd<P> {
         access: Result<Access>,
         is_mutable: bool,
     ) -> Result<Region> {
-        let start = bytes.cast::<u8>().as_ptr();
+        let source = source(bytes.cast(), is_mutable);
         let register = |access| {
-            self.check_size(bytes.len())?;
-            let (iova, holds) = (start.expose_provenance() as u64, vec![owner.clone() as Hold]);
-            Ok((self.register(MrSource::Memory(start), bytes.len(), iova, access, holds)?, access))
+            let owner: Hold = owner.clone();
+            Ok((self.mr(bytes.len(), access).create(source, Some(owner))?, access))
         };
         match access.and_then(register) {
             Ok((mr, access)) => Ok(Region::new(self, mr, Some(owner), access, is_mutable)),
@@ -178,8 +177,12 @@ impl<P: Provider> Pd<P> {
     }
 }
 
+fn source(start: NonNull<u8>, is_mutable: bool) -> Source<'static> {
+    if is_mutable { Source::Writable(start) } else { Source::ReadOnly(start) }
+}
+
 fn without_writes(access: Access) -> Result<Access> {
-    match access.completed().intersects(Access::LOCAL_WRITE | Access::BIND_WINDOWS) {
+    match access.allows_writes() {
         true => Err(Error::invalid(REGISTER, format!("a read-only region cannot have {access:?}"))),
         false => known(access),
     }
@@ -187,7 +190,7 @@ fn without_writes(access: Access) -> Result<Access> {
 
 /// A flag that we do not know might let somebody write.
 fn known(access: Access) -> Result<Access> {
-    let unknown = access.difference(Access::all()).bits();
+    let unknown = access.difference(Access::KNOWN).bits();
     let cause = || format!("the safe level does not know the access flags {unknown:#x}");
     if unknown == 0 { Ok(access) } else { Err(Error::invalid(REGISTER, cause())) }
 }
@@ -287,10 +290,8 @@ impl Region {
             true => known(access | Access::LOCAL_WRITE)?,
             false => without_writes(access)?,
         };
-        let (start, size) = (self.as_ptr().expect("it is in our memory").as_ptr(), self.size());
-        pd.check_size(size)?;
-        let iova = start.expose_provenance() as u64;
-        let mr = pd.register(MrSource::Memory(start), size, iova, access, vec![hold])?;
+        let source = source(self.as_ptr().expect("it is in our memory"), self.is_mutable);
+        let mr = pd.mr(self.size(), access).create(source, Some(hold))?;
         Ok(Self::new(pd, mr, None, access, self.is_mutable))
     }
 

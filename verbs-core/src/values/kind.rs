@@ -56,7 +56,8 @@ impl fmt::Display for QpType {
     }
 }
 
-/// The kind of a QP. A provider's crate may add a [`Datagram`] kind, with [`QpType::Driver`].
+/// The kind of a QP. A provider's crate may add a [`Datagram`], an [`Initiator`] or a [`Target`]
+/// kind, with [`QpType::Driver`].
 pub trait Kind: Debug + Send + Sync + 'static {
     /// The same, as a value.
     const TYPE: QpType;
@@ -70,6 +71,14 @@ pub trait Unconnected: Kind {}
 
 /// A kind whose requests each name a [`Destination`](crate::Destination).
 pub trait Datagram: Unconnected {}
+
+/// The sending half of a reliable transport whose halves are separate QPs. It has no receive queue,
+/// and each of its requests names a [`Target`] as its [`Destination`](crate::Destination).
+pub trait Initiator: Unconnected {}
+
+/// The receiving half of such a transport. It serves any [`Initiator`], takes its receives from an
+/// SRQ, and has no send queue.
+pub trait Target: Kind {}
 
 impl Datagram for Ud {}
 

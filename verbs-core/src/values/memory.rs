@@ -27,6 +27,30 @@ impl Access {
     /// Everything that a peer can be allowed.
     pub const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
 
+    /// The device may reorder its accesses to the region, which is much faster on some machines. A
+    /// completion still follows its data, but a message's last byte may arrive before the others.
+    ///
+    /// It is a hint, and has no effect where the device or the kernel lacks it. Since it grants no
+    /// right, it is not among [`all`](Self::all).
+    #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
+    pub const RELAXED_ORDERING: Self =
+        Self::from_bits_retain(Flag::IB_UVERBS_ACCESS_RELAXED_ORDERING.bits());
+
+    /// The memory is not pinned, and the device faults its pages in as it needs them.
+    /// [`DeviceAttr::odp`](crate::DeviceAttr::odp) says which operations may name it.
+    ///
+    /// Since it grants no right, it is not among [`all`](Self::all).
+    #[doc(alias = "IBV_ACCESS_ON_DEMAND")]
+    pub const ON_DEMAND: Self = Self::from_bits_retain(Flag::IB_UVERBS_ACCESS_ON_DEMAND.bits());
+
+    /// Every flag that has a name.
+    pub(crate) const KNOWN: Self = Self::all().union(Self::RELAXED_ORDERING).union(Self::ON_DEMAND);
+
+    /// Whether the device or a peer may write, now or through a window.
+    pub(crate) fn allows_writes(self) -> bool {
+        self.completed().intersects(Self::LOCAL_WRITE | Self::BIND_WINDOWS)
+    }
+
     /// The kernel refuses to let peers write where the local device may not.
     pub(crate) fn completed(self) -> Self {
         let writes = self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC);

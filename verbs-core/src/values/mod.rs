@@ -5,6 +5,7 @@ mod ah;
 mod attr;
 mod caps;
 mod completion;
+mod ece;
 mod error;
 mod event;
 pub mod fields;
@@ -30,6 +31,7 @@ pub use attr::*;
 pub use caps::{QpCaps, TsoLimits};
 pub(crate) use caps::{ensure, ensure_sges};
 pub use completion::{Completion, Entry, EntryFlags, Opcode, Slot};
+pub use ece::Ece;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{at_most, is_shortage};
 pub use event::{AsyncEvent, AsyncEventKind};
@@ -42,7 +44,9 @@ pub use post_error::{PostError, Stopped};
 pub use qp_change::{QpAttributes, QpChange};
 pub use rejection::Rejection;
 pub use request::{Destination, Operation, Payload, Request, SendFlags};
-pub use spec::{CqSpec, Keys, MrSource, MrSpec, ObjectKind, PdId, QpSpec, SrqSpec};
+pub use spec::{
+    CqSpec, Keys, MrChange, MrSource, MrSpec, ObjectKind, PdId, QpSpec, SrqSpec, TargetSpec,
+};
 pub use state::QpState;
 pub use status::{Failure, PollError, Status};
 pub use sync::{Apart, cold_path, keep_rolled, lock};

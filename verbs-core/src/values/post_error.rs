@@ -36,7 +36,7 @@ pub enum PostError {
     BadAtomic,
     /// The message is 2 GiB or longer, or longer than the device can read or write.
     MessageTooLong,
-    /// The QP takes its receives from an SRQ.
+    /// The QP takes its receives from an SRQ, or is an initiator and has none.
     NoReceiveQueue,
     /// The library behind the provider refused it, for a reason of its own.
     Provider {
@@ -74,13 +74,15 @@ impl fmt::Display for PostError {
             Self::TsoPayloadTooLong => "the TSO payload is longer than the device's max_tso",
             Self::ZeroMss => "the TSO segment size is 0",
             Self::FrameTooShort => "the frame is too short to hold an Ethernet header",
-            Self::WrongDestination => "datagrams, and only datagrams, need a destination",
+            Self::WrongDestination => {
+                "datagrams and an initiator's requests need a destination, and no others"
+            }
             Self::ForeignAh => "the address handle belongs to another PD",
             Self::ForeignBuffer => "the buffer or region belongs to another PD",
             Self::ReadOnly => "the region was registered without LOCAL_WRITE",
             Self::BadAtomic => "an atomic needs an aligned remote word and 8 local bytes",
             Self::MessageTooLong => "the message is too long for the device",
-            Self::NoReceiveQueue => "the QP takes its receives from an SRQ",
+            Self::NoReceiveQueue => "the QP takes its receives from an SRQ, or only sends",
             &Self::Provider { errno } => {
                 return write!(f, "it was refused: {}", io::Error::from_raw_os_error(errno));
             }

@@ -4,7 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use super::{Access, LinkLayer, ObjectId, QpCaps, QpType, WcFlags};
+use verbs_abi::rdma_core::v65::ibv_rereg_mr_flags as Changes;
+
+use super::{Access, LinkLayer, ObjectId, QpCaps, QpChange, QpType, WcFlags};
 
 /// The kinds of object that a provider destroys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +99,28 @@ impl<'a> MrSpec<'a> {
     }
 }
 
+/// A region to register again, as an [`MrSpec`] describes it. Its access is always set anew.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MrChange {
+    /// The region's handle.
+    pub handle: u32,
+    /// Whether it moves to another protection domain.
+    pub new_pd: bool,
+    /// Whether it covers other memory, which requests then name by its address.
+    pub new_memory: bool,
+}
+
+impl MrChange {
+    /// Returns what changes, as `ibv_rereg_mr_flags`.
+    pub fn flags(self) -> u32 {
+        let mut flags = Changes::IBV_REREG_MR_CHANGE_ACCESS;
+        flags.set(Changes::IBV_REREG_MR_CHANGE_PD, self.new_pd);
+        flags.set(Changes::IBV_REREG_MR_CHANGE_TRANSLATION, self.new_memory);
+        flags.bits()
+    }
+}
+
 /// The handle and the keys of a new memory region or window.
 #[derive(Clone, Copy, Debug)]
 pub struct Keys {
@@ -144,7 +168,8 @@ pub struct QpSpec {
     pub send_cq: u32,
     /// The handle of the CQ for receives.
     pub recv_cq: u32,
-    /// The handle of its SRQ. With one, the receive sizes are 0; otherwise at least 1.
+    /// The handle of its SRQ. With one, and for an initiator, the receive sizes are 0; otherwise at
+    /// least 1.
     pub srq: Option<u32>,
     /// The link layer of the port that it will use.
     pub link_layer: LinkLayer,
@@ -154,6 +179,19 @@ pub struct QpSpec {
     pub caps: QpCaps,
     /// Whether a raw packet QP must also receive frames that this context sends.
     pub self_loopback: bool,
+    /// What a [target](crate::kind::Target) is made with. Its send sizes are 0.
+    pub target: Option<Arc<TargetSpec>>,
+}
+
+/// What a target needs in order to receive. The provider applies it as it creates the QP, since a
+/// target may have no number before that.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TargetSpec {
+    /// The key that initiators must give.
+    pub key: u32,
+    /// The changes to the states `Init` and `Receiving`.
+    pub changes: [QpChange; 2],
 }
 
 /// An SRQ to create. A provider may clone it and round the sizes up.

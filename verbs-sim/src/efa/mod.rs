@@ -138,6 +138,7 @@ unsafe impl Driver for Efa {
                 (both | Mask::IBV_QP_CAP).contains(Mask::from_bits_retain(asked))
             }
             Legacy::IB_USER_VERBS_CMD_ALLOC_MW
+            | Legacy::IB_USER_VERBS_CMD_REREG_MR
             | Legacy::IB_USER_VERBS_CMD_RESIZE_CQ
             | Legacy::IB_USER_VERBS_CMD_CREATE_SRQ
             | Legacy::IB_USER_VERBS_CMD_ATTACH_MCAST => false,

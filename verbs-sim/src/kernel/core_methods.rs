@@ -33,7 +33,9 @@ impl Kernel {
         const SUPPORT: u32 = Attribute::UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT.0;
 
         method.accept(&[VECTORS, SUPPORT, DRIVER_IN, DRIVER_OUT])?;
-        for (id, value) in [(VECTORS, &COMPLETION_VECTORS.to_ne_bytes()[..]), (SUPPORT, &[0; 8])] {
+        let support = ib_uverbs_core_support::IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
+        for (id, value) in [(VECTORS, bytes_of(&COMPLETION_VECTORS)), (SUPPORT, bytes_of(&support))]
+        {
             if !method.output(id)?.is_empty() {
                 method.answer(id, value)?;
             }

@@ -101,6 +101,8 @@ const COMMANDS: &[Definition] = commands! {
         => dealloc_pd(ib_uverbs_dealloc_pd) -> ();
     legacy(Cmd::IB_USER_VERBS_CMD_REG_MR)
         => reg_mr(ib_uverbs_reg_mr) -> ib_uverbs_reg_mr_resp + driver;
+    legacy(Cmd::IB_USER_VERBS_CMD_REREG_MR)
+        => rereg_mr(ib_uverbs_rereg_mr) -> ib_uverbs_rereg_mr_resp + driver;
     legacy(Cmd::IB_USER_VERBS_CMD_DEREG_MR)
         => dereg_mr(ib_uverbs_dereg_mr) -> ();
     legacy(Cmd::IB_USER_VERBS_CMD_ALLOC_MW)
@@ -216,6 +218,10 @@ impl Kernel {
         if self.config.cq_method && method.is(cq, uverbs_methods_cq::UVERBS_METHOD_CQ_CREATE.0) {
             return self.cq_method(file, caller, &mut method);
         }
+        let region = uverbs_default_objects::UVERBS_OBJECT_MR.0;
+        if method.is(region, uverbs_methods_mr::UVERBS_METHOD_ADVISE_MR.0) {
+            return self.advise_method(file, &mut method);
+        }
         if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
             let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
             self.faults.admit(Call::Command)?;
@@ -289,7 +295,7 @@ impl Kernel {
         let command =
             Command { number, caller, file, request, reply, driver_request, driver_reply, known };
         if number == ib_uverbs_write_cmds::IB_USER_VERBS_CMD_REG_MR.0 {
-            super::protection::checked_access(&command)?;
+            self.checked_access(command.request::<ib_uverbs_reg_mr>()?.access_flags)?;
         }
         self.driver.admit(&command)?;
         (definition.handler)(self, &command)?;

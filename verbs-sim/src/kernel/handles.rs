@@ -58,6 +58,13 @@ impl Handles {
         Ok(number)
     }
 
+    /// Gives an object that has one parent another.
+    pub(super) fn move_to(&mut self, handle: u32, parent: u32) {
+        let old = std::mem::replace(&mut self.0[handle].parents[0], parent);
+        self.0[old].children -= 1;
+        self.0[parent].children += 1;
+    }
+
     pub(super) fn count(&self) -> usize {
         self.0.iter().count()
     }

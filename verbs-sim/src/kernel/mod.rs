@@ -12,6 +12,8 @@ mod protection;
 mod qp;
 mod qp_states;
 mod queues;
+mod regions;
+mod topology;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;

@@ -5,34 +5,56 @@ use rustix::param::page_size;
 
 use super::handles::Kind;
 use super::{Command, Kernel, require};
+use crate::memory::Memory;
 use crate::nic::Access;
 use crate::uapi::*;
 
 /// Flags that a kernel may ignore, whether it knows them or not.
 const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
 
-/// The access that a registration asks for. The core checks it before any driver does.
-pub(super) fn checked_access(command: &Command) -> Result<Access> {
-    let asked = command.request::<ib_uverbs_reg_mr>()?.access_flags;
-    let access = Access::from_bits_retain(asked.bits() & !OPTIONAL_ACCESS);
-    let local_write = Access::IB_UVERBS_ACCESS_LOCAL_WRITE;
-    let remote_writes =
-        Access::IB_UVERBS_ACCESS_REMOTE_WRITE | Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC;
-    let lacking = Access::IB_UVERBS_ACCESS_ON_DEMAND
-        | Access::IB_UVERBS_ACCESS_FLUSH_GLOBAL
-        | Access::IB_UVERBS_ACCESS_FLUSH_PERSISTENT;
-    let supported = local_write
-        | remote_writes
-        | Access::IB_UVERBS_ACCESS_REMOTE_READ
-        | Access::IB_UVERBS_ACCESS_MW_BIND
-        | Access::IB_UVERBS_ACCESS_ZERO_BASED
-        | Access::IB_UVERBS_ACCESS_HUGETLB;
-    require((supported | lacking).contains(access))?;
-    require(access.contains(local_write) || !access.intersects(remote_writes))?;
-    if access.intersects(lacking) { Err(Errno::OPNOTSUPP) } else { Ok(access) }
+/// The bytes of a region. Those that are paged on demand need not be mapped yet.
+pub(super) fn memory(
+    command: &Command,
+    [start, iova, len]: [u64; 3],
+    access: Access,
+) -> Result<Memory> {
+    require((start ^ iova).is_multiple_of(page_size() as u64))?;
+    require(len != 0 && start.checked_add(len).is_some())?;
+    let len = usize::try_from(len).map_err(|_| Errno::INVAL)?;
+    if access.contains(Access::IB_UVERBS_ACCESS_ON_DEMAND) {
+        return command.caller.buffer(start, len);
+    }
+    let memory = command.caller.pin(start, len)?;
+    // Binding a window may open the region to writes later.
+    let writes = Access::IB_UVERBS_ACCESS_LOCAL_WRITE | Access::IB_UVERBS_ACCESS_MW_BIND;
+    if access.intersects(writes) && memory.has_read_only_end() {
+        return Err(Errno::FAULT);
+    }
+    Ok(memory)
 }
 
 impl Kernel {
+    /// The access that a registration asks for. The core checks it before any driver does.
+    pub(super) fn checked_access(&self, asked: Access) -> Result<Access> {
+        let access = Access::from_bits_retain(asked.bits() & !OPTIONAL_ACCESS);
+        let local_write = Access::IB_UVERBS_ACCESS_LOCAL_WRITE;
+        let remote_writes =
+            Access::IB_UVERBS_ACCESS_REMOTE_WRITE | Access::IB_UVERBS_ACCESS_REMOTE_ATOMIC;
+        let mut lacking =
+            Access::IB_UVERBS_ACCESS_FLUSH_GLOBAL | Access::IB_UVERBS_ACCESS_FLUSH_PERSISTENT;
+        lacking.set(Access::IB_UVERBS_ACCESS_ON_DEMAND, !self.pages_on_demand());
+        let supported = local_write
+            | remote_writes
+            | Access::IB_UVERBS_ACCESS_REMOTE_READ
+            | Access::IB_UVERBS_ACCESS_MW_BIND
+            | Access::IB_UVERBS_ACCESS_ZERO_BASED
+            | Access::IB_UVERBS_ACCESS_ON_DEMAND
+            | Access::IB_UVERBS_ACCESS_HUGETLB;
+        require((supported | lacking).contains(access))?;
+        require(access.contains(local_write) || !access.intersects(remote_writes))?;
+        if access.intersects(lacking) { Err(Errno::OPNOTSUPP) } else { Ok(access) }
+    }
+
     pub(super) fn alloc_pd(&mut self, command: &Command) -> Result<()> {
         command.request::<ib_uverbs_alloc_pd>()?;
         let number = self.pds.vacancy(|_| true)?;
@@ -48,18 +70,9 @@ impl Kernel {
 
     pub(super) fn reg_mr(&mut self, command: &Command) -> Result<()> {
         let request: ib_uverbs_reg_mr = command.request()?;
-        let access = checked_access(command)?;
-        require((request.start ^ request.hca_va).is_multiple_of(page_size() as u64))?;
-        require(request.start.checked_add(request.length).is_some())?;
-
+        let access = self.checked_access(request.access_flags)?;
         let pd = self.handles(command)?.get(Kind::Pd, request.pd_handle)?;
-        let len = usize::try_from(request.length).map_err(|_| Errno::INVAL)?;
-        let memory = command.caller.pin(request.start, len)?;
-        // Binding a window may open the region to writes later.
-        let writes = Access::IB_UVERBS_ACCESS_LOCAL_WRITE | Access::IB_UVERBS_ACCESS_MW_BIND;
-        if access.intersects(writes) && memory.has_read_only_end() {
-            return Err(Errno::FAULT);
-        }
+        let memory = memory(command, [request.start, request.hca_va, request.length], access)?;
         let key = self.nic.keys.add_region(pd, request.hca_va, memory, access)?;
         let mr_handle = self.handles(command)?.add(Kind::Mr, key, &[request.pd_handle])?;
         command.reply(ib_uverbs_reg_mr_resp {

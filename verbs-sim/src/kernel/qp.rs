@@ -34,7 +34,7 @@ impl Kernel {
             ib_uverbs_qp_type::IB_UVERBS_QPT_UD => QpType::Ud,
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET if self.config.net_raw => QpType::RawPacket,
             ib_uverbs_qp_type::IB_UVERBS_QPT_RAW_PACKET => return Err(Errno::PERM),
-            ib_uverbs_qp_type::IB_UVERBS_QPT_DRIVER => QpType::ReliableDatagram,
+            ib_uverbs_qp_type::IB_UVERBS_QPT_DRIVER => self.driver.own_qp_type(command)?,
             ib_uverbs_qp_type::IB_UVERBS_QPT_XRC_INI => return Err(Errno::OPNOTSUPP),
             // An XRC target names its domain in place of the PD, and there is none.
             _ => return Err(Errno::INVAL),
@@ -87,7 +87,8 @@ impl Kernel {
         parents.extend(srq_handle);
         let base = ib_uverbs_create_qp_resp {
             qp_handle: self.handles(command)?.add(Kind::Qp, qpn, &parents)?,
-            qpn,
+            // A target is told its number when it starts to receive.
+            qpn: if kind == QpType::DynamicTarget { 0 } else { qpn },
             max_send_wr: caps.send_wr,
             max_recv_wr: caps.recv_wr,
             max_send_sge: caps.send_sge,
@@ -126,7 +127,9 @@ impl Kernel {
         let to = state(Mask::IBV_QP_STATE, request.qp_state, from)?;
         // The firmware refuses to start from a state that the QP is not in.
         require(from == qp.state && qp_states::allows(qp.kind, from, to, mask))?;
-        self.nic.qps[number].attributes = self.changed_attributes(qp, mask, &request)?;
+        let (kind, attributes) = (qp.kind, self.changed_attributes(qp, mask, &request)?);
+        self.context(command.file)?.driver.modify_qp(command, (number, kind), to)?;
+        self.nic.qps[number].attributes = attributes;
 
         if let Some(settings) = self.qp_settings.get_mut(&number) {
             if mask.contains(Mask::IBV_QP_AV) {

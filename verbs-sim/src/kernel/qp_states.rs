@@ -25,6 +25,7 @@ fn applicable(kind: QpType) -> Mask {
         QpType::ReliableDatagram => infiniband | Mask::IBV_QP_QKEY | Mask::IBV_QP_RNR_RETRY,
         QpType::Uc => connected,
         QpType::Rc => connected | RESPONDING | REQUESTING,
+        QpType::DynamicInitiator | QpType::DynamicTarget => Mask::all(),
     }
 }
 
@@ -39,6 +40,9 @@ fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> 
     use QpState::*;
 
     let none = Mask::empty();
+    if matches!(kind, QpType::DynamicInitiator | QpType::DynamicTarget) {
+        return dynamic_attributes(kind == QpType::DynamicTarget, from, to);
+    }
     let rights = Mask::IBV_QP_QKEY | Mask::IBV_QP_ACCESS_FLAGS;
     let keys = rights | Mask::IBV_QP_PKEY_INDEX;
     let migration = Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE;
@@ -64,6 +68,27 @@ fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> 
             (none, keys | migration | Mask::IBV_QP_AV | port | RESPONDING | REQUESTING)
         }
         (SendError, ReadyToSend) => (none, Mask::IBV_QP_CUR_STATE | rights),
+        _ => return None,
+    })
+}
+
+/// The same for the halves of a dynamic connection. A target stays at RTR until it is destroyed.
+fn dynamic_attributes(is_target: bool, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
+    use QpState::*;
+
+    let (none, place) = (Mask::empty(), Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX);
+    let (mtu, pause) = (Mask::IBV_QP_PATH_MTU, Mask::IBV_QP_MIN_RNR_TIMER);
+    Some(match (from, to) {
+        (Reset, Init) if is_target => (place | Mask::IBV_QP_ACCESS_FLAGS, none),
+        (Init, ReadyToReceive) if is_target => (mtu | pause | Mask::IBV_QP_AV, none),
+        _ if is_target => return None,
+        (Reset, Error) => return None,
+        (_, Reset | Error) => (none, none),
+        (Reset, Init) => (place, none),
+        (Init, Init) => (none, place),
+        (Init, ReadyToReceive) => (mtu, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_AV),
+        (ReadyToReceive, ReadyToSend) => (Mask::IBV_QP_SQ_PSN | REQUESTING, pause),
+        (ReadyToSend, ReadyToSend) => (none, pause),
         _ => return None,
     })
 }

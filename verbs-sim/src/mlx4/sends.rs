@@ -215,6 +215,7 @@ fn datagram(segment: &mut [u8]) -> Datagram {
         way: Way::Path(path, segment.array(42)),
         qp_num: segment.be32(32) & 0xff_ffff,
         qkey: segment.be32(36),
+        access_key: 0,
     }
 }
 

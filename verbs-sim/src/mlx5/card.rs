@@ -3,6 +3,7 @@
 use super::completions::Completions;
 pub use super::sends::Privilege;
 use super::sends::Sends;
+pub use super::{accepted_ece, offered_ece};
 use crate::mellanox::{self, CqRecords, Entries};
 use crate::memory::Memory;
 use crate::nic::{Arming, CompletionRing, QpType, SendRing};

@@ -8,12 +8,12 @@ use verbs_core::transport::Protection;
 use super::completions::Completions;
 use super::sends::{Privilege, Sends};
 use super::uars::Uars;
-use super::{MAX_RECEIVE_WQE, MAX_WQES, Mlx5};
+use super::{MAX_RECEIVE_WQE, MAX_WQES, Mlx5, accepted_ece, dynamic, offered_ece};
 use crate::driver::{DriverContext, NewAh, NewCq, NewQp, NewSrq};
 use crate::kernel::{Command, Method, extensible, require};
 use crate::mellanox::{BLOCK, Receives, SEGMENT, pin_ring};
 use crate::memory::{Memory, Pages};
-use crate::nic::{CompletionRing, Doorbell, QpRings, QpType, ReceiveRing};
+use crate::nic::{CompletionRing, Doorbell, QpRings, QpState, QpType, ReceiveRing};
 use crate::uapi::*;
 
 const NO_USER_INDEX: u32 = 0xff_ffff;
@@ -130,7 +130,17 @@ impl DriverContext for Context {
         if qp.create_flags != 0 {
             return Err(Errno::OPNOTSUPP);
         }
-        let flags = request.flags & if qp.kind == QpType::RawPacket { !SELF_LOOPBACK } else { !0 };
+        let flags = match qp.kind {
+            QpType::RawPacket => request.flags & !SELF_LOOPBACK,
+            QpType::DynamicInitiator => {
+                require(qp.caps.recv_wr == 0 && qp.caps.recv_sge == 0)?;
+                request.flags & !dynamic::INITIATOR
+            }
+            QpType::DynamicTarget => {
+                return dynamic::target(&request, qp, self.tags(qp, request.uidx)?.1);
+            }
+            _ => request.flags,
+        };
         require(flags & !(SCATTER | SCATTER_RESPONSES | NAMES_PAGE) == 0 && request.reserved == 0)?;
         require(qp.caps.recv_wr <= MAX_WQES)?;
         if qp.srq.is_some() || qp.caps.recv_wr == 0 {
@@ -147,6 +157,11 @@ impl DriverContext for Context {
         let records = command.caller.pin_aligned(request.db_addr, 8, 8)?;
         self.device.reply(command, "mlx5_ib_create_qp_resp", |_| mlx5_ib_create_qp_resp {
             bfreg_index,
+            ece_options: if qp.kind == QpType::RawPacket {
+                0
+            } else {
+                offered_ece(request.ece_options)
+            },
             ..Default::default()
         })?;
 
@@ -181,6 +196,28 @@ impl DriverContext for Context {
             }));
         }
         Ok(rings)
+    }
+
+    fn modify_qp(
+        &mut self,
+        command: &Command,
+        (number, kind): (u32, QpType),
+        to: QpState,
+    ) -> Result<()> {
+        let request: mlx5_ib_modify_qp = extensible(&command.driver_request, usize::MAX)?;
+        let mut reply = mlx5_ib_modify_qp_resp::default();
+        if kind == QpType::DynamicTarget {
+            if to != QpState::ReadyToReceive {
+                return Ok(());
+            }
+            require(
+                command.driver_reply_room() >= offset_of!(mlx5_ib_modify_qp_resp, ece_options),
+            )?;
+            reply.dctn = number;
+        }
+        reply.ece_options = accepted_ece(request.ece_options);
+        let with_length = |response_length| mlx5_ib_modify_qp_resp { response_length, ..reply };
+        self.device.reply(command, "mlx5_ib_modify_qp_resp", with_length).map(drop)
     }
 
     fn create_srq(&mut self, command: &Command, srq: &NewSrq) -> Result<Box<dyn ReceiveRing>> {

@@ -4,6 +4,7 @@ pub(crate) mod card;
 mod clock;
 mod completions;
 mod context;
+mod dynamic;
 mod remap;
 mod sends;
 mod uars;
@@ -16,6 +17,7 @@ use rustix::io::{Errno, Result};
 use crate::driver::{Driver, DriverContext, Profile};
 use crate::kernel::{Command, common_attributes, extensible, require};
 use crate::mellanox::{self, BLUEFLAME_REGISTER, SEGMENT};
+use crate::nic::QpType;
 use crate::uapi::*;
 use crate::{Config, Error};
 use clock::ClockPages;
@@ -26,6 +28,33 @@ const MAX_WQES: u32 = 1 << 15;
 const MAX_SEND_WQE: u32 = 1024;
 const MAX_RECEIVE_WQE: u32 = 512;
 const MAX_TSO: u32 = 1 << 18;
+
+/// Version 1 of ECE, and two options that change nothing in the model.
+const ECE_OPTIONS: u32 = 1 << 28 | 0b11;
+
+/// The ECE options of a new QP. A request without a version does not ask for them.
+pub fn offered_ece(opening: u32) -> u32 {
+    if opening == 0 { 0 } else { ECE_OPTIONS }
+}
+
+/// Those of a peer's ECE options that the device has too.
+pub fn accepted_ece(asked: u32) -> u32 {
+    asked & ECE_OPTIONS
+}
+
+fn paging() -> ib_uverbs_odp_caps {
+    type Bit = ib_uverbs_odp_transport_cap_bits;
+    let general_caps = ib_uverbs_odp_general_cap_bits::IB_UVERBS_ODP_SUPPORT;
+    let mut caps = ib_uverbs_odp_caps { general_caps, ..Default::default() };
+    caps.per_transport_caps.ud_odp_caps = Bit::IB_UVERBS_ODP_SUPPORT_SEND;
+    caps.per_transport_caps.rc_odp_caps = Bit::IB_UVERBS_ODP_SUPPORT_SEND
+        | Bit::IB_UVERBS_ODP_SUPPORT_RECV
+        | Bit::IB_UVERBS_ODP_SUPPORT_WRITE
+        | Bit::IB_UVERBS_ODP_SUPPORT_READ
+        | Bit::IB_UVERBS_ODP_SUPPORT_ATOMIC
+        | Bit::IB_UVERBS_ODP_SUPPORT_SRQ_RECV;
+    caps
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Mlx5 {
@@ -45,12 +74,20 @@ impl Mlx5 {
         Ok(Self { config: config.clone(), clock: Arc::new(clock) })
     }
 
+    fn has_ece(&self) -> bool {
+        self.config.known_len("mlx5_ib_create_qp", usize::MAX)
+            > offset_of!(mlx5_ib_create_qp, ece_options)
+    }
+
     fn context_reply(&self, cqe_version: u8, uars: &Uars) -> mlx5_ib_alloc_ucontext_resp {
         type Commands = mlx5_user_cmds_supp_uhw;
         let inline_mode = match self.config.inline_headers {
             true => mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_L2,
             false => mlx5_user_inline_mode::MLX5_USER_INLINE_MODE_NONE,
         };
+        type Has = mlx5_ib_alloc_ucontext_resp_mask;
+        let mut comp_mask = Has::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET;
+        comp_mask.set(Has::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE, self.has_ece());
         mlx5_ib_alloc_ucontext_resp {
             qp_tab_size: 1 << 17,
             bf_reg_size: if self.config.blueflame { BLUEFLAME_REGISTER as u32 } else { 0 },
@@ -62,8 +99,7 @@ impl Mlx5 {
             max_recv_wr: MAX_WQES,
             max_srq_recv_wr: MAX_WQES,
             num_ports: 2,
-            comp_mask:
-                mlx5_ib_alloc_ucontext_resp_mask::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+            comp_mask,
             cqe_version,
             cmds_supp_uhw: Commands::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE
                 | Commands::MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
@@ -97,6 +133,9 @@ unsafe impl Driver for Mlx5 {
         attributes.timestamp_mask = u64::MAX >> 1;
         attributes.hca_core_clock = clock::KHZ;
         attributes.raw_packet_caps = ib_uverbs_raw_packet_caps::IB_UVERBS_RAW_PACKET_CAP_IP_CSUM;
+        if self.config.on_demand_paging {
+            attributes.odp_caps = paging();
+        }
         attributes.base = ib_uverbs_query_device_resp {
             fw_ver: 16 << 32 | 35 << 16 | 4030,
             vendor_id: mellanox::IEEE_VENDOR,
@@ -112,6 +151,14 @@ unsafe impl Driver for Mlx5 {
         let driver = rdma_driver_id::RDMA_DRIVER_MLX5.0;
         Profile {
             ipv4_gids: true,
+            qp_types: &[
+                QpType::Rc,
+                QpType::Uc,
+                QpType::Ud,
+                QpType::RawPacket,
+                QpType::DynamicInitiator,
+                QpType::DynamicTarget,
+            ],
             ethernet_lanes: 0,
             max_tso: MAX_TSO,
             ..Profile::new(driver, 1, mellanox::PCI_VENDOR, attributes)
@@ -184,6 +231,10 @@ unsafe impl Driver for Mlx5 {
             }
         })?;
         Ok(Box::new(context::Context { device: self.clone(), uars, cqe_version }))
+    }
+
+    fn own_qp_type(&self, command: &Command) -> Result<QpType> {
+        dynamic::half(command)
     }
 
     fn show_clock(&self, ticks: u64) {

@@ -148,7 +148,7 @@ impl SendRing for Sends {
             return Ok(Request { signaled, ..Request::new(Operation::Nop) });
         }
         let datagram = match self.kind {
-            QpType::Ud => Some(datagram(segments.take(48)?, port)?),
+            QpType::Ud | QpType::DynamicInitiator => Some(datagram(segments.take(48)?, port)?),
             _ => None,
         };
         let (checksums, mss, header_len) = match self.kind {
@@ -250,5 +250,6 @@ fn datagram(segment: &[u8], port: Port) -> Result<Datagram, Broken> {
         way: Way::Path(path, segment.array(20)),
         qp_num: segment.be32(8) & 0xff_ffff,
         qkey: segment.be32(0),
+        access_key: segment.be64(0),
     })
 }

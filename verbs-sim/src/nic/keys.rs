@@ -3,6 +3,8 @@
 use std::fmt::Arguments;
 use std::ops::Range;
 
+use rustix::io::Errno;
+
 use super::bus::Bus;
 use super::region::{Region, Remap, offset_within};
 use super::work::{Binding, Failure, Sge};
@@ -11,6 +13,9 @@ use crate::memory::Memory;
 use crate::model::Result;
 use crate::table::Table;
 pub use crate::uapi::ib_uverbs_access_flags as Access;
+
+/// Peers may write only where the device may, or through a window.
+const WRITES: Access = Access::IB_UVERBS_ACCESS_LOCAL_WRITE.union(Access::IB_UVERBS_ACCESS_MW_BIND);
 
 /// The queue pair on whose behalf a key is used.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +35,8 @@ struct Entry {
     key: u32,
     pd: u32,
     target: Target,
+    /// Whether a region's pages were pinned for writing.
+    may_be_written: bool,
 }
 
 /// A key is an index into this table, followed by a byte that tells its uses apart.
@@ -76,12 +83,53 @@ impl Keys {
     }
 
     pub(crate) fn put_region(&mut self, key: u32, pd: u32, region: Region) {
-        self.entries.put(self.index(key), Entry { key, pd, target: Target::Region(region) });
+        let (may_be_written, target) = (region.access.intersects(WRITES), Target::Region(region));
+        self.entries.put(self.index(key), Entry { key, pd, target, may_be_written });
     }
 
     pub(crate) fn put_window(&mut self, key: u32, pd: u32, type_2: bool) {
         let target = Target::Window { type_2, bound: None };
-        self.entries.put(self.index(key), Entry { key, pd, target });
+        self.entries.put(self.index(key), Entry { key, pd, target, may_be_written: false });
+    }
+
+    pub(crate) fn access(&self, key: u32) -> Option<Access> {
+        Some(self.region(self.entries.get(self.index(key))?.pd, key)?.access)
+    }
+
+    /// Gives a region another access, and perhaps another domain, or other memory and its address.
+    pub(crate) fn change_region(
+        &mut self,
+        key: u32,
+        pd: Option<u32>,
+        access: Access,
+        bytes: Option<(u64, Memory)>,
+    ) -> Result<()> {
+        let entry = self.entries.get_mut(self.index(key)).ok_or(Errno::INVAL)?;
+        let Target::Region(region) = &mut entry.target else { return Err(Errno::INVAL) };
+        match bytes {
+            Some((address, memory)) => {
+                *region = Region::pinned(address, memory, access);
+                entry.may_be_written = access.intersects(WRITES);
+            }
+            None if access.intersects(WRITES) && !entry.may_be_written => {
+                return Err(Errno::ACCESS);
+            }
+            None => region.access = access,
+        }
+        entry.pd = pd.unwrap_or(entry.pd);
+        Ok(())
+    }
+
+    /// Whether all of a range of an on-demand region is mapped.
+    pub(crate) fn is_paged_in(&self, pd: u32, range: Sge, for_writing: bool) -> Result<bool> {
+        let region = self.region(pd, range.key).ok_or(Errno::NOENT)?;
+        if !region.access.contains(Access::IB_UVERBS_ACCESS_ON_DEMAND) {
+            return Err(Errno::INVAL);
+        }
+        if for_writing && !region.access.intersects(WRITES) {
+            return Err(Errno::PERM);
+        }
+        Ok(region.memory(range.address, range.len.into(), Access::empty(), &self.bus).is_some())
     }
 
     /// Whether a window is bound to the region that has this key.

@@ -7,6 +7,7 @@ mod addresses;
 mod bus;
 mod clock;
 mod cq;
+mod dynamic;
 mod forgery;
 mod keys;
 mod lockstep;
@@ -21,6 +22,7 @@ mod responder;
 mod rings;
 mod steering;
 mod switch;
+mod traffic;
 mod unconnected;
 mod work;
 
@@ -86,6 +88,7 @@ pub(crate) struct Nic {
     pub(crate) profile: Profile,
     pub(crate) own: OwnAddresses,
     pub(crate) keys: keys::Keys,
+    pub(crate) traffic: traffic::Traffic,
     pub(crate) addresses: addresses::Addresses,
     pub(crate) cqs: Table<Cq>,
     pub(crate) qps: Table<Qp>,
@@ -122,6 +125,7 @@ impl Nic {
             qps: Table::new(profile.qp_numbers.start, profile.qp_numbers.len() as u32),
             srqs: Table::new(0x40, MAX_OBJECTS),
             steering: steering::Steering::new(),
+            traffic: traffic::Traffic::default(),
             clock: clock::Clock::new(profile.attributes.hca_core_clock, !lockstep),
             events: Vec::new(),
             violations: Vec::new(),

@@ -21,8 +21,18 @@ pub enum QpType {
     /// Ethernet frames.
     RawPacket,
     /// Sends, reads and writes to any peer, each acknowledged by itself. This is what the kernel
-    /// makes of the driver's own QP type.
+    /// makes of the driver's own QP type, unless the driver says otherwise.
     ReliableDatagram,
+    /// The sending half of a dynamic connection.
+    DynamicInitiator,
+    /// Its receiving half, which serves any initiator that has its key.
+    DynamicTarget,
+}
+
+impl QpType {
+    pub(super) fn serves_any_peer(self) -> bool {
+        matches!(self, Self::ReliableDatagram | Self::DynamicTarget)
+    }
 }
 
 /// In the order of their numbers in commands.

@@ -100,7 +100,12 @@ impl Region {
     ) -> Option<Memory> {
         let offset = self.admit(address, len, access)?;
         match &self.translation {
-            Translation::Pinned(memory) => Some(memory.part(offset as usize, len as usize)),
+            Translation::Pinned(memory) => {
+                let part = memory.part(offset as usize, len as usize);
+                let is_pinned = !self.access.contains(Access::IB_UVERBS_ACCESS_ON_DEMAND);
+                let writes = !(access - Access::IB_UVERBS_ACCESS_REMOTE_READ).is_empty();
+                (is_pinned || part.fault_in(writes)).then_some(part)
+            }
             Translation::Physical => bus.memory(address, len),
             Translation::Pages { shift, addresses, .. } => {
                 let skew = self.address % 1_u64.checked_shl(*shift)?;

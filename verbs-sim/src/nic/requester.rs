@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::responder::Refusal;
 use super::switch::Sender;
+use super::traffic::Passage;
 use super::*;
 
 /// The most WQEs in one turn, so that a busy queue cannot starve the others.
@@ -17,6 +18,21 @@ pub(super) enum Setback {
     Failed(Failure),
     /// It is tried again, and fails if that goes on for so long.
     Retry(Failure, Option<Duration>),
+}
+
+impl Setback {
+    /// The peer has no receive posted, and asks for the pause that `timer` stands for.
+    pub(super) fn not_ready(ours: &QpAttributes, timer: u8) -> Self {
+        let patience =
+            (ours.rnr_retry != RETRY_FOR_EVER).then(|| rnr_pause(timer) * ours.rnr_retry.into());
+        Self::Retry(Failure::RnrRetriesExceeded, patience)
+    }
+
+    pub(super) fn unanswered(ours: &QpAttributes) -> Self {
+        let timeout = Duration::from_nanos(4096 << ours.timeout);
+        let patience = (ours.timeout != 0).then(|| timeout * (u32::from(ours.retry_count) + 1));
+        Self::Retry(Failure::RetriesExceeded, patience)
+    }
 }
 
 impl From<Failure> for Setback {
@@ -125,7 +141,8 @@ impl Nic {
             Ok(Some(data)) => self.complete(qp_num, wqe.index, Outcome::Sent { opcode }, data),
             Err(failure) => {
                 // Only a reliable connection loses its receive queue too.
-                let whole = qp.kind == QpType::Rc || qp.state == QpState::Error;
+                let whole = matches!(qp.kind, QpType::Rc | QpType::DynamicInitiator)
+                    || qp.state == QpState::Error;
                 if qp.kind != QpType::ReliableDatagram || !failure.is_remote() {
                     self.set_state(qp_num, if whole { QpState::Error } else { QpState::SendError });
                 }
@@ -155,11 +172,11 @@ impl Nic {
                 self.gather(qp_num, wqe, data)?;
                 self.keys.remap(user, &change, data).ok_or(Failure::Bind)?;
             }
-            (Rc | Uc | ReliableDatagram, Send(_) | Write { .. }) => {
+            (Rc | Uc | ReliableDatagram | DynamicInitiator, Send(_) | Write { .. }) => {
                 self.gather(qp_num, wqe, data)?;
                 self.converse(qp_num, request, data, peers)?;
             }
-            (Rc, Read(_) | Atomic(..)) | (ReliableDatagram, Read(_)) => {
+            (Rc | DynamicInitiator, Read(_) | Atomic(..)) | (ReliableDatagram, Read(_)) => {
                 return self.fetch_remote(qp_num, request, wqe, data, peers);
             }
             (Ud, Send(message @ (Message::Send | Message::SendImmediate(_)))) => {
@@ -191,6 +208,7 @@ impl Nic {
                 }
             }
         }
+        self.count(qp_num, Passage::Sent, data.len());
         Ok(())
     }
 
@@ -215,6 +233,7 @@ impl Nic {
         }
         data.resize(len as usize, 0);
         self.converse(qp_num, request, data, peers)?;
+        self.count(qp_num, Passage::Received, data.len());
         let qp = &self.qps[qp_num];
         if request.signaled && (1..=qp.rings.inline_response).contains(&data.len()) {
             return Ok(Delivered::Inline(data));
@@ -235,6 +254,9 @@ impl Nic {
         if qp.kind == QpType::ReliableDatagram {
             return self.converse_with_any(qp_num, request, data, peers);
         }
+        if qp.kind == QpType::DynamicInitiator {
+            return self.converse_with_target(qp_num, request, data, peers);
+        }
         let (reliable, ours) = (qp.kind == QpType::Rc, qp.attributes);
         let packets = data.len().div_ceil(qp.mtu()).max(1) as u32;
         let next_psn = (ours.send_psn + packets) & 0xff_ffff;
@@ -253,17 +275,9 @@ impl Nic {
             _ if !reliable => {}
             Some(Err((Refusal::Fatal(failure), _))) => return Err(failure.into()),
             Some(Err((Refusal::NotReady, timer))) => {
-                let pause = rnr_pause(timer);
-                let patience =
-                    (ours.rnr_retry != RETRY_FOR_EVER).then(|| pause * ours.rnr_retry.into());
-                return Err(Setback::Retry(Failure::RnrRetriesExceeded, patience));
+                return Err(Setback::not_ready(&ours, timer));
             }
-            None => {
-                let timeout = Duration::from_nanos(4096 << ours.timeout);
-                let patience =
-                    (ours.timeout != 0).then(|| timeout * (u32::from(ours.retry_count) + 1));
-                return Err(Setback::Retry(Failure::RetriesExceeded, patience));
-            }
+            None => return Err(Setback::unanswered(&ours)),
         }
         self.qps[qp_num].attributes.send_psn = next_psn;
         Ok(())

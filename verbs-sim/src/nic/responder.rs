@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::keys::User;
 use super::port::GRH_LEN;
 use super::switch::Sender;
+use super::traffic::Passage;
 use super::*;
 use crate::memory::Memory;
 
@@ -28,7 +29,7 @@ impl Nic {
     ) -> Result<(), Refusal> {
         let qp = &mut self.qps[qp_num];
         let first = !mem::replace(&mut qp.established, true);
-        if first && qp.state == QpState::ReadyToReceive && qp.kind != QpType::ReliableDatagram {
+        if first && qp.state == QpState::ReadyToReceive && !qp.kind.serves_any_peer() {
             self.raise(Source::Qp(qp_num), ibv_event_type::IBV_EVENT_COMM_EST);
         }
         let source_handle = self.handle_for(qp_num, sender);
@@ -88,8 +89,14 @@ impl Nic {
     /// The memory that a peer asks for, if both the QP and the key allow it.
     fn expose(&mut self, qp_num: u32, range: Sge, access: Access) -> Result<Memory, Refusal> {
         let Qp { kind, user, attributes, .. } = self.qps[qp_num];
+        let is_write = access == Access::IB_UVERBS_ACCESS_REMOTE_WRITE;
+        self.count(
+            qp_num,
+            if is_write { Passage::Received } else { Passage::Sent },
+            range.len as usize,
+        );
         let has_resources =
-            access == Access::IB_UVERBS_ACCESS_REMOTE_WRITE || attributes.max_dest_rd_atomic > 0;
+            is_write || attributes.max_dest_rd_atomic > 0 || kind == QpType::DynamicTarget;
         let allowed = attributes.access.contains(access) && has_resources;
         if !allowed && kind != QpType::ReliableDatagram {
             return Err(self.refuse(qp_num, Failure::RemoteInvalidRequest));
@@ -121,7 +128,9 @@ impl Nic {
         arrival: Arrival,
         data: &[u8],
     ) -> Result<(), Refusal> {
-        let index = self.take_receive(qp_num).ok_or(Refusal::NotReady)?;
+        let index = self.take_receive(qp_num);
+        self.count(qp_num, index.map_or(Passage::OutOfBuffer, |_| Passage::Received), data.len());
+        let index = index.ok_or(Refusal::NotReady)?;
         match self.place(qp_num, index, arrival, data) {
             Ok(delivered) => {
                 self.complete(qp_num, index, Outcome::Received(arrival), delivered);
@@ -129,7 +138,9 @@ impl Nic {
             }
             Err(failure) => {
                 self.complete(qp_num, index, Outcome::ReceiveFailed(failure), Delivered::NOTHING);
-                self.set_state(qp_num, QpState::Error);
+                if self.qps[qp_num].kind != QpType::DynamicTarget {
+                    self.set_state(qp_num, QpState::Error);
+                }
                 Err(Refusal::Fatal(match failure {
                     Failure::LocalLength => Failure::RemoteInvalidRequest,
                     Failure::LocalAccess => Failure::RemoteAccess,

@@ -135,6 +135,8 @@ pub struct QpRings {
     pub receive_tag: u32,
     /// Whether the receive queue starts with the QP's move to RTR, and must be empty until then.
     pub starts_empty: bool,
+    /// What initiators must give to reach the target of a dynamic connection.
+    pub access_key: u64,
 }
 
 impl QpRings {

@@ -144,12 +144,14 @@ pub struct Datagram {
     pub qp_num: u32,
     /// The key that it expects.
     pub qkey: u32,
+    /// The same for the target of a dynamic connection.
+    pub(crate) access_key: u64,
 }
 
 impl Datagram {
     /// A datagram for that QP, with that key.
     pub fn new(way: Way, qp_num: u32, qkey: u32) -> Self {
-        Self { way, qp_num, qkey }
+        Self { way, qp_num, qkey, access_key: 0 }
     }
 }
 

@@ -1,16 +1,19 @@
 //! The cases, by subject.
 
 mod datagrams;
+mod dc;
 mod disorder;
 mod events;
 mod faults;
 mod lifetimes;
+mod memory;
 mod messages;
 mod offloads;
 mod owned;
 mod queues;
 mod regions;
 mod remote;
+mod setup;
 mod shared;
 mod srd;
 
@@ -45,6 +48,9 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
             empty_requests overtaken_read dropped_qp reset datagrams tso foreign_buffer;
         regions: one_sided messages lending alias;
+        memory: relaxed_ordering iova read_only device_memory new_access new_memory on_demand;
+        setup: topology ece;
+        dc: messages one_sided wrong_key dropped_target refused owned;
         disorder: held_buffers_never_change;
     }
 }

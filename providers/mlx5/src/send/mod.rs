@@ -180,7 +180,10 @@ impl SendQueue {
 
 impl SendEngine for SendQueue {
     #[inline(always)]
-    fn profile(&self, _: QpType) -> SendProfile {
+    fn profile(&self, qp_type: QpType) -> SendProfile {
+        if matches!(qp_type, QpType::Driver(_)) {
+            return crate::dynamic::send_profile(self.depth != 0);
+        }
         SendProfile::new(
             Operations::TRANSFERS | Operations::ATOMICS | Operations::WINDOWS | Operations::TSO,
             SendFlags::SIGNALED | SendFlags::FENCE | SendFlags::SOLICITED | SendFlags::CHECKSUM,
@@ -212,9 +215,8 @@ impl SendEngine for SendQueue {
 
     #[inline(always)]
     unsafe fn post(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<Posted, PostError> {
-        let raw = matches!(qp_type, QpType::RawPacket);
         // SAFETY: on a raw packet QP the caller keeps the frame's first bytes readable.
-        let mut checked = unsafe { Checked::new(request, raw, self.headers_inline) }?;
+        let mut checked = unsafe { Checked::new(request, qp_type, self.headers_inline) }?;
         if let Payload::Gather(sges) = request.payload {
             check_lengths(sges)?;
         }

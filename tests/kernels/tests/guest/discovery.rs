@@ -23,6 +23,25 @@ fn netlink_and_sysfs_find_the_same_devices() {
 }
 
 #[test]
+fn a_software_device_has_an_interface_and_counters_but_no_place() {
+    for (name, _) in guest_devices() {
+        let device = open(name).unwrap();
+        let link = run(&format!("rdma link show {name}/1"));
+        let interface = device.select_gid(1, &GidChoice::Best).unwrap().interface.unwrap();
+        assert_says(&link, &[&format!("netdev {interface}")]);
+        let rate = run(&format!("cat /sys/class/infiniband/{name}/ports/1/rate"));
+        assert!(rate.starts_with(&device.rate(1).unwrap().unwrap().to_string()), "{rate}");
+        assert_eq!(device.info().numa_node().unwrap(), None);
+    }
+    let device = open("rxe0").unwrap();
+    let sent = || device.counters(1).unwrap().driver["sent_pkts"];
+    let (before, mut pair) = (sent(), Loop::new(&device));
+    let mr = pair.pd.alloc_mr_with(8, Access::LOCAL_WRITE | Access::REMOTE_READ).unwrap();
+    pair.read(mr.sge(..), mr.remote());
+    eventually("a count of the read", || (sent() > before).then_some(()));
+}
+
+#[test]
 fn a_device_that_no_provider_claims_is_refused_with_the_reason() {
     let refused = verbs_core::Device::<siw::Siw>::open_named("rxe0");
     assert_fails(refused, ErrorKind::NoProvider, &["this provider does not drive rxe0"]);

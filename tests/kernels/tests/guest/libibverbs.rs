@@ -54,7 +54,12 @@ fn it_describes_a_device_as_the_native_provider_does() {
         let mut all: Value = serde_json::from_str(&run(&format!("{verbs} info --json"))).unwrap();
         let devices = all["devices"].as_array_mut().unwrap();
         assert_eq!(devices.len(), guest_devices().len());
-        devices.iter_mut().for_each(|device| device["provider"] = Value::Null);
+        for device in devices {
+            device["provider"] = Value::Null;
+            // The names must agree. The counts move on.
+            let counts = device["ports"][0]["hw_counters"].as_object_mut().unwrap().values_mut();
+            counts.for_each(|count| *count = Value::Null);
+        }
         all
     });
     assert_eq!(native, library);
@@ -71,7 +76,10 @@ fn it_passes_the_suite() {
         let is_not_flushed = |case: &str| {
             case == "faults/flush_after_error" && (device == "siw0" || kernel() < [6, 1])
         };
-        let expected = expected(device).skipping("no-lib", is_not_flushed);
+        // The library's rxe provider registers nothing again, and takes no advice.
+        let is_lacking = |case: &str| ["memory/new_access", "memory/on_demand"].contains(&case);
+        let expected =
+            expected(device).skipping("no-lib", |it| is_not_flushed(it) || is_lacking(it));
         expected.for_any_reason().assert_met_by(&printed);
     }
 }

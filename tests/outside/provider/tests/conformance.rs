@@ -16,6 +16,11 @@ const SKIPPED: &[&str] = &[
     "owned/atomics",
     "owned/datagrams",
     "owned/tso",
+    "memory/iova",
+    "memory/new_",
+    "memory/on_demand",
+    "setup/ece",
+    "dc/",
 ];
 
 fn conforms<P: verbs_core::Provider>(device: &verbs_core::Device<P>) {

@@ -4,6 +4,7 @@ mod file;
 mod info;
 mod nldev;
 mod sysfs;
+mod topology;
 
 use std::path::Path;
 

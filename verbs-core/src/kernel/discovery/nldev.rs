@@ -61,6 +61,16 @@ fn describe(netlink: &Netlink, device: &Message) -> Option<io::Result<DeviceInfo
     Some(Ok(info))
 }
 
+pub(super) fn port_interface(device: u32, port: u8) -> io::Result<Option<String>> {
+    let question: [(_, &[u8]); 2] = [
+        (Attr::RDMA_NLDEV_ATTR_DEV_INDEX.0, &device.to_ne_bytes()),
+        (Attr::RDMA_NLDEV_ATTR_PORT_INDEX.0, &u32::from(port).to_ne_bytes()),
+    ];
+    let command = message_type(Cmd::RDMA_NLDEV_CMD_PORT_GET);
+    let answer = Netlink::open(Some(RDMA))?.get(command, &[], &question)?;
+    Ok(answer.attributes().text(Attr::RDMA_NLDEV_ATTR_NDEV_NAME.0))
+}
+
 /// Whether `fork` gives the child copies of pinned pages, and so leaves the parent's with the device.
 pub(crate) fn kernel_copies_on_fork() -> bool {
     static COPIES: OnceLock<bool> = OnceLock::new();

@@ -32,6 +32,24 @@ pub trait Node: Debug + Send + Sync {
     /// The error of reading the file, such as `NotFound`.
     fn attribute(&self, path: &str) -> io::Result<String>;
 
+    /// Lists the files of a folder such as `ports/1/counters`. By default there is no folder.
+    ///
+    /// # Errors
+    ///
+    /// The error of reading the folder, such as `NotFound`.
+    fn attributes_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        let _ = folder;
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    /// The card's name on its bus.
+    #[doc(hidden)]
+    fn bus_address(&self) -> io::Result<String> {
+        let uevent = self.attribute("device/uevent")?;
+        let slot = uevent.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME="));
+        Ok(slot.ok_or(io::ErrorKind::NotFound)?.into())
+    }
+
     /// The name of the card's bus driver.
     #[doc(hidden)]
     fn bus_driver(&self) -> Option<String> {

@@ -56,6 +56,17 @@ impl Node for SystemNode {
         Some(driver.file_name()?.to_str()?.into())
     }
 
+    fn attributes_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.folder()?.join(folder))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    /// It avoids `uevent` for the same reason as `bus_driver`.
+    fn bus_address(&self) -> io::Result<String> {
+        let card = fs::read_link(self.folder()?.join("device"))?;
+        Ok(card.file_name().unwrap_or_default().to_string_lossy().into())
+    }
+
     fn copies_on_fork(&self) -> bool {
         kernel_copies_on_fork()
     }

@@ -103,6 +103,8 @@ commands! {
     "free a PD": Legacy::IB_USER_VERBS_CMD_DEALLOC_PD.0, ib_uverbs_dealloc_pd => ();
     "register memory": Legacy::IB_USER_VERBS_CMD_REG_MR.0,
         ib_uverbs_reg_mr => ib_uverbs_reg_mr_resp;
+    "register memory again": Legacy::IB_USER_VERBS_CMD_REREG_MR.0,
+        ib_uverbs_rereg_mr => ib_uverbs_rereg_mr_resp;
     "deregister memory": Legacy::IB_USER_VERBS_CMD_DEREG_MR.0, ib_uverbs_dereg_mr => ();
     "allocate a memory window": Legacy::IB_USER_VERBS_CMD_ALLOC_MW.0,
         ib_uverbs_alloc_mw => ib_uverbs_alloc_mw_resp;
@@ -127,6 +129,8 @@ commands! {
     "query a QP": Legacy::IB_USER_VERBS_CMD_QUERY_QP.0,
         ib_uverbs_query_qp => ib_uverbs_query_qp_resp;
     "change a QP's state": Legacy::IB_USER_VERBS_CMD_MODIFY_QP.0, ib_uverbs_modify_qp => ();
+    "change a QP's state": extended(IB_USER_VERBS_EX_CMD_MODIFY_QP),
+        ib_uverbs_ex_modify_qp => ib_uverbs_ex_modify_qp_resp;
     "destroy a QP": Legacy::IB_USER_VERBS_CMD_DESTROY_QP.0,
         ib_uverbs_destroy_qp => ib_uverbs_destroy_qp_resp;
     "ring the doorbell": Legacy::IB_USER_VERBS_CMD_POST_SEND.0,
@@ -166,7 +170,7 @@ impl Packet {
 impl Uverbs {
     /// Executes a command that holds no address and has no vendor input.
     pub(super) fn ask<C: Command>(&self, request: C) -> Result<C::Reply> {
-        // SAFETY: only `ib_uverbs_reg_mr` and vendor inputs hold addresses; they do not come here.
+        // SAFETY: only registrations and vendor inputs hold addresses; they do not come here.
         unsafe { self.execute(request, Vendor::default()) }
     }
 

@@ -7,7 +7,9 @@ use verbs_abi::linux::v7_2::*;
 use verbs_abi::rdma_core::v65::ibv_mw_type;
 
 use super::{Method, Uverbs, Vendor};
-use crate::values::{Access, Error, Keys, MrSource, MrSpec, Result, Route};
+use crate::values::{
+    Access, Error, Keys, MrChange, MrSource, MrSpec, Prefetch, Result, Route, Sge,
+};
 
 impl Uverbs {
     /// Allocates a protection domain, and gives its handle. The driver's reply goes to `vendor`.
@@ -43,7 +45,7 @@ impl Uverbs {
             length: spec.len as u64,
             hca_va: spec.iova,
             pd_handle: spec.pd.handle,
-            access_flags: ib_uverbs_access_flags::from_bits_retain(spec.access.bits()),
+            access_flags: self.access_flags(spec.access),
             ..Default::default()
         };
         // SAFETY: an `MrSpec` exists only for memory that may be registered, and the caller keeps
@@ -53,6 +55,49 @@ impl Uverbs {
         Ok(Keys::new(reply.mr_handle, reply.lkey, reply.rkey))
     }
 
+    fn access_flags(&self, access: Access) -> ib_uverbs_access_flags {
+        let taken = match self.takes_optional_access {
+            true => access,
+            false => access - Access::RELAXED_ORDERING,
+        };
+        ib_uverbs_access_flags::from_bits_retain(taken.bits())
+    }
+
+    pub(crate) fn reregister(&self, change: MrChange, spec: &MrSpec<'_>) -> Result<Keys> {
+        let mut request = ib_uverbs_rereg_mr {
+            mr_handle: change.handle,
+            flags: change.flags(),
+            pd_handle: spec.pd.handle,
+            access_flags: self.access_flags(spec.access),
+            ..Default::default()
+        };
+        if let (true, MrSource::Memory(start)) = (change.new_memory, spec.source) {
+            (request.start, request.hca_va) = (start as u64, spec.iova);
+            request.length = spec.len as u64;
+        }
+        // SAFETY: an `MrSpec` exists only for memory that may be registered.
+        let reply = unsafe { self.execute(request, Vendor::default()) }?;
+        Ok(Keys::new(change.handle, reply.lkey, reply.rkey))
+    }
+
+    pub(crate) fn prefetch(&self, pd_handle: u32, range: Sge, purpose: Prefetch) -> Result<()> {
+        use uverbs_attrs_advise_mr_cmd_attr_ids as Attr;
+        let advice = u64::from(purpose.code());
+        let waits = ib_uverbs_advise_mr_flag::IB_UVERBS_ADVISE_MR_FLAG_FLUSH.bits();
+        let list = ib_uverbs_sge { addr: range.addr, length: range.len, lkey: range.lkey };
+        let mut method = Method::new(
+            uverbs_default_objects::UVERBS_OBJECT_MR.0,
+            uverbs_methods_mr::UVERBS_METHOD_ADVISE_MR.0,
+        );
+        method
+            .object(Attr::UVERBS_ATTR_ADVISE_MR_PD_HANDLE.0, pd_handle)
+            .input(Attr::UVERBS_ATTR_ADVISE_MR_ADVICE.0, bytes_of(&advice))
+            .input(Attr::UVERBS_ATTR_ADVISE_MR_FLAGS.0, bytes_of(&waits))
+            .input(Attr::UVERBS_ATTR_ADVISE_MR_SGE_LIST.0, bytes_of(&list));
+        // SAFETY: the kernel checks the range against its key, and changes none of its bytes.
+        unsafe { method.call(self, "prefetch memory") }
+    }
+
     fn register_dmabuf(&self, spec: &MrSpec<'_>, fd: i32, offset: u64) -> Result<Keys> {
         use uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr;
         const VERB: &str = "register a dma-buf";
@@ -60,7 +105,7 @@ impl Uverbs {
             return Err(Error::unsupported(VERB, "the kernel allows no windows on a dma-buf"));
         }
         let len = spec.len as u64;
-        let access = spec.access.bits();
+        let access = self.access_flags(spec.access).bits();
         let mut lkey = 0_u32;
         let mut rkey = 0_u32;
         let mut method = Method::new(

@@ -41,6 +41,8 @@ pub struct Uverbs {
     is_iwarp: bool,
     addressing: AddressingByPort,
     has_ioctl: bool,
+    /// Whether the kernel ignores the optional access flags that it lacks. An older one refuses them.
+    takes_optional_access: bool,
     /// `None` only while the context is being made.
     async_events: Option<OwnedFd>,
     completion_vectors: u32,
@@ -72,6 +74,7 @@ impl Uverbs {
             is_iwarp: info.is_iwarp(),
             addressing: AddressingByPort::default(),
             has_ioctl: false,
+            takes_optional_access: false,
             async_events: None,
             completion_vectors: 0,
         };
@@ -90,16 +93,22 @@ impl Uverbs {
     /// # Safety
     ///
     /// As for [`open`](Self::open).
-    unsafe fn create_context(&self, mut vendor: Vendor<'_>) -> Result<ib_uverbs_get_context_resp> {
+    unsafe fn create_context(
+        &mut self,
+        mut vendor: Vendor<'_>,
+    ) -> Result<ib_uverbs_get_context_resp> {
         let fd = uverbs_attrs_async_event_create::UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE.0;
         let mut reply = ib_uverbs_get_context_resp::default();
         let vectors = uverbs_attrs_get_context_attr_ids::UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS;
+        let support = uverbs_attrs_get_context_attr_ids::UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT;
+        let mut supported = ib_uverbs_core_support::empty();
         let mut method = Method::new(
             uverbs_default_objects::UVERBS_OBJECT_DEVICE.0,
             uverbs_methods_device::UVERBS_METHOD_GET_CONTEXT.0,
         );
         method
             .output(vectors.0, bytes_of_mut(&mut reply.num_comp_vectors))
+            .output(support.0, bytes_of_mut(&mut supported))
             .vendor(vendor.reborrow());
         // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
         match unsafe { method.call(self, OPEN) } {
@@ -109,6 +118,8 @@ impl Uverbs {
             }
             made => made?,
         }
+        self.takes_optional_access =
+            supported.contains(ib_uverbs_core_support::IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS);
         let mut method = Method::new(
             uverbs_default_objects::UVERBS_OBJECT_ASYNC_EVENT.0,
             uverbs_method_async_event::UVERBS_METHOD_ASYNC_EVENT_ALLOC.0,

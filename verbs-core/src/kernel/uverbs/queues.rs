@@ -54,36 +54,29 @@ impl Uverbs {
     ///
     /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn modify_qp(&self, qp_handle: u32, change: &QpChange) -> Result<()> {
-        let mut request = ib_uverbs_modify_qp { qp_handle, ..Default::default() };
-        let mut mask = Mask::IBV_QP_STATE;
-        request.qp_state = change.state.code();
-        macro_rules! set {
-            ($($bit:ident: $field:ident = $value:expr,)*) => {$(
-                if let Some(value) = $value {
-                    request.$field = value;
-                    mask |= Mask::$bit;
-                }
-            )*};
-        }
-        set! {
-            IBV_QP_PORT: port_num = change.port,
-            IBV_QP_PKEY_INDEX: pkey_index = change.pkey_index,
-            IBV_QP_QKEY: qkey = change.qkey,
-            IBV_QP_ACCESS_FLAGS: qp_access_flags = change.access.map(|access| ib_uverbs_access_flags(access.bits())),
-            IBV_QP_AV: dest = change.route.map(|route| route.qp_dest()),
-            IBV_QP_PATH_MTU: path_mtu = change.mtu.map(|mtu| mtu.code()),
-            IBV_QP_DEST_QPN: dest_qp_num = change.peer_qp_num,
-            IBV_QP_RQ_PSN: rq_psn = change.recv_psn,
-            IBV_QP_SQ_PSN: sq_psn = change.send_psn,
-            IBV_QP_MAX_DEST_RD_ATOMIC: max_dest_rd_atomic = change.max_reads_served,
-            IBV_QP_MAX_QP_RD_ATOMIC: max_rd_atomic = change.max_reads_issued,
-            IBV_QP_MIN_RNR_TIMER: min_rnr_timer = change.rnr_timer,
-            IBV_QP_TIMEOUT: timeout = change.ack_timeout,
-            IBV_QP_RETRY_CNT: retry_cnt = change.retries,
-            IBV_QP_RNR_RETRY: rnr_retry = change.rnr_retries,
-        }
-        request.attr_mask = mask.bits();
-        self.ask(request)
+        self.ask(modification(qp_handle, change))
+    }
+
+    /// Does the same as [`modify_qp`](Self::modify_qp), by the extended command, which has a
+    /// driver's part.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    ///
+    /// # Safety
+    ///
+    /// Every address in `vendor` must be valid for what the driver does with it.
+    pub unsafe fn modify_qp_with(
+        &self,
+        qp_handle: u32,
+        change: &QpChange,
+        vendor: Vendor<'_>,
+    ) -> Result<()> {
+        let base = modification(qp_handle, change);
+        // SAFETY: the only addresses are in `vendor`, and the caller keeps those valid.
+        unsafe { self.execute(ib_uverbs_ex_modify_qp { base, ..Default::default() }, vendor) }
+            .map(drop)
     }
 
     /// Puts a QP in the error state.
@@ -95,7 +88,21 @@ impl Uverbs {
         self.modify_qp(qp_handle, &QpChange::to(QpState::Error))
     }
 
-    pub(crate) fn qp_state(&self, qp_handle: u32) -> Result<QpState> {
+    /// Puts a QP in the reset state.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    pub fn reset_qp(&self, qp_handle: u32) -> Result<()> {
+        self.modify_qp(qp_handle, &QpChange::to(QpState::Reset))
+    }
+
+    /// Queries a QP's current state.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
+    pub fn qp_state(&self, qp_handle: u32) -> Result<QpState> {
         let attr_mask = Mask::IBV_QP_STATE.bits();
         let reply = self.ask(ib_uverbs_query_qp { qp_handle, attr_mask, ..Default::default() })?;
         QpState::from_code(reply.qp_state)
@@ -198,4 +205,37 @@ impl Uverbs {
         let reply = self.ask(CreateEthernetFlow { head, spec }).map_err(blame_net_raw)?;
         Ok(reply.flow_handle)
     }
+}
+
+fn modification(qp_handle: u32, change: &QpChange) -> ib_uverbs_modify_qp {
+    let mut request = ib_uverbs_modify_qp { qp_handle, ..Default::default() };
+    let mut mask = Mask::IBV_QP_STATE;
+    request.qp_state = change.state.code();
+    macro_rules! set {
+        ($($bit:ident: $field:ident = $value:expr,)*) => {$(
+            if let Some(value) = $value {
+                request.$field = value;
+                mask |= Mask::$bit;
+            }
+        )*};
+    }
+    set! {
+        IBV_QP_PORT: port_num = change.port,
+        IBV_QP_PKEY_INDEX: pkey_index = change.pkey_index,
+        IBV_QP_QKEY: qkey = change.qkey,
+        IBV_QP_ACCESS_FLAGS: qp_access_flags = change.access.map(|access| ib_uverbs_access_flags(access.bits())),
+        IBV_QP_AV: dest = change.route.map(|route| route.qp_dest()),
+        IBV_QP_PATH_MTU: path_mtu = change.mtu.map(|mtu| mtu.code()),
+        IBV_QP_DEST_QPN: dest_qp_num = change.peer_qp_num,
+        IBV_QP_RQ_PSN: rq_psn = change.recv_psn,
+        IBV_QP_SQ_PSN: sq_psn = change.send_psn,
+        IBV_QP_MAX_DEST_RD_ATOMIC: max_dest_rd_atomic = change.max_reads_served,
+        IBV_QP_MAX_QP_RD_ATOMIC: max_rd_atomic = change.max_reads_issued,
+        IBV_QP_MIN_RNR_TIMER: min_rnr_timer = change.rnr_timer,
+        IBV_QP_TIMEOUT: timeout = change.ack_timeout,
+        IBV_QP_RETRY_CNT: retry_cnt = change.retries,
+        IBV_QP_RNR_RETRY: rnr_retry = change.rnr_retries,
+    }
+    request.attr_mask = mask.bits();
+    request
 }

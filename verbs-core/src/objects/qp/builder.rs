@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::halves::Role;
 use super::handle::{Generation, Identity, PSN_MASK, Settings, Shared};
 use super::{Qp, QpHandle, Receiver, RecvQueue, SendQueue};
 use crate::contract::{Provider, QpLinks};
@@ -11,10 +12,10 @@ use crate::values::kind::{Connected, Kind, RawPacket};
 use crate::values::state::Init;
 use crate::values::{
     Access, AtomicCap, Error, ErrorKind, GidChoice, Hold, LinkLayer, ObjectId, ObjectKind, QpCaps,
-    QpSpec, QpType, Result, TsoLimits, at_most,
+    QpSpec, QpType, Result, TargetSpec, TsoLimits, at_most,
 };
 
-const CREATE: &str = "create a QP";
+pub(super) const CREATE: &str = "create a QP";
 
 /// A builder for a QP, which [`Pd::rc_qp`](crate::Pd::rc_qp) and its siblings return.
 ///
@@ -38,16 +39,17 @@ const CREATE: &str = "create a QP";
 #[must_use]
 #[doc(alias = "ibv_qp_init_attr")]
 pub struct QpBuilder<P: Provider, K, L: Level = Raw> {
-    pd: Pd<P>,
+    pub(super) pd: Pd<P>,
     send_cq: CqHandle<P, L>,
     recv_cq: CqHandle<P, L>,
     /// Not called `srq`, or a call of that method on a safe builder would be blamed on the field.
     pub(crate) shared_queue: Option<SrqHandle<P>>,
-    caps: QpCaps,
+    pub(super) caps: QpCaps,
+    pub(super) role: Role,
     max_tso_header: u16,
     port: Option<u8>,
     self_loopback: bool,
-    settings: Settings,
+    pub(super) settings: Settings,
     options: P::QpOptions,
     kind: PhantomData<K>,
 }
@@ -61,6 +63,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             shared_queue: None,
             caps: QpCaps { max_send_wr: 64, max_recv_wr: 64, ..QpCaps::default() },
             max_tso_header: 0,
+            role: Role::Both,
             port: None,
             self_loopback: false,
             settings: Settings {
@@ -162,11 +165,23 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     /// - [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses its port or
     ///   partition.
     pub fn create(self) -> Result<Qp<P, K, Init, L>> {
+        let qp = self.build(|_, _| Ok(None))?;
+        qp.initialize()?;
+        Ok(qp)
+    }
+
+    /// Creates the QP in the reset state, unless `target` describes how it is to receive on its port.
+    pub(super) fn build<S: Send + 'static>(
+        self,
+        target: impl FnOnce(&Self, u8) -> Result<Option<TargetSpec>>,
+    ) -> Result<Qp<P, K, S, L>> {
         self.check_parents()?;
         if !self.pd.device().has_qp_type(K::TYPE) {
             return Err(Error::unsupported(CREATE, format!("the device has no {} QPs", K::TYPE)));
         }
         let (port, link_layer) = self.choose_port()?;
+        let target = target(&self, port)?.map(Arc::new);
+        self.check_role(target.is_some())?;
         let profile = self.pd.device().qp_profile(K::TYPE);
         let spec = QpSpec {
             id: ObjectId::unique(),
@@ -178,6 +193,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
             link_layer,
             caps: QpCaps { in_order: profile.in_order, ..self.wanted_caps()? },
             self_loopback: self.self_loopback,
+            target,
         };
         let (mut sends, send_reservation) =
             room_on(&self.send_cq, &self.pd, spec.caps.max_send_wr)?;
@@ -231,9 +247,7 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
         let shared = Arc::new(Shared { handle, settings: self.settings, device, identity });
         let receiver = new.recv.map(|engine| Receiver::new(engine, new.caps.max_recv_sge));
         let send = SendQueue::new(new.send, sends, shared.clone());
-        let qp = Qp::new(send, RecvQueue::new(receiver, receives, shared));
-        qp.initialize()?;
-        Ok(qp)
+        Ok(Qp::new(send, RecvQueue::new(receiver, (receives, spec.caps.max_recv_wr), shared)))
     }
 
     fn check_parents(&self) -> Result<()> {
@@ -271,10 +285,12 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     fn wanted_caps(&self) -> Result<QpCaps> {
         let attr = self.pd.device().attr();
         let asked = self.caps;
-        let own_receives = |size: u32| if self.shared_queue.is_some() { 0 } else { size.max(1) };
+        let receives = self.shared_queue.is_none() && self.role != Role::Initiator;
+        let own_receives = |size: u32| if receives { size.max(1) } else { 0 };
+        let own_sends = |size: u32| if self.role == Role::Target { 0 } else { size.max(1) };
         let mut caps = QpCaps {
-            max_send_wr: asked.max_send_wr.max(1),
-            max_send_sge: asked.max_send_sge.max(1),
+            max_send_wr: own_sends(asked.max_send_wr),
+            max_send_sge: own_sends(asked.max_send_sge),
             max_recv_wr: own_receives(asked.max_recv_wr),
             max_recv_sge: own_receives(asked.max_recv_sge),
             checksum: attr.offloads_checksums(K::TYPE),

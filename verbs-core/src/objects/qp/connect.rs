@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::Qp;
 use super::handle::Identity;
+use super::source::own_route;
 use crate::contract::{Provider, RecvEngine, SendEngine};
 use crate::objects::cq::sealed::ResetQp;
 use crate::objects::{CqsOfQp, Device, Level};
 use crate::values::kind::{Connected, Kind, Unconnected};
 use crate::values::state::{Init, Ready, Receiving};
 use crate::values::{
-    Access, Endpoint, Error, ErrorKind, QpAttributes, QpChange, QpState, Result, Tuning, lock,
+    Access, Ece, Endpoint, Error, ErrorKind, QpAttributes, QpChange, QpState, Reads, Result,
+    Tuning, lock,
 };
 
 const CONNECT: &str = "connect a QP";
@@ -87,12 +89,39 @@ impl<P: Provider, K: Kind, S, L: Level> Qp<P, K, S, L> {
         self.profile.attributes.contains(attribute).then_some(value)
     }
 
-    fn psn(&self) -> u32 {
-        lock(&self.send.qp.identity).psn
+    fn change_to_send(&self, tuning: &Tuning, reads: Reads) -> QpChange {
+        QpChange {
+            send_psn: self.if_taken(QpAttributes::SEND_PSN, lock(&self.send.qp.identity).psn),
+            max_reads_issued: self.if_taken(QpAttributes::MAX_READS_ISSUED, reads.issued),
+            ack_timeout: self.if_taken(QpAttributes::ACK_TIMEOUT, tuning.ack_timeout),
+            retries: self.if_taken(QpAttributes::RETRIES, tuning.retries),
+            rnr_retries: self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries),
+            ..QpChange::to(QpState::Ready)
+        }
     }
 }
 
 impl<P: Provider, K: Kind, L: Level> Qp<P, K, Init, L> {
+    /// Asks for the peer's options for enhanced connection establishment. The device takes what it
+    /// has of them when the QP is connected. Until then, [`ece`](crate::QpHandle::ece) shows none.
+    ///
+    /// It corresponds to `ibv_set_ece` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no ECE, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the options are another vendor's. The QP
+    /// can be connected without them in both cases.
+    #[doc(alias = "ibv_set_ece")]
+    pub fn set_ece(&self, peers: Ece) -> Result<()> {
+        let ours = self.ece()?.vendor_id;
+        if peers.vendor_id != ours {
+            let cause = format!("they are vendor {:#x}'s, and not {ours:#x}'s", peers.vendor_id);
+            return Err(Error::invalid("set a QP's ECE options", cause));
+        }
+        self.object.control().set_ece(self.object.handle(), peers)
+    }
+
     pub(super) fn initialize(&self) -> Result<()> {
         let settings = &self.send.qp.settings;
         self.change(&QpChange {
@@ -242,32 +271,26 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
             Ok(reads) => reads,
             Err(error) => return Err(self.spare(error)),
         };
-        self.advance(&QpChange {
-            send_psn: Some(self.psn()),
-            max_reads_issued: self.if_taken(QpAttributes::MAX_READS_ISSUED, reads.issued),
-            ack_timeout: self.if_taken(QpAttributes::ACK_TIMEOUT, tuning.ack_timeout),
-            retries: self.if_taken(QpAttributes::RETRIES, tuning.retries),
-            rnr_retries: self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries),
-            ..QpChange::to(QpState::Ready)
-        })?;
+        self.advance(&self.change_to_send(tuning, reads))?;
         Ok(self.into_state())
     }
 }
 
 impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
-    /// Moves a datagram or raw packet QP through RTR to RTS, so that it receives and sends.
+    /// Moves a datagram, initiator or raw packet QP through RTR to RTS, so that it receives and sends.
     ///
     /// # Errors
     ///
     /// [`PortDown`](crate::ErrorKind::PortDown) if the port is not active, and
     /// [`StateChange`](crate::ErrorKind::StateChange) if the kernel refuses.
     pub fn activate(self) -> Result<Qp<P, K, Ready, L>> {
-        self.activate_retrying(None)
+        self.activate_tuned(None)
     }
 
     /// Does the same as [`activate`](Self::activate), and sets `rnr_retries` on a type of QP that
-    /// retries, such as efa's SRD. Without this the device chooses that count. No other field of
-    /// `tuning` applies to an unconnected QP.
+    /// retries, such as efa's SRD. Without this the device chooses that count. An
+    /// [initiator](crate::kind::Initiator) also takes `ack_timeout`, `retries` and `max_reads`. No
+    /// other field of `tuning` applies to an unconnected QP.
     ///
     /// # Errors
     ///
@@ -286,15 +309,25 @@ impl<P: Provider, K: Unconnected, L: Level> Qp<P, K, Init, L> {
         if let Err(error) = checked {
             return Err(self.spare(error));
         }
-        let rnr_retries = self.if_taken(QpAttributes::RNR_RETRIES, tuning.rnr_retries);
-        self.activate_retrying(rnr_retries)
+        self.activate_tuned(Some(tuning))
     }
 
-    fn activate_retrying(mut self, rnr_retries: Option<u8>) -> Result<Qp<P, K, Ready, L>> {
-        self.device().active_port("activate a QP", self.port)?;
-        self.advance(&QpChange::to(QpState::Receiving))?;
-        let send_psn = self.if_taken(QpAttributes::SEND_PSN, self.psn());
-        self.advance(&QpChange { send_psn, rnr_retries, ..QpChange::to(QpState::Ready) })?;
+    fn activate_tuned(mut self, tuning: Option<&Tuning>) -> Result<Qp<P, K, Ready, L>> {
+        let port = self.device().active_port("activate a QP", self.port)?;
+        let takes = |attribute| self.profile.attributes.contains(attribute);
+        // A type that resends as RC does has no defaults in the device.
+        let sets_rnr_retries = tuning.is_some() || takes(QpAttributes::RETRIES);
+        let tuning = tuning.cloned().unwrap_or_default();
+        let reads = tuning.check(self.device().attr())?;
+        let route = || own_route(self.device(), self.port, &port, &self.send.qp.settings.gid);
+        self.advance(&QpChange {
+            route: takes(QpAttributes::ROUTE).then(route).transpose()?,
+            mtu: self.if_taken(QpAttributes::MTU, port.active_mtu),
+            ..QpChange::to(QpState::Receiving)
+        })?;
+        let mut change = self.change_to_send(&tuning, reads);
+        change.rnr_retries.take_if(|_| !sets_rnr_retries);
+        self.advance(&change)?;
         Ok(self.into_state())
     }
 }

@@ -12,8 +12,8 @@ use crate::contract::QpProfile;
 use crate::objects::cq::notice::{CqShared, Reservations, Retired};
 use crate::objects::{Device, Object};
 use crate::values::{
-    Access, Error, ErrorKind, GidChoice, GidEntry, ObjectId, QpCaps, QpChange, QpState, QpType,
-    Result, lock,
+    Access, Ece, Error, ErrorKind, GidChoice, GidEntry, ObjectId, QpCaps, QpChange, QpState,
+    QpType, Result, lock,
 };
 
 /// The part of a QP that both its queues share: its identity, its limits, and the calls that need
@@ -147,6 +147,19 @@ impl QpHandle {
     #[doc(alias = "ibv_query_qp")]
     pub fn state(&self) -> Result<QpState> {
         self.object.control().qp_state(self.object.handle())
+    }
+
+    /// Returns the options for enhanced connection establishment that the device offers. Once the
+    /// QP has been connected after [`set_ece`](crate::Qp::set_ece), they are those that it has accepted.
+    ///
+    /// It corresponds to `ibv_query_ece` in C.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no ECE.
+    #[doc(alias = "ibv_query_ece")]
+    pub fn ece(&self) -> Result<Ece> {
+        self.object.control().ece(self.object.handle())
     }
 
     /// Puts the QP in the error state, so that all its requests complete as

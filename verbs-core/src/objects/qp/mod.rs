@@ -3,6 +3,7 @@
 mod builder;
 mod connect;
 mod draft;
+mod halves;
 mod handle;
 mod recv;
 mod reply;

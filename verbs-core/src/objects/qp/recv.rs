@@ -70,12 +70,13 @@ pub struct RecvQueue<P: Provider, L: Level = Raw> {
 }
 
 impl<P: Provider, L: Level> RecvQueue<P, L> {
+    /// `depth` is what the level was asked for.
     pub(super) fn new(
         receiver: Option<Receiver<P::RecvQueue>>,
-        level: L::Queue,
+        (level, depth): (L::Queue, u32),
         qp: Arc<Shared<P>>,
     ) -> Self {
-        let is_refusing = L::POSTS_WITHOUT_QUEUE || qp.handle.has_srq;
+        let is_refusing = L::POSTS_WITHOUT_QUEUE || depth == 0;
         assert!(is_refusing || receiver.is_some(), "the provider made no receive queue");
         Self { receiver, level, qp }
     }
@@ -101,7 +102,7 @@ impl<P: Provider, L: Level> RecvQueue<P, L> {
     /// As for the raw [`RecvBatch::post`].
     #[inline(always)]
     pub(crate) unsafe fn post_raw(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        // SAFETY: `new` has checked that only a QP with an SRQ has none, and such a level refuses
+        // SAFETY: `new` has checked that only a queue of no depth has none, and such a level refuses
         // that QP's receives before it gets here.
         unsafe { assert_unchecked(L::POSTS_WITHOUT_QUEUE || self.receiver.is_some()) };
         let receiver = self.receiver.as_mut().ok_or(PostError::NoReceiveQueue)?;

@@ -5,7 +5,7 @@
 
 use super::Qp;
 use crate::contract::Provider;
-use crate::objects::Level;
+use crate::objects::{Device, Level};
 use crate::values::kind::Kind;
 use crate::values::{
     Address, Endpoint, Error, ErrorKind, Gid, GidChoice, GidEntry, GlobalRoute, LinkLayer,
@@ -120,6 +120,20 @@ impl<P: Provider, K: Kind, L: Level> super::SendQueue<P, K, L> {
             )
         })
     }
+}
+
+/// A route from a port to itself. A QP that has many peers takes only the source from it.
+pub(super) fn own_route<P: Provider>(
+    device: &Device<P>,
+    number: u8,
+    port: &PortAttr,
+    choice: &GidChoice,
+) -> Result<Route> {
+    if routes_by_lid(port) && *choice == GidChoice::Best {
+        return Ok(Route::new(number, port.lid, None));
+    }
+    let source = device.select_gid(number, choice)?;
+    route(number, port, &Address { lid: port.lid, gid: Some(source.gid) }, |_| Ok(source))
 }
 
 fn routes_by_lid(port: &PortAttr) -> bool {

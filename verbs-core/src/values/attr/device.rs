@@ -8,6 +8,7 @@ use verbs_abi::linux::v7_2::{
 };
 use verbs_abi::rdma_core::v65::ibv_atomic_cap;
 
+use super::OdpCaps;
 use crate::values::QpType;
 
 bitflags! {
@@ -192,6 +193,8 @@ pub struct DeviceAttr {
     pub hca_core_clock: Option<u64>,
     /// TCP segmentation offload.
     pub tso: Option<TsoCaps>,
+    /// On-demand paging.
+    pub odp: Option<OdpCaps>,
 }
 
 impl DeviceAttr {
@@ -257,6 +260,11 @@ impl DeviceAttr {
             timestamp_mask: reply.timestamp_mask().filter(|&mask| mask != 0),
             hca_core_clock: reply.hca_core_clock().filter(|&khz| khz != 0),
             tso: None,
+            odp: reply.odp_caps().and_then(|odp| {
+                let of = odp.per_transport_caps;
+                let transports = [of.rc_odp_caps, of.uc_odp_caps, of.ud_odp_caps];
+                OdpCaps::new(odp.general_caps.bits(), transports.map(|caps| caps.bits()))
+            }),
         })
     }
 }

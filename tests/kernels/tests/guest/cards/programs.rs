@@ -6,6 +6,23 @@ use super::*;
 use crate::interoperation::{on_rdma, on_tcp, play};
 
 #[test]
+fn info_gives_the_place_and_the_counters_that_sysfs_has() {
+    let card = Card::get();
+    let report = run(&format!("verbs info -d {} --json", card.device()));
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let (device, folder) =
+        (&report["devices"][0], format!("/sys/class/infiniband/{}", card.device()));
+    let slot = format!("PCI_SLOT_NAME={}", device["pci_address"].as_str().unwrap());
+    assert_says(&run(&format!("cat {folder}/device/uevent")), &[&slot]);
+    let node = device["numa_node"].as_i64().unwrap_or(-1);
+    assert_eq!(run(&format!("cat {folder}/device/numa_node")).trim(), node.to_string());
+    let listed = run(&format!("cd {folder}/ports/1; ls -d *counters/* | grep -v lifespan"));
+    for (set, name) in listed.lines().map(|path| path.split_once('/').unwrap()) {
+        assert!(device["ports"][0][set][name].is_u64(), "{set}/{name} is missing from {device}");
+    }
+}
+
+#[test]
 fn pingpong_plays_itself_and_the_stock_programs() {
     let card = Card::get();
     let games = [("ibv_ud_pingpong", "--ud"), ("ibv_rc_pingpong -c", "")];

@@ -40,8 +40,9 @@ fn long_selftest_passes_without_privilege() {
 fn selftest_passes_through_libibverbs() {
     let card = Card::get();
     let port = *card.ports.last().unwrap();
-    let is_lacking =
-        |case: &str| ["/tso", "/inline_receive", "srd/"].iter().any(|part| case.contains(part));
+    let is_lacking = |case: &str| {
+        ["/tso", "/inline_receive", "srd/", "dc/"].iter().any(|part| case.contains(part))
+    };
     let expected = Expected::of(port.name).skipping("no-lib", is_lacking).for_any_reason();
     let command = format!("VERBS_PROVIDER=libibverbs {}", env::var("VERBS_DYNAMIC").unwrap());
     selftest(&card, &command, port, &expected);

@@ -11,6 +11,8 @@ fn comparable(card: &Card, key: &str, value: &Value) -> Value {
     match (key, &card.name[..]) {
         // The guest has one CPU, and so one vector.
         ("name" | "hca_id" | "simulated" | "ports" | "gids" | "num_comp_vectors", _) => Value::Null,
+        // These are the machine's, and its traffic's.
+        ("pci_address" | "numa_node" | "counters" | "hw_counters", _) => Value::Null,
         // An mlx5 function has one port. The simulator has one of each kind in a device.
         ("phys_port_cnt" | "port", "mlx5" | "mlx5-ib")
         | ("tso" | "checksum_offload", "mlx5-ib") => Value::Null,

@@ -1,14 +1,20 @@
 //! Memory regions.
 #![allow(unsafe_code)] // Copies to and from memory that a device may write.
 
+mod builder;
+mod change;
+
 use std::ops::{Bound, Range, RangeBounds};
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+pub use builder::MrBuilder;
+pub(crate) use builder::Source;
+
 use super::{Object, Pd};
 use crate::contract::{Provider, barrier};
-use crate::values::{Access, Error, Hold, MrSource, MrSpec, ObjectKind, Remote, Result, Sge};
+use crate::values::{Access, Hold, Remote, Result, Sge};
 
 /// A registered memory region.
 ///
@@ -42,8 +48,14 @@ use crate::values::{Access, Error, Hold, MrSource, MrSpec, ObjectKind, Remote, R
 #[doc(alias = "ibv_mr")]
 pub struct Mr {
     pub(crate) object: Arc<Object>,
-    /// `None` for a dma-buf, which the CPU cannot reach through this.
+    /// `None` for memory that the CPU cannot reach through this.
     start: Option<NonNull<u8>>,
+    /// What a new registration starts from. A dma-buf can have none.
+    source: Option<Source<'static>>,
+    access: Access,
+    pd: Arc<Object>,
+    /// What owns the bytes, unless the caller does. `object` holds this and the PD too.
+    memory: Option<Hold>,
     iova: u64,
     size: usize,
     lkey: u32,
@@ -74,13 +86,11 @@ impl<P: Provider> Pd<P> {
     /// on locked memory, and [`Unsupported`](crate::ErrorKind::Unsupported) if the device lacks
     /// some of `access`.
     pub fn alloc_mr_with(&self, size: usize, access: Access) -> Result<Mr> {
-        self.check_size(size)?;
-        let memory = Arc::new(self.object.control().dma_memory(size)?);
-        let start = memory.start().as_ptr();
-        self.register(MrSource::Memory(start), size, start as u64, access, vec![memory])
+        self.mr(size, access).alloc()
     }
 
-    /// Registers memory that the caller owns.
+    /// Registers memory that the caller owns. [`mr`](Self::mr) has other contracts, for memory that
+    /// is read-only or is a device's.
     ///
     /// On kernels before 5.13, a `fork` can leave the device with other pages than the process has,
     /// unless the caller has given them `MADV_DONTFORK`.
@@ -104,9 +114,8 @@ impl<P: Provider> Pd<P> {
         size: usize,
         access: Access,
     ) -> Result<Mr> {
-        self.check_size(size)?;
-        let start = start.as_ptr();
-        self.register(MrSource::Memory(start), size, start as u64, access, Vec::new())
+        // SAFETY: the two have the same contract.
+        unsafe { self.mr(size, access).register(start) }
     }
 
     /// Registers `size` bytes of a dma-buf, starting at `offset`. Requests address these bytes by
@@ -127,40 +136,7 @@ impl<P: Provider> Pd<P> {
         size: usize,
         access: Access,
     ) -> Result<Mr> {
-        self.check_size(size)?;
-        let source = MrSource::DmaBuf { fd: dmabuf.as_fd(), offset };
-        self.register(source, size, offset, access, Vec::new())
-    }
-
-    pub(crate) fn check_size(&self, size: usize) -> Result<()> {
-        // No object is larger than that, though a 32-bit process could map more.
-        let limit = self.device().attr().max_mr_size.min(isize::MAX as u64);
-        if (1..=limit).contains(&(size as u64)) {
-            return Ok(());
-        }
-        Err(Error::invalid(
-            "register memory",
-            format!("a region has 1 to {limit} bytes, not {size}"),
-        ))
-    }
-
-    pub(crate) fn register(
-        &self,
-        source: MrSource<'_>,
-        size: usize,
-        iova: u64,
-        access: Access,
-        holds: Vec<Hold>,
-    ) -> Result<Mr> {
-        let spec = MrSpec { pd: self.id, source, len: size, iova, access: access.completed() };
-        let keys =
-            self.object.control().register(&spec).map_err(|error| self.object.confirm(error))?;
-        let start = match source {
-            MrSource::Memory(start) => NonNull::new(start),
-            MrSource::DmaBuf { .. } => None,
-        };
-        let object = self.object.child(ObjectKind::Mr, keys.handle, holds);
-        Ok(Mr { object, start, iova, size, lkey: keys.lkey, rkey: keys.rkey })
+        self.mr(size, access).register_dmabuf(dmabuf, offset)
     }
 }
 
@@ -177,7 +153,7 @@ impl Mr {
         self.lkey
     }
 
-    /// Returns the address of the region's first byte, or `None` for a dma-buf.
+    /// Returns the address of the region's first byte, or `None` for a dma-buf or device memory.
     #[inline]
     pub fn as_ptr(&self) -> Option<NonNull<u8>> {
         self.start
@@ -206,10 +182,11 @@ impl Mr {
     ///
     /// # Panics
     ///
-    /// If they do not fit, or the region is a dma-buf.
+    /// If they do not fit, or the region is read-only, a dma-buf or device memory.
     #[inline]
     #[track_caller]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        assert!(!matches!(self.source, Some(Source::ReadOnly(_))), "the region is read-only");
         // SAFETY: `place` checks the bounds, and no reference into the region exists.
         unsafe { ptr::copy(bytes.as_ptr(), self.place(offset, bytes.len()), bytes.len()) };
     }
@@ -219,7 +196,7 @@ impl Mr {
     ///
     /// # Panics
     ///
-    /// If the region ends before `into` is full, or is a dma-buf.
+    /// If the region ends before `into` is full, or is a dma-buf or device memory.
     #[inline]
     #[track_caller]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
@@ -233,7 +210,10 @@ impl Mr {
     #[track_caller]
     fn place(&self, offset: usize, len: usize) -> *mut u8 {
         let offset = self.within(offset..offset.saturating_add(len)).start;
-        self.start.expect("the CPU cannot reach a dma-buf region").as_ptr().wrapping_add(offset)
+        self.start
+            .expect("the CPU cannot reach a dma-buf or device memory")
+            .as_ptr()
+            .wrapping_add(offset)
     }
 
     #[inline]
