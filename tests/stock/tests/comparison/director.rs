@@ -52,7 +52,11 @@ impl Director {
         let op = match self.random.u32(..10_000) {
             0..3500 => return self.send(slot),
             3500..6300 => return self.receive(slot ^ 1),
-            6300..9300 => return self.poll(cq),
+            6300..9300 => {
+                let max = self.random.usize(1..80);
+                self.poll(cq, max);
+                return;
+            }
             9300..9500 => Op::Arm { cq, solicited_only: self.random.bool() },
             9500..9700 => Op::ReadEvents,
             9700..9730 => Op::ReadClock(self.random.u64(..1 << 30)),
@@ -94,14 +98,26 @@ impl Director {
         self.referee.run(Op::Receive((!plan.srq).then_some(slot), receives));
     }
 
-    fn poll(&mut self, cq: usize) {
-        let max = self.random.usize(1..80);
+    /// Returns how many completions there were.
+    fn poll(&mut self, cq: usize, max: usize) -> usize {
         let Answer::Polled(completions) = self.referee.run(Op::Poll { cq, max }) else {
             unreachable!()
         };
         for failed in completions.iter().filter(|completion| completion.result.is_err()) {
             self.queue(Traffic::slot_of(failed.wr_id)).failed = true;
         }
+        completions.len()
+    }
+
+    /// Resets or destroys a QP. We flush one that has an SRQ, and give back the receives that wait
+    /// in its CQ, which stock loses. So both flush it and empty that CQ first.
+    fn stop(&mut self, slot: usize, how: fn(usize) -> Op) {
+        let plan = self.queue(slot).plan;
+        if plan.srq {
+            self.referee.run(Op::Flush(slot));
+            while self.poll(plan.recv_cq, 64) != 0 {}
+        }
+        self.referee.run(how(slot));
     }
 
     fn create_cq(&mut self, slot: usize) -> CqPlan {
@@ -125,7 +141,7 @@ impl Director {
     }
 
     fn replace_cqs(&mut self) {
-        (2..QPS).for_each(|slot| drop(self.referee.run(Op::DestroyQp(slot))));
+        (2..QPS).for_each(|slot| self.stop(slot, Op::DestroyQp));
         (1..CQS).for_each(|slot| self.cqs[slot] = self.create_cq(slot));
         (1..QPS / 2).for_each(|pair| self.create_pair(pair));
     }
@@ -134,11 +150,11 @@ impl Director {
         let slots = [2 * pair, 2 * pair + 1];
         // A window that may be bound belongs to the QP's old life, and so does stock's fence.
         if self.random.bool() || slots.iter().any(|&slot| self.queue(slot).used_window) {
-            slots.iter().for_each(|&slot| drop(self.referee.run(Op::DestroyQp(slot))));
+            slots.iter().for_each(|&slot| self.stop(slot, Op::DestroyQp));
             return self.create_pair(pair);
         }
         for slot in slots {
-            self.referee.run(Op::Reset(slot));
+            self.stop(slot, Op::Reset);
             let Queue { plan, qp, .. } = *self.queue(slot);
             self.queues[slot] = Some(Queue::new(plan, qp));
         }
