@@ -224,6 +224,7 @@ impl Control for Context {
     fn has_qp_type(&self, qp_type: QpType) -> bool {
         match self.driver {
             Driver::Efa => qp_type == QpType::Ud,
+            Driver::Siw => qp_type == QpType::Rc,
             _ => !matches!(qp_type, QpType::Driver(_)),
         }
     }

@@ -97,7 +97,7 @@ pub(super) fn multicast<P: Provider>(rig: &Rig<'_, P>) -> Check {
     check_eq!(other_lid.err().map(|error| error.kind()), Some(ErrorKind::InvalidInput));
     // A software device gets a copy of its own packets only if the host is in the group too.
     let host = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    let is_the_hosts = own.interface.is_some() && rig.device.info().device_file().is_some();
+    let is_the_hosts = own.interface.as_ref().is_some_and(|name| !name.starts_with("sim:"));
     if let (IpAddr::V4(group), IpAddr::V4(own), true) = (gid.ip(), own.gid.ip(), is_the_hosts) {
         host.join_multicast_v4(&group, &own)?;
     }
