@@ -256,7 +256,7 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
 
 /// Whether an error from before any change is the fault of an argument.
 fn is_refusal(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NoGid)
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NoGid | ErrorKind::Unsupported)
 }
 
 impl<P: Provider, K: Connected, L: Level> Qp<P, K, Receiving, L> {
