@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, iter};
 
 use super::buffer::{Buffer, Header, new_header};
+use super::region::check_paging;
 use crate::contract::Provider;
 use crate::objects::{Mr, Pd};
 use crate::values::shared::{AtomicPtr, Counted};
@@ -108,9 +109,8 @@ impl<P: Provider> Pd<P> {
         self.pool_with(buffers, capacity, Access::LOCAL_WRITE)
     }
 
-    /// Does the same as [`pool`](Self::pool), and registers it with `access`, which may add ways in
-    /// which the local device reaches it, which are [`Access::RELAXED_ORDERING`] and
-    /// [`Access::ON_DEMAND`].
+    /// Does the same as [`pool`](Self::pool), and registers it with `access`, which may have
+    /// [`Access::RELAXED_ORDERING`] and [`Access::ON_DEMAND`].
     ///
     /// # Errors
     ///
@@ -126,6 +126,7 @@ impl<P: Provider> Pd<P> {
             )
             .with_cure("give peers a region"));
         }
+        check_paging(self, access)?;
         if buffers == 0 || !(1..1 << 31).contains(&capacity) {
             let cause = format!(
                 "it needs buffers of at least 1 byte and less than 2 GiB, not {buffers} of {capacity}"

@@ -9,7 +9,7 @@ use std::{fmt, slice};
 
 use crate::contract::Provider;
 use crate::objects::{Mr, Object, Pd, Source};
-use crate::values::{Access, Error, ErrorKind, Hold, ObjectId, Result, Sge};
+use crate::values::{Access, Error, ErrorKind, Hold, ObjectId, OdpOperations, QpType, Result, Sge};
 
 const REGISTER: &str = "register memory";
 
@@ -113,7 +113,7 @@ impl<P: Provider> Pd<P> {
     /// The same as [`alloc_mr_with`](Self::alloc_mr_with), and
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `access` has a flag that is not named.
     pub fn alloc_region(&self, size: usize, access: Access) -> Result<Region> {
-        let access = known(access | Access::LOCAL_WRITE)?;
+        let access = known(self, access | Access::LOCAL_WRITE)?;
         Ok(Region::new(self, self.alloc_mr_with(size, access)?, None, access, true))
     }
 
@@ -134,7 +134,7 @@ impl<P: Provider> Pd<P> {
         let (owner, mut memory) = Owner::new(memory);
         // SAFETY: the box is ours, and nothing else of it is used for as long as these bytes are.
         let bytes = NonNull::from(unsafe { memory.as_mut() }.as_mut());
-        self.adopt(owner, bytes, known(access | Access::LOCAL_WRITE), true)
+        self.adopt(owner, bytes, known(self, access | Access::LOCAL_WRITE), true)
     }
 
     /// Does the same as [`region`](Self::region) for memory that nobody may write, such as an
@@ -152,7 +152,7 @@ impl<P: Provider> Pd<P> {
         let (owner, memory) = Owner::new(memory);
         // SAFETY: the box is ours, and nothing else of it is used for as long as these bytes are.
         let bytes = NonNull::from(unsafe { memory.as_ref() }.as_ref());
-        self.adopt(owner, bytes, without_writes(access), false)
+        self.adopt(owner, bytes, without_writes(self, access), false)
     }
 
     fn adopt(
@@ -181,18 +181,30 @@ fn source(start: NonNull<u8>, is_mutable: bool) -> Source<'static> {
     if is_mutable { Source::Writable(start) } else { Source::ReadOnly(start) }
 }
 
-fn without_writes(access: Access) -> Result<Access> {
+fn without_writes<P: Provider>(pd: &Pd<P>, access: Access) -> Result<Access> {
     match access.allows_writes() {
         true => Err(Error::invalid(REGISTER, format!("a read-only region cannot have {access:?}"))),
-        false => known(access),
+        false => known(pd, access),
     }
 }
 
 /// A flag that we do not know might let somebody write.
-fn known(access: Access) -> Result<Access> {
+fn known<P: Provider>(pd: &Pd<P>, access: Access) -> Result<Access> {
+    check_paging(pd, access)?;
     let unknown = access.difference(Access::KNOWN).bits();
     let cause = || format!("the safe level does not know the access flags {unknown:#x}");
     if unknown == 0 { Ok(access) } else { Err(Error::invalid(REGISTER, cause())) }
+}
+
+/// rxe puts the bytes of a transfer at the start of such a page, where they may be somebody else's.
+pub(super) fn check_paging<P: Provider>(pd: &Pd<P>, access: Access) -> Result<()> {
+    let transfers = OdpOperations::READ | OdpOperations::WRITE;
+    let odp = pd.device().attr().odp.map(|odp| odp.operations(QpType::Rc));
+    if access.contains(Access::ON_DEMAND) && !odp.is_some_and(|odp| odp.contains(transfers)) {
+        let cause = "the device has no on-demand paging for reads and writes";
+        return Err(Error::unsupported(REGISTER, cause));
+    }
+    Ok(())
 }
 
 impl Region {
@@ -287,8 +299,8 @@ impl Region {
         hold: Hold,
     ) -> Result<Self> {
         let access = match self.is_mutable {
-            true => known(access | Access::LOCAL_WRITE)?,
-            false => without_writes(access)?,
+            true => known(pd, access | Access::LOCAL_WRITE)?,
+            false => without_writes(pd, access)?,
         };
         let source = source(self.as_ptr().expect("it is in our memory"), self.is_mutable);
         let mr = pd.mr(self.size(), access).create(source, Some(hold))?;

@@ -149,8 +149,13 @@ pub(super) fn on_demand<P: Provider>(rig: &Rig<'_, P>) -> Check {
     };
     reach(&untouched)?;
 
-    let region = rig.pd.alloc_region(SIZE, access)?;
-    region.prefetch(..100, Prefetch::ForReading).or_skip()?;
-    region.prefetch(100.., Prefetch::ForWriting)?;
-    reach(&region)
+    // Safe code could not keep the other operations away from such memory.
+    let refusal = (!copies).then_some(ErrorKind::Unsupported);
+    check_eq!(kind(rig.pd.pool_with(1, 64, Access::ON_DEMAND)), refusal);
+    check_eq!(kind(rig.pd.region(vec![0; 64], access)), refusal);
+
+    let prefetched = rig.pd.alloc_mr_with(SIZE, access)?;
+    prefetched.prefetch(..100, Prefetch::ForReading).or_skip()?;
+    prefetched.prefetch(100.., Prefetch::ForWriting)?;
+    reach(&prefetched)
 }

@@ -248,6 +248,11 @@ fn server() {
         footprint()
     });
     let count_of = |wanted| ledger[1..].iter().filter(|word| word.load(SeqCst) == wanted).count();
+    // The server may not have looked at the last messages yet.
+    let deadline = Instant::now() + PATIENCE;
+    while count_of(ACKNOWLEDGED) != 0 && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(10));
+    }
     let (lost, answered) = (count_of(ACKNOWLEDGED), count_of(ACKNOWLEDGED | ARRIVED));
     println!(
         "{}: {} connections, {answered} acknowledged, {lost} lost, {kills} kills, {flaps} flaps; \
