@@ -358,9 +358,14 @@ impl Control for Context {
                 }
                 Object::Ah(ah) => (library.ibv_destroy_ah)(ah.get()),
                 Object::Cq(cq) => (library.ibv_destroy_cq)(cq.raw.get()),
-                Object::Qp(qp, cqs) => SharedCq::forget_qp(cqs, (*qp.get()).qp_num, || {
-                    (library.ibv_destroy_qp)(qp.get())
-                }),
+                Object::Qp(qp, cqs) => {
+                    // A device that has gone flushes nothing, and makes no further QP.
+                    let awaits_flushes =
+                        self.driver.misplaces_late_flushes() && self.qp_state(handle).is_ok();
+                    SharedCq::forget_qp(cqs, (*qp.get()).qp_num, awaits_flushes, || {
+                        (library.ibv_destroy_qp)(qp.get())
+                    })
+                }
                 Object::Srq(srq) => (library.ibv_destroy_srq)(srq.get()),
                 Object::Flow(flow) => destroy_flow.ok_or_else(|| lacks(VERB))?(flow.get()),
             }

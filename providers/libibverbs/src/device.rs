@@ -122,7 +122,10 @@ unsafe impl Provider for Libibverbs {
             _ => error,
         })?;
         let cqs = [links.send_cq, links.recv_cq].map(Arc::clone);
-        cqs.iter().for_each(|cq| cq.attach());
+        // SAFETY: it was made just now.
+        let number = unsafe { (*qp.get()).qp_num };
+        let unfinished = context.driver.misplaces_late_flushes().then(Arc::default);
+        cqs.iter().for_each(|cq| cq.attach(number, unfinished.clone()));
 
         caps.max_send_wr = attr.cap.max_send_wr;
         caps.max_send_sge = attr.cap.max_send_sge;
@@ -133,17 +136,22 @@ unsafe impl Provider for Libibverbs {
         }
         // Datagrams have checksums only as IP over InfiniBand.
         caps.checksum &= spec.qp_type != QpType::Ud || spec.link_layer == LinkLayer::InfiniBand;
-        // SAFETY: it was made just now.
-        let number = unsafe { (*qp.get()).qp_num };
         let tagged = ((context.driver, spec.qp_type) == (Driver::Mlx5, QpType::RawPacket))
             .then(|| Arc::new(TaggedReceives::new(number, caps.max_recv_wr)));
         tagged.iter().for_each(|receives| links.recv_cq.expect(receives.clone()));
-        let ids = tagged.map_or(Ids::TheirOwn, Ids::Tagged);
+        let ids = tagged.map_or_else(|| Ids::TheirOwn(unfinished.clone()), Ids::Tagged);
         Ok(NewQp::new(
             context.keep(Object::Qp(qp, cqs)),
             number,
             caps,
-            SendQueue::new(context.clone(), qp, post_send, caps.max_send_wr, self.max_read_sges),
+            SendQueue::new(
+                context.clone(),
+                qp,
+                post_send,
+                caps.max_send_wr,
+                self.max_read_sges,
+                unfinished,
+            ),
             spec.srq.is_none().then(|| RecvQueue::new(qp, post_recv, context.driver, ids)),
         ))
     }

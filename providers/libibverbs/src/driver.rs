@@ -84,6 +84,12 @@ impl Driver {
         }
     }
 
+    /// Whether a QP must have flushed all before it is destroyed. The library's efa leaves such entries
+    /// in the CQ, and takes them for those of the next QP with that number.
+    pub(crate) fn misplaces_late_flushes(self) -> bool {
+        self == Self::Efa
+    }
+
     /// Whether every address handle is known to have a handle. The library leaves that field unset
     /// where it makes one by itself.
     pub(crate) fn keeps_ahs_in_the_kernel(self) -> bool {

@@ -16,6 +16,7 @@ use verbs_core::{Binding, ObjectId, Payload, PostError, QpType, Remote, Request,
 use crate::context::{Context, Objects, window_index};
 use crate::driver::Driver;
 use crate::library::{Raw, errno};
+use crate::shared_cq::Unfinished;
 use crate::tagged::TaggedReceives;
 
 /// `post_send`, `post_recv` or `post_srq_recv`.
@@ -84,6 +85,7 @@ pub struct SendQueue {
     batched: u32,
     /// Why the library could not announce a request that it had queued.
     doorbell_errno: Option<i32>,
+    unfinished: Option<Arc<Unfinished>>,
 }
 
 impl SendQueue {
@@ -93,9 +95,20 @@ impl SendQueue {
         post: Post<ibv_qp, ibv_send_wr>,
         depth: u32,
         max_read_sges: u32,
+        unfinished: Option<Arc<Unfinished>>,
     ) -> Self {
         let list = List::default();
-        Self { context, qp, post, list, depth, max_read_sges, batched: 0, doorbell_errno: None }
+        Self {
+            context,
+            qp,
+            post,
+            list,
+            depth,
+            max_read_sges,
+            batched: 0,
+            doorbell_errno: None,
+            unfinished,
+        }
     }
 
     fn encode(&mut self, qp_type: QpType, request: &Request<'_>) -> Result<ibv_send_wr, PostError> {
@@ -250,6 +263,7 @@ impl SendEngine for SendQueue {
             }
         }
         self.batched += 1;
+        self.unfinished.iter().for_each(|requests| requests.add_one());
         Ok(Posted::default())
     }
 
@@ -277,7 +291,7 @@ pub struct RecvQueue<Queue> {
 /// The ids under which a queue's receives are posted.
 #[derive(Debug)]
 pub(crate) enum Ids {
-    TheirOwn,
+    TheirOwn(Option<Arc<Unfinished>>),
     Tagged(Arc<TaggedReceives>),
     OfSrq(Arc<SrqIds>, ObjectId),
 }
@@ -310,7 +324,9 @@ impl<Queue: std::fmt::Debug + 'static> RecvEngine for RecvQueue<Queue> {
             }
         };
         match &self.ids {
-            Ids::TheirOwn => post(wr_id),
+            Ids::TheirOwn(unfinished) => {
+                post(wr_id).inspect(|()| unfinished.iter().for_each(|it| it.add_one()))
+            }
             Ids::Tagged(tagged) => tagged.post(wr_id, post),
             Ids::OfSrq(ids, srq) => ids.post(*srq, wr_id, post),
         }

@@ -5,19 +5,35 @@
 
 use std::cell::UnsafeCell;
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::internal::lock;
 use verbs_core::provider::Decoded;
 use verbs_core::ring_kit::SrqIds;
-use verbs_core::{Failure, PollError, Status};
+use verbs_core::{Failure, Status};
 
 use crate::driver::Driver;
 use crate::library::Raw;
 use crate::tagged::TaggedReceives;
 use crate::wc::{self, BATCH, Source};
+
+/// How long a failed QP may take to flush, where it cannot be destroyed before that.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+/// How many of a QP's requests the library has yet to give a completion for.
+#[derive(Debug, Default)]
+pub(crate) struct Unfinished(AtomicU32);
+
+impl Unfinished {
+    pub(crate) fn add_one(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
 
 /// An entry, with the QP that it names.
 #[derive(Debug)]
@@ -48,6 +64,8 @@ pub(crate) struct State {
     pub(crate) stopped: HashSet<u32>,
     /// By their tags.
     tagged: HashMap<u64, Arc<TaggedReceives>>,
+    /// By QP number, if the driver [needs it](Driver::misplaces_late_flushes).
+    unfinished: HashMap<u32, Arc<Unfinished>>,
 }
 
 /// The struct by which the library knows a CQ's channel. It counts references in there.
@@ -75,8 +93,12 @@ impl SharedCq {
     }
 
     /// Moves up to `max` entries to the backlog, and says whether the library may have more.
-    pub(crate) fn fetch(&self, State { backlog, stopped, tagged }: &mut State, max: usize) -> bool {
+    pub(crate) fn fetch(&self, state: &mut State, max: usize) -> bool {
+        let State { backlog, stopped, tagged, unfinished } = state;
         let take = |wc: &ibv_wc, timestamp| {
+            if let Some(requests) = unfinished.get(&wc.qp_num) {
+                requests.0.fetch_sub(1, Ordering::Relaxed);
+            }
             let receives = if tagged.is_empty() { None } else { tagged.get(&wc.wr_id) };
             let mut wc = receives.map_or(*wc, |receives| receives.complete(wc));
             let srq_receive = self.srq_ids.take(wc.wr_id);
@@ -91,12 +113,6 @@ impl SharedCq {
         // SAFETY: the CQ is live, and was made for this source.
         match unsafe { self.source.poll(self.raw.get(), max, take) } {
             Ok(count) => count == max.min(BATCH),
-            // So the library's efa drops a late flush of a QP that is destroyed.
-            Err(PollError::Provider(status))
-                if self.driver == Driver::Efa && status == -Errno::INVAL.raw_os_error() =>
-            {
-                true
-            }
             Err(error) => {
                 backlog.push_back(Taken {
                     qp_num: u32::MAX,
@@ -130,30 +146,41 @@ impl SharedCq {
     }
 
     /// Calls `destroy` on a QP, and removes its last entries before the number's next owner can be
-    /// attached to either CQ.
+    /// attached to either CQ. It fails if it `awaits_flushes`, and those do not all come.
     pub(crate) fn forget_qp(
         cqs: &[Arc<Self>; 2],
         qp_num: u32,
+        awaits_flushes: bool,
         destroy: impl FnOnce() -> i32,
     ) -> i32 {
         let mut cqs = Vec::from_iter(cqs);
         cqs.sort_by_key(|cq| Arc::as_ptr(cq));
         cqs.dedup_by_key(|cq| Arc::as_ptr(cq));
         let mut locked: Vec<_> = cqs.into_iter().map(|cq| (cq, lock(&cq.state))).collect();
-        // Some providers can make nothing of an entry once its QP is gone.
-        locked.iter_mut().for_each(|(cq, state)| cq.remove(state, qp_num));
+        let start = Instant::now();
+        loop {
+            // Some providers can make nothing of an entry once its QP is gone.
+            locked.iter_mut().for_each(|(cq, state)| cq.remove(state, qp_num));
+            let requests = locked[0].1.unfinished.get(&qp_num).filter(|_| awaits_flushes);
+            match requests.map_or(0, |requests| requests.0.load(Ordering::Relaxed)) {
+                0 => break,
+                _ if start.elapsed() > FLUSH_TIME => return Errno::BUSY.raw_os_error(),
+                _ => thread::yield_now(),
+            }
+        }
         let status = destroy();
         for (cq, state) in locked.iter_mut().filter(|_| status == 0) {
             cq.remove(state, qp_num);
             state.stopped.remove(&qp_num);
+            state.unfinished.remove(&qp_num);
             state.tagged.retain(|_, receives| receives.qp_num != qp_num);
         }
         status
     }
 
     /// Waits until no destruction of an earlier QP of the same number can be under way.
-    pub(crate) fn attach(&self) {
-        drop(lock(&self.state));
+    pub(crate) fn attach(&self, qp_num: u32, requests: Option<Arc<Unfinished>>) {
+        lock(&self.state).unfinished.extend(requests.map(|requests| (qp_num, requests)));
     }
 
     /// From now on, mends the completions of these receives.
