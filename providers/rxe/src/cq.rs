@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
 use verbs_core::fields::Selection;
-use verbs_core::provider::{Backlog, CqEngine, Entry, EntryFlags, Uverbs, Vendor, purge};
+use verbs_core::provider::{Backlog, CqEngine, Decoded, Entry, EntryFlags, Uverbs, Vendor, purge};
 use verbs_core::ring_kit::SrqIds;
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
 
@@ -81,6 +81,17 @@ fn decode(wc: &ib_uverbs_wc, fields: impl Selection) -> Result<Result<Entry, Fai
     Ok(Ok(entry))
 }
 
+impl Cq {
+    /// It is out of line, so that no provider's poll keeps registers for the table's lock.
+    #[inline(never)]
+    fn take_shared_receive(&mut self, index: u32, fields: impl Selection) -> Decoded {
+        let mut wc = self.entry(index);
+        wc.wr_id = self.srq_ids.take(wc.wr_id).unwrap_or(wc.wr_id);
+        self.ring.release_to(index.wrapping_add(1));
+        decode(&wc, fields)
+    }
+}
+
 impl CqEngine for Cq {
     #[inline(always)]
     fn fields(&self) -> WcFlags {
@@ -98,11 +109,14 @@ impl CqEngine for Cq {
         let count = max.min(waiting as usize);
         for taken in 0..count {
             let index = oldest.wrapping_add(taken as u32);
-            let mut wc = self.entry(index);
+            let wc = self.entry(index);
             if taken != 0 && decode(&wc, fields).is_err() {
                 return Ok(taken);
             }
-            wc.wr_id = self.srq_ids.take(wc.wr_id).unwrap_or(wc.wr_id);
+            if self.srq_ids.is_stand_in(wc.wr_id) {
+                deliver(self.take_shared_receive(index, fields)?);
+                continue;
+            }
             let decoded = decode(&wc, fields);
             self.ring.release_to(index.wrapping_add(1));
             deliver(decoded?);

@@ -56,10 +56,16 @@ impl SrqIds {
         post(stand_in).inspect_err(|_| _ = self.take(stand_in))
     }
 
+    /// Whether `id` has the mark of a stand-in.
+    #[inline(always)]
+    pub fn is_stand_in(&self, id: u64) -> bool {
+        id >> INDEX_BITS == self.mark
+    }
+
     /// The receive's own id, if `id` is a stand-in, which is then used up.
     #[inline(always)]
     pub fn take(&self, id: u64) -> Option<u64> {
-        if id >> INDEX_BITS == self.mark { self.take_marked(id) } else { None }
+        if self.is_stand_in(id) { self.take_marked(id) } else { None }
     }
 
     fn take_marked(&self, id: u64) -> Option<u64> {

@@ -10,7 +10,7 @@ use std::{fmt, io, slice};
 use super::pool::{self, Store};
 use super::region::{Lease, Part};
 use crate::values::shared::Watched;
-use crate::values::{Ah, Hold, ObjectId, Sge, cold_path};
+use crate::values::{Ah, Hold, ObjectId, Sge, cold_path, keep_apart};
 
 /// All that is known of a buffer. It stays in its pool, so that a buffer is one word.
 #[repr(C, align(64))] // Buffers go to different threads.
@@ -200,6 +200,7 @@ impl Buffer {
     pub(super) fn keeps_region(&self, nth: usize, lease: &Arc<Lease>) -> bool {
         let Some(kept) = &self.header().kept.regions[nth] else {
             cold_path();
+            keep_apart();
             return false;
         };
         Arc::ptr_eq(kept, lease)

@@ -6,7 +6,7 @@ use super::slots::RECEIVES_PARTS;
 use crate::contract::Provider;
 use crate::objects::{Cq, CqHandle};
 use crate::values::fields::{ByteLen, Fields};
-use crate::values::{Completion, Entry, Failure, Opcode, PollError};
+use crate::values::{Completion, Entry, Failure, Opcode, PollError, keep_apart};
 
 impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// Calls `each` on up to `max` completions and their buffers, oldest first, and returns how
@@ -53,28 +53,21 @@ unsafe fn hand_over<P: Provider, F: Fields>(
         Ok(entry) => entry.wr_id,
         Err(failure) => failure.wr_id(),
     };
+    // The opcode is looked at first, so that it need not be kept for the rare paths.
     // SAFETY: the caller owns the CQ, and the id is from one of its completions.
-    let mut buffer = match (unsafe { cq.level.complete(id) }, entry) {
-        (Some(mut buffer), Ok(Entry { opcode, byte_len, .. })) if opcode.is_recv() => {
-            if opcode != Opcode::Recv {
-                buffer.receive(0);
-            } else if !buffer.receive(byte_len) {
-                return nonsense(cq, id, Some(buffer));
+    let buffer = unsafe {
+        match entry {
+            Ok(Entry { opcode, byte_len, .. }) if opcode.is_recv() => {
+                keep_apart();
+                match opcode {
+                    Opcode::Recv => buffer_of(cq, id, Some(byte_len)),
+                    _ => buffer_of(cq, id, Some(0)),
+                }
             }
-            buffer
-        }
-        (Some(buffer), _) => buffer,
-        (None, entry) => {
-            let received = match entry {
-                Ok(Entry { opcode: Opcode::Recv, byte_len, .. }) => Some(byte_len),
-                Ok(Entry { opcode, .. }) if opcode.is_recv() => Some(0),
-                _ => None,
-            };
-            // SAFETY: the caller owns the CQ, and the id is from one of its completions.
-            let Some(buffer) = (unsafe { complete_marked(cq, id, received) }) else { return };
-            buffer
+            _ => buffer_of(cq, id, None),
         }
     };
+    let Some(mut buffer) = buffer else { return };
     let completion = match entry {
         Ok(entry) => Ok(Completion::new(Entry { wr_id: buffer.wr_id(), ..entry }, F::default())),
         Err(f) => {
@@ -86,7 +79,30 @@ unsafe fn hand_over<P: Provider, F: Fields>(
     each(completion.as_ref().map_err(|failure| *failure), buffer);
 }
 
-/// The buffer of a request whose id has a mark, and that has `received` so many bytes if any.
+/// The buffer of the request `id`, which has `received` so many bytes if any.
+///
+/// # Safety
+///
+/// As for [`hand_over`].
+#[inline(always)]
+unsafe fn buffer_of<P: Provider>(
+    cq: &CqHandle<P, Safe>,
+    id: u64,
+    received: Option<u32>,
+) -> Option<Buffer> {
+    // SAFETY: the caller owns the CQ, and the id is from one of its completions.
+    let Some(mut buffer) = (unsafe { cq.level.complete(id) }) else {
+        // SAFETY: the same holds here.
+        return unsafe { complete_marked(cq, id, received) };
+    };
+    if received.is_some_and(|len| !buffer.receive(len)) {
+        nonsense(cq, id, Some(buffer));
+        return None;
+    }
+    Some(buffer)
+}
+
+/// Does the same for an id that has a mark.
 ///
 /// # Safety
 ///

@@ -23,11 +23,12 @@ const ALIGNMENT: usize = 64;
 /// In place of the list of returned buffers, once nobody can take them.
 const CLOSED: *mut Header = ptr::without_provenance_mut(1);
 /// In place of that list while it is empty, and a task waits for it not to be.
-const AWAITED: *mut Header = ptr::without_provenance_mut(2);
+const AWAITED: *mut Header = ptr::without_provenance_mut(3);
 
+/// Both are odd, and no header's address is.
 #[inline(always)]
 fn is_marker(top: *mut Header) -> bool {
-    (CLOSED.addr()..=AWAITED.addr()).contains(&top.addr())
+    top.addr() % 2 == 1
 }
 
 #[inline(always)]

@@ -163,6 +163,7 @@ unsafe fn send<Q, P: Provider, K: Kind>(
         [part] if buffer.is_empty() => keep_part(&mut buffer, 0, part, is_written),
         // A list has a post of its own, so that a lone SGE need not be in memory.
         parts => {
+            cold_path();
             let mut list = [MaybeUninit::uninit(); 1 + Part::MOST];
             return match list_with_parts(&mut list, &mut buffer, parts, is_written) {
                 // SAFETY: the buffer keeps the regions of those SGEs.

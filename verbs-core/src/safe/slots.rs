@@ -328,20 +328,10 @@ impl Slots {
     }
 
     /// Whether it is full of unsignaled requests, which no completion will ever free.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn is_stuck(&self) -> bool {
         // SAFETY: the reservation keeps our slots, all of which are in the ring.
-        unsafe {
-            let vacant = self.vacant.as_ref();
-            let mut slot = vacant.next();
-            while !slot.is_empty()
-                && slot.next().id.load(Ordering::Relaxed) & FOLLOWS_UNSIGNALED != 0
-            {
-                slot = slot.next();
-            }
-            ptr::eq(slot, vacant)
-        }
+        unsafe { only_unsignaled_follow(self.vacant.as_ref()) }
     }
 
     /// Lets each completion stand for the requests before it. Nothing has been posted yet.
@@ -405,6 +395,22 @@ impl Slots {
         let mut buffer = unsafe { ticket.slot.as_ref().take() }?;
         buffer.header_mut().unsignaled = false;
         Some(buffer)
+    }
+}
+
+/// # Safety
+///
+/// The slot must be in a ring.
+#[cold]
+#[inline(never)]
+unsafe fn only_unsignaled_follow(vacant: &Slot) -> bool {
+    // SAFETY: `vacant` is in a ring, and so are those after it.
+    unsafe {
+        let mut slot = vacant.next();
+        while !slot.is_empty() && slot.next().id.load(Ordering::Relaxed) & FOLLOWS_UNSIGNALED != 0 {
+            slot = slot.next();
+        }
+        ptr::eq(slot, vacant)
     }
 }
 

@@ -49,6 +49,7 @@ pub use spec::{
 };
 pub use state::QpState;
 pub use status::{Failure, PollError, Status};
+pub(crate) use sync::keep_apart;
 pub use sync::{Apart, cold_path, keep_rolled, lock};
 pub use transfer::{Data, Transfer, TransferOpcodes, has_usual_length};
 pub(crate) use tuning::Reads;

@@ -17,8 +17,15 @@ pub fn cold_path() {}
 /// Keeps the compiler from unrolling or vectorising the loop that calls this, unless its count is a
 /// constant. The data path's loops are short, and are inlined into every post.
 #[inline(always)]
-#[allow(unsafe_code)]
 pub fn keep_rolled() {
+    keep_apart();
+}
+
+/// Keeps the compiler from merging the branch that calls this with its neighbours, where it would
+/// work out all their conditions in advance.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn keep_apart() {
     #[cfg(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there is no instruction.
     unsafe {

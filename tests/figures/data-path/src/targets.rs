@@ -19,9 +19,11 @@ const OVER_PLAIN: f64 = 1.25;
 const CALL_SITE: f64 = 2048.0;
 /// The most instructions that finding the vendor should add to a call.
 const DISPATCH: f64 = 10.0;
-/// The most instructions that the safe level may add to a message.
+/// The most instructions that the safe level should add to a message.
 const SAFE_LEVEL: f64 = 15.0;
-/// The same for a request that names a part of a region.
+/// What it may add beyond those, to check a buffer's PD.
+const PD_CHECK: f64 = 3.0;
+/// The most that it should add to a request that names a part of a region.
 const SAFE_PART: f64 = 25.0;
 /// The most that a completion may grow with the number of QPs.
 const SCALE: f64 = 1.15;
@@ -65,14 +67,12 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
                 "servers" if row.starts_with("purge") => {
                     (true, count("purge of 1000 QPs", column).map(|few| few * SCALE))
                 }
-                "levels" => {
-                    // Only the safe level checks a length that comes from the application's table.
-                    let is_like_for_like = batch > 1.0 && !row.starts_with("write or read");
-                    (
-                        is_like_for_like && column == ANY,
-                        twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL),
-                    )
+                // Only the safe level checks a length that comes from the application's table.
+                "levels" if batch > 1.0 && column == ANY && !row.starts_with("write or read") => {
+                    // The rest of an instruction is the call's, which 16 messages share.
+                    (true, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL + PD_CHECK + 0.5))
                 }
+                "levels" => (false, None),
                 "variants" => (true, twin(PRECOMPILED_AND_GENERAL).map(|it| it - 1.0)),
                 "scale" => (true, count(&table.rows[0], column).map(|one| one * SCALE)),
                 "run-time" => (false, None),
@@ -82,6 +82,9 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
             hold(required, what(), ours, limit);
             let aim = match (table.suite, column) {
                 ("run-time", _) => count(row, STOCK).map(|stock| stock / row_aim),
+                ("levels", _) if !row.starts_with("part of") => {
+                    twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL)
+                }
                 ("baseline", NAMED) => count(row, PLAIN).map(|it| (it * 1.35).max(it + 15.0)),
                 ("baseline" | "srd", ANY) => count(row, NAMED).map(|it| it + DISPATCH / batch),
                 _ => None,
@@ -227,13 +230,11 @@ mod tests {
             ("a x16, raw", 50.0),
             ("a x16, safe", 65.0),
             ("b x16, raw", 50.0),
-            ("b x16, safe", 66.0),
+            ("b x16, safe", 69.0),
         ];
         table.note(ANY, counted(&rows));
-        assert_eq!(
-            missed(&table),
-            [(true, "mlx4 levels, b x16, safe, rdma-verbs: 66.00 is over 65.00".into())]
-        );
+        let over = |limit| format!("mlx4 levels, b x16, safe, rdma-verbs: 69.00 is over {limit}");
+        assert_eq!(missed(&table), [(true, over("68.50")), (false, over("65.00"))]);
     }
 
     #[test]

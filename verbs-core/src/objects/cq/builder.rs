@@ -118,6 +118,7 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
         let shared = Arc::new(CqShared::new(spec.id, object, spec.events_read));
         self.channel.iter().for_each(|channel| channel.add(&shared));
         Ok(Cq {
+            flushed: Default::default(),
             engine: new.engine,
             fields,
             variant,

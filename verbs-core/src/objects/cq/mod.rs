@@ -5,7 +5,7 @@ pub(crate) mod channel;
 pub(crate) mod notice;
 mod poll;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -65,6 +65,15 @@ pub struct Cq<P: Provider, F = Standard, L: Level = Raw> {
     entries: u32,
     max_entries: u32,
     pub(crate) handle: CqHandle<P, L>,
+    flushed: Flushed,
+}
+
+/// The receives of an SRQ whose completions were purged, and that polls report as flushed.
+#[derive(Default)]
+struct Flushed {
+    waiting: VecDeque<Failure>,
+    /// The QP of each, after those of some that were delivered. No other has its number meanwhile.
+    qps: VecDeque<Arc<Object>>,
 }
 
 /// A reference to a CQ, which is what a QP is created with. It can be cloned and sent to any
@@ -170,7 +179,17 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         self.reclaim(retired.iter().filter(|qp| qp.has_srq).map(|qp| (qp.qp_num, &qp.object)));
         self.purge_all(&retired);
         drop(retired);
-        self.handle.shared.has_flushed()
+        self.has_flushed()
+    }
+
+    /// Whether flushed receives are waiting. The next poll then attends to them too.
+    fn has_flushed(&mut self) -> bool {
+        let Flushed { waiting, qps } = &mut self.flushed;
+        qps.drain(..qps.len() - waiting.len());
+        if !waiting.is_empty() {
+            self.handle.shared.raise_attention();
+        }
+        !waiting.is_empty()
     }
 
     /// The same for one who is not the CQ's poller.
@@ -187,10 +206,10 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
             return;
         }
         let receives = self.engine.take_shared_receives(&qps.keys().copied().collect());
-        let flushed = receives.into_iter().filter_map(|(qp_num, wr_id)| {
-            Some((Failure::new(wr_id, qp_num, Status::Flushed, 0), Arc::clone(qps.get(&qp_num)?)))
-        });
-        self.handle.shared.add_flushed(flushed);
+        for (qp_num, wr_id) in receives.into_iter().filter(|(qp_num, _)| qps.contains_key(qp_num)) {
+            self.flushed.waiting.push_back(Failure::new(wr_id, qp_num, Status::Flushed, 0));
+            self.flushed.qps.push_back(Arc::clone(qps[&qp_num]));
+        }
     }
 
     fn purge_all(&mut self, retired: &[Arc<Retired>]) {
@@ -206,7 +225,6 @@ impl<P: Provider, F, L: Level> Drop for Cq<P, F, L> {
     fn drop(&mut self) {
         // QPs that outlive their CQ's owner have nobody to wait for.
         self.purge_all(&self.handle.shared.close());
-        self.handle.shared.forget_flushed();
     }
 }
 
@@ -249,7 +267,7 @@ pub(crate) mod sealed {
             if qp.cqs.contains(&self.handle.id()) {
                 self.reclaim(qp.with_srq.iter().map(|object| (qp.number, object)));
                 self.engine.purge(qp.number, false);
-                if self.handle.shared.has_flushed() {
+                if self.has_flushed() {
                     self.handle.shared.wake();
                 }
             }

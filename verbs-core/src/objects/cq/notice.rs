@@ -1,6 +1,5 @@
 //! How a dropped QP reaches the owner of its CQ.
 
-use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,7 +8,7 @@ use std::task::Waker;
 
 use crate::objects::Object;
 use crate::values::shared::{AtomicBool, Mutex, lock};
-use crate::values::{self, Failure, Hold, ObjectId, PollError};
+use crate::values::{self, Hold, ObjectId, PollError};
 
 /// So many QPs in a row are each purged as they are dropped, if their CQ is lent.
 const EAGER_PURGES: u32 = 64;
@@ -42,15 +41,6 @@ pub(crate) trait Lender: Debug + Send + Sync {
     fn try_purge(&self);
 }
 
-/// The receives of an SRQ whose completions were purged, and that polls report as flushed.
-#[derive(Debug, Default)]
-struct Flushed {
-    /// Each keeps its QP, so that no other has its number yet.
-    waiting: VecDeque<(Failure, Arc<Object>)>,
-    /// The QP of the one that is being delivered.
-    latest: Option<Arc<Object>>,
-}
-
 /// The part of a CQ that its QPs and its channel can reach.
 #[derive(Debug)]
 pub(crate) struct CqShared {
@@ -58,7 +48,6 @@ pub(crate) struct CqShared {
     attention: AtomicBool,
     /// `None` once the owner is gone.
     retired: Mutex<Option<Vec<Arc<Retired>>>>,
-    flushed: std::sync::Mutex<Flushed>,
     pub(crate) lender: OnceLock<Weak<dyn Lender>>,
     /// A lender sets this to 0.
     pub(crate) drops_since_poll: AtomicU32,
@@ -77,7 +66,6 @@ impl CqShared {
         Self {
             attention: AtomicBool::new(false),
             retired,
-            flushed: Default::default(),
             lender: OnceLock::new(),
             drops_since_poll: AtomicU32::new(0),
             sleeper: Mutex::default(),
@@ -139,7 +127,7 @@ impl CqShared {
         lock(&self.deferred).take()
     }
 
-    fn raise_attention(&self) {
+    pub(super) fn raise_attention(&self) {
         self.attention.store(true, Ordering::Relaxed);
     }
 
@@ -156,30 +144,6 @@ impl CqShared {
         retired.as_mut().map(mem::take).unwrap_or_default()
     }
 
-    pub(super) fn add_flushed(&self, receives: impl Iterator<Item = (Failure, Arc<Object>)>) {
-        values::lock(&self.flushed).waiting.extend(receives);
-    }
-
-    /// Whether flushed receives are waiting. The next poll then attends to them too.
-    pub(super) fn has_flushed(&self) -> bool {
-        let mut flushed = values::lock(&self.flushed);
-        let _delivered = flushed.latest.take();
-        let has_any = !flushed.waiting.is_empty();
-        if has_any {
-            self.raise_attention();
-        }
-        has_any
-    }
-
-    #[cold]
-    #[inline(never)]
-    pub(super) fn next_flushed(&self) -> Option<Failure> {
-        let mut flushed = values::lock(&self.flushed);
-        let (failure, qp) = flushed.waiting.pop_front().unzip();
-        flushed.latest = qp;
-        failure
-    }
-
     /// Raises the flag again, for an error that a purge on the owner's behalf has left in place.
     #[cfg(feature = "tokio")]
     pub(super) fn remind_of_deferred(&self) {
@@ -190,9 +154,5 @@ impl CqShared {
 
     pub(super) fn close(&self) -> Vec<Arc<Retired>> {
         lock(&self.retired).take().unwrap_or_default()
-    }
-
-    pub(super) fn forget_flushed(&self) {
-        let _undelivered = mem::take(&mut *values::lock(&self.flushed));
     }
 }

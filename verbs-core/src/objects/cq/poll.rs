@@ -188,7 +188,8 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
         self.drain(decoded, max, each)
     }
 
-    /// Delivers the SRQ receives that dropped or reset QPs had taken.
+    /// Delivers the SRQ receives that dropped or reset QPs had taken. It calls nothing but `each`, so that
+    /// it costs a poll no saved register.
     #[inline(always)]
     fn deliver_flushed(
         &mut self,
@@ -197,7 +198,7 @@ impl<P: Provider, F, L: Level> Cq<P, F, L> {
     ) -> usize {
         let mut count = 0;
         while count < max
-            && let Some(failure) = self.handle.shared.next_flushed()
+            && let Some(failure) = self.flushed.waiting.pop_front()
         {
             each(&self.handle, Err(failure));
             count += 1;
