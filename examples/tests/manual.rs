@@ -15,7 +15,7 @@ fn lines(text: &str) -> Vec<String> {
     text.lines().map(str::trim).map(as_outside).collect()
 }
 
-/// An excerpt is the code block after `<!-- from FILE -->`. In it, `// ...` stands for any lines.
+/// An excerpt is the code block after `<!-- from FILE -->`. In it, `// ...` or `# ...` stands for any lines.
 #[test]
 fn each_excerpt_is_in_its_file() {
     let (root, mut excerpts) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), 0);
@@ -26,7 +26,10 @@ fn each_excerpt_is_in_its_file() {
             let excerpt = lines(rest.split("```").next().unwrap());
             let source = lines(&fs::read_to_string(root.join(file)).unwrap());
             let mut unread = &source[..];
-            for run in excerpt[1..].split(|line| line == "// ...").filter(|run| !run.is_empty()) {
+            for run in excerpt[1..]
+                .split(|line| line == "// ..." || line == "# ...")
+                .filter(|run| !run.is_empty())
+            {
                 let Some(at) = unread.windows(run.len()).position(|window| window == run) else {
                     panic!("{} has what {file} does not:\n{}", page.display(), run.join("\n"))
                 };

@@ -15,8 +15,17 @@ pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 const MESSAGE: &[u8] = b"arrived whole";
 
-/// Does all that `device` has, up to the first failure.
+/// Does all that `device` has, up to the first failure. Its error keeps no object alive.
 pub fn tour<P: Hardware>(sim: &Simulator, device: &Device<P>) -> Outcome {
+    use_everything(sim, device).inspect_err(|error| {
+        if let Some(error) = error.downcast_ref::<verbs_core::Error>() {
+            error.recover::<Qp<P, Ud, state::Init>>();
+            error.recover::<Qp<P, P::Reliable, state::Init>>();
+        }
+    })
+}
+
+fn use_everything<P: Hardware>(sim: &Simulator, device: &Device<P>) -> Outcome {
     describe(device)?;
     let pd = device.alloc_pd()?;
     let mut channel = device.completion_channel()?;

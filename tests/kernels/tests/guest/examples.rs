@@ -22,11 +22,11 @@ pub(crate) fn key_value(ip: IpAddr) {
         assert_says(&client.succeeds(), &["stored and checked 16 values"]);
     }
     run("kill -KILL $(cat doomed)");
-    doomed.is_killed();
+    doomed.dies();
     wait_for("served", "and 0 are left");
     assert_says(&run(&visit(16)), &["stored and checked 16 values"]);
     run("kill -KILL $(cat server)");
-    server.is_killed();
+    server.dies();
 }
 
 /// Runs `midway` once both rails are connected, and returns what the sender has printed.

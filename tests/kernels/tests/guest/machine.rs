@@ -64,7 +64,7 @@ impl Running {
     }
 
     #[track_caller]
-    pub(crate) fn is_killed(self) {
+    pub(crate) fn dies(self) {
         let (status, printed) = self.finish();
         assert!(matches!(status, None | Some(137)), "it ended by itself: {printed}");
     }
