@@ -123,6 +123,14 @@ fn efa_keeps_its_rules() -> Result<()> {
     drop(dropped);
     assert_eq!(drain(&sim, &mut cq), [(2, None)], "a buffer of 64 KiB takes a message");
 
+    let (mut unflushed, objects) = (create()?, sim.objects());
+    // SAFETY: it names no memory.
+    unsafe { unflushed.recv_queue().post(6, &[]) }?;
+    drop(unflushed);
+    assert_eq!(cq.poll(1, |_| ()), Ok(0));
+    assert_eq!(sim.objects(), objects, "a QP whose flush is late keeps its number");
+    assert_eq!(drain(&sim, &mut cq), [], "and that flush reaches nobody");
+
     // SAFETY: it names no memory.
     unsafe { qp.recv_queue().post(5, &[]) }?;
     qp.flush()?;
