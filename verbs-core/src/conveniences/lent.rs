@@ -23,6 +23,12 @@ struct Loan<P: Provider, F, L: Level> {
 // SAFETY: the flag gives the CQ to one thread at a time for changing, as a mutex would.
 unsafe impl<P: Provider, F: Send + Sync, L: Level> Sync for Loan<P, F, L> {}
 
+// An `Arc` would ask for both bounds in each case, which a CQ does not.
+// SAFETY: it is only made with a selection, and those are `Send` and `Sync`.
+unsafe impl<P: Provider, F: Send, L: Level> Send for Lent<P, F, L> {}
+// SAFETY: it is only made with a selection, and those are `Send` and `Sync`.
+unsafe impl<P: Provider, F: Sync, L: Level> Sync for Lent<P, F, L> {}
+
 impl<P: Provider, F: Selection, L: Level> Lender for Loan<P, F, L> {
     fn try_purge(&self) {
         if let Ok(is_lent) = self.is_lent.try_lock()

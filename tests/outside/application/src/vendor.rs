@@ -39,8 +39,12 @@ impl Uar {
 
 impl Drop for Uar {
     fn drop(&mut self) {
-        let mut method = Method::new(UAR, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_DESTROY.0);
-        method.object(mlx5_ib_uar_obj_destroy_attrs::MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE.0, self.handle);
+        let mut method =
+            Method::new(UAR, mlx5_ib_uar_obj_methods::MLX5_IB_METHOD_UAR_OBJ_DESTROY.0);
+        method.object(
+            mlx5_ib_uar_obj_destroy_attrs::MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE.0,
+            self.handle,
+        );
         // SAFETY: the object is ours, and there is no input.
         unsafe { method.call(self.device.uverbs().unwrap(), "free a UAR") }.unwrap();
     }
@@ -49,7 +53,8 @@ impl Drop for Uar {
 /// The number of the QP that `qp` is connected to.
 pub fn peer_of(device: &Device, qp: &QpHandle) -> Result<u32> {
     const VERB: &str = "query a QP";
-    let qp_handle = qp.kernel_object().handle().ok_or_else(|| Error::unsupported(VERB, "no handle"))?;
+    let qp_handle =
+        qp.kernel_object().handle().ok_or_else(|| Error::unsupported(VERB, "no handle"))?;
     let attr_mask = ibv_qp_attr_mask::IBV_QP_DEST_QPN.bits();
     let request = ib_uverbs_query_qp { qp_handle, attr_mask, ..Default::default() };
     let mut reply = ib_uverbs_query_qp_resp::default();
@@ -70,7 +75,8 @@ mod tests {
         let sim = verbs_sim::Simulator::new("sim:mlx5").unwrap();
         let device = Device::open(&sim.device_info())?;
         let (pd, mut cq) = (device.alloc_pd()?, device.cq(256).create()?);
-        let (a, b) = pd.rc_qp(cq.handle()).create()?.connect_pair(pd.rc_qp(cq.handle()).create()?)?;
+        let (a, b) =
+            pd.rc_qp(cq.handle()).create()?.connect_pair(pd.rc_qp(cq.handle()).create()?)?;
         assert_eq!((peer_of(&device, &a)?, peer_of(&device, &b)?), (b.number(), a.number()));
 
         let (uar, other) = (Arc::new(Uar::new(&device)?), Uar::new(&device)?);
