@@ -63,9 +63,9 @@ fn a_missing_module_a_missing_node_and_no_permission_are_told_apart() {
             &["no permission", node, "udev rule"],
         );
         drop(closed);
-        let _hidden = Undo(format!("mv {node}.away {node}"));
+        let _hidden = Undo(format!("mv /dev/away {node}"));
         assert_says(
-            &start(&format!("mv {node} {node}.away; {command}")).exits(1),
+            &start(&format!("mv {node} /dev/away; {command}")).exits(1),
             &[&format!("{node} does not exist"), "--device"],
         );
 

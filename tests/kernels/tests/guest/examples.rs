@@ -35,9 +35,14 @@ pub(crate) fn striped_transfer(ips: [IpAddr; 2], midway: &str) -> String {
     let receiver = start(&format!("\"$STRIPED_TRANSFER\" receive 0.0.0.0:{port} >received"));
     wait_for("received", &format!(":{port}"));
     let [first, second] = ips.map(|ip| format!("{ip}:{port}"));
-    let sender = start(&format!("\"$STRIPED_TRANSFER\" send 12 {first} {second} >sent"));
-    wait_for("sent", &format!("{second} is connected"));
-    run(midway);
+    // The reader comes before every other process, so it stops the sender at once.
+    let reader = format!(
+        "while read -r line; do case $line in {second}\\ is*) read -r pid <sender; kill -STOP $pid; \
+         {midway}; kill -CONT $pid;; esac; echo $line; done"
+    );
+    let sender = start(&format!(
+        "sh -c 'echo $$ >sender; exec \"$STRIPED_TRANSFER\" send 12 {first} {second}' | chrt -f 1 sh -c '{reader}' >sent"
+    ));
     let _ = (sender.succeeds(), receiver.succeeds());
     wait_for("received", "received 12582912 bytes, and the checksum agrees");
     wait_for("sent", "sent 12582912 bytes, and the checksum agrees")

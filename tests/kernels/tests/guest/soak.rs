@@ -16,7 +16,7 @@ use rdma_verbs::cm::{EventChannel, Params};
 use rdma_verbs::prelude::*;
 use rdma_verbs::transport::{Mapping, Protection};
 use rdma_verbs::{ErrorKind, Result};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use tokio::time::timeout;
 
 use crate::machine::*;
@@ -58,6 +58,7 @@ fn limit_descriptors() {
 #[tokio::test]
 #[ignore = "another test runs it"]
 async fn client() {
+    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
     limit_descriptors();
     let (device, ledger) = (rdma_verbs::open(&told::<String>("DEVICE")).unwrap(), ledger());
     let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(4).safe().create_shared().unwrap());
@@ -211,8 +212,17 @@ fn server() {
     let end_all = |clients: &mut [Child; 3], dying: &mut [Child]| {
         clients.iter_mut().for_each(kill);
         dying.iter_mut().chain(clients).for_each(|client| drop(client.wait()));
-        let is_idle = || open.lock().unwrap().is_empty() && pool.available() == BUFFERS - RECEIVES;
-        eventually("the return of every buffer", || is_idle().then_some(()));
+        let (held, since) = (|| (open.lock().unwrap().len(), pool.available()), Instant::now());
+        while held() != (0, BUFFERS - RECEIVES) {
+            let qps = || run("rdma resource show qp");
+            assert!(
+                since.elapsed() < PATIENCE,
+                "clients and free buffers: {:?}\n{}",
+                held(),
+                qps()
+            );
+            thread::sleep(Duration::from_millis(5));
+        }
     };
     // The first half warms the allocator up.
     let [midway, at_last] = [count / 2, count].map(|goal| {
