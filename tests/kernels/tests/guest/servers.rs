@@ -81,6 +81,55 @@ async fn holds_connections() {
     }
 }
 
+/// These drivers never complete a request that is posted after their QP has failed.
+#[tokio::test]
+async fn no_future_waits_for_ever_on_a_connection_that_has_ended() {
+    for (device, ip) in guest_devices() {
+        let (device, params) = (open(device).unwrap(), Params::default());
+        let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(4).safe().create_shared().unwrap());
+        let (pool, listener) = (
+            SharedPool::from(pd.pool(2, 8).unwrap()),
+            cm::Listener::bind(fresh_address(ip)).unwrap(),
+        );
+        for learns_by_a_receive in [false, true] {
+            let connect = async {
+                let resolving = cm::Resolving::start(None, listener.local_addr()?, PATIENCE)?;
+                resolving
+                    .wait_async()
+                    .await?
+                    .connect_async(small_qp(&pd, &cq.handle()), &params)
+                    .await
+            };
+            let accept = async {
+                listener
+                    .next_async()
+                    .await?
+                    .accept_async(small_qp(&pd, &cq.handle()), &params)
+                    .await
+            };
+            let (client, (qp, mut connection)) = tokio::try_join!(connect, accept).unwrap();
+            let qp = cq.share(qp).unwrap();
+            let send = async || qp.send(pool.take().await).await.is_err();
+            let hang_up = async { drop(client) };
+            let all_fail = async {
+                if learns_by_a_receive && device.is_iwarp() {
+                    tokio::join!(biased; qp.recv(pool.take().await), hang_up).0.is_err()
+                        && send().await
+                } else {
+                    hang_up.await;
+                    thread::sleep(Duration::from_millis(100));
+                    let (early, closed) =
+                        tokio::join!(biased; send(), connection.wait_closed_async());
+                    early && closed.is_ok() && send().await
+                }
+            };
+            assert_eq!(tokio::time::timeout(PATIENCE, all_fail).await, Ok(true));
+            drop(qp);
+            assert_eq!(pool.available(), 2);
+        }
+    }
+}
+
 /// The server is an event loop, and four clients block on the same channel as it does.
 #[test]
 fn threads_and_an_event_loop_share_a_channel() {

@@ -6,18 +6,20 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use verbs_abi::linux::v7_2::rdma_driver_id;
+
 use super::claims::Outcome;
 use super::cq::{SharedCq, State};
 use crate::contract::Provider;
-use crate::objects::{Qp, Sender};
+use crate::objects::{FlushWatcher, Qp, Sender};
 use crate::safe::level::Safe;
 use crate::safe::{Buffer, Refused, Request};
 use crate::values::fields::{Fields, Standard};
 use crate::values::kind::{Datagram, Kind, Rc};
 use crate::values::state::{Init, Ready};
 use crate::values::{
-    Address, Completion, Error, Failure, ObjectId, PostError, QpState, Remote, Result, Route,
-    SendFlags, Status, lock,
+    Address, Completion, Error, Failure, ObjectId, PostError, QpState, QpType, Remote, Result,
+    Route, SendFlags, Status, lock,
 };
 
 const POST: &str = "post a request";
@@ -36,6 +38,8 @@ struct Link<P: Provider, K: Kind, F: Fields> {
     id: ObjectId,
     number: u32,
     is_iwarp: bool,
+    /// siw, and the rxe of old kernels, never complete what is posted to a QP that has failed.
+    loses_late_posts: bool,
     /// It is locked only after the CQ.
     state: Mutex<Owned<P, K>>,
     /// For sends and for receives. Only the task that holds one waits for room in that queue.
@@ -45,6 +49,8 @@ struct Link<P: Provider, K: Kind, F: Fields> {
 struct Owned<P: Provider, K> {
     /// `None` once it has been reset or closed.
     qp: Option<Qp<P, K, Ready, Safe>>,
+    /// Whether it has failed, on a device that then loses posts.
+    is_given_up: bool,
     /// How many tasks are waiting for room in each queue. A new request does not overtake them.
     queuing: [u32; 2],
     /// Claims that may never complete, and so must end with the QP.
@@ -77,14 +83,22 @@ impl<P: Provider, F: Fields> SharedCq<P, F> {
             return Err(qp.spare(error));
         }
         let (id, number, is_iwarp) = (qp.id(), qp.number(), qp.device().is_iwarp());
+        let is_rxe = qp.device().info().driver_id() == Some(rdma_driver_id::RDMA_DRIVER_RXE.0);
         let state = Owned {
             qp: Some(qp),
+            is_given_up: false,
             queuing: [0; 2],
             abandoned: Vec::new(),
             orphans: VecDeque::new(),
         };
         let (cq, turns) = (self.clone(), Default::default());
-        Ok(SharedQp(Arc::new(Link { cq, id, number, is_iwarp, state: state.into(), turns })))
+        let (state, loses_late_posts) = (state.into(), is_iwarp || is_rxe);
+        let link = Arc::new(Link { cq, id, number, is_iwarp, loses_late_posts, state, turns });
+        if loses_late_posts {
+            let (owned, watcher) = (&mut *lock(&link.state), Arc::downgrade(&link));
+            owned.is_given_up = owned.qp.as_ref().is_some_and(|qp| qp.watch_flushers(watcher));
+        }
+        Ok(SharedQp(link))
     }
 }
 
@@ -176,7 +190,9 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     ///
     /// The same as [`QpHandle::flush`](crate::QpHandle::flush).
     pub fn flush(&self) -> Result<()> {
-        lock(&self.0.state).qp.as_ref().map_or(Ok(()), |qp| qp.flush())
+        lock(&self.0.state).qp.as_ref().map_or(Ok(()), |qp| qp.flush())?;
+        self.0.was_flushed();
+        Ok(())
     }
 
     /// Takes the QP away from all clones, and [resets](Qp::reset) it. Connect it and share it again.
@@ -260,7 +276,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         let cq = &mut *self.cq.lock();
         let owned = &mut *lock(&self.state);
         cq.fault.clone().map_or(Ok(()), Err)?;
-        let qp = owned.qp.as_mut().ok_or_else(|| self.flushed())?;
+        let qp = owned.qp.as_mut().filter(|_| !owned.is_given_up).ok_or_else(|| self.flushed())?;
         let queuing = &mut owned.queuing[queue as usize];
         if let Some(mut lent) = buffer.take_if(|_| has_turn || *queuing == 0) {
             let claim = cq.claims.open(self.id, self.number, task.waker());
@@ -313,13 +329,29 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
     }
 }
 
+impl<P: Provider, K: Kind, F: Fields> FlushWatcher for Link<P, K, F> {
+    /// Fails the requests that came after the device's own flush, and all that are posted later.
+    fn was_flushed(&self) {
+        if !self.loses_late_posts {
+            return;
+        }
+        let cq = &mut *self.cq.lock();
+        let owned = &mut *lock(&self.state);
+        if let (Some(qp), false) = (&owned.qp, std::mem::replace(&mut owned.is_given_up, true)) {
+            wind_up(qp, cq);
+            cq.claims.fail(Some(self.id), &self.flushed());
+            cq.claims.unblock(self.number);
+        }
+    }
+}
+
 /// Delivers all that a QP has received, since its peer may have been told that it arrived.
 fn wind_up<P: Provider, K: Kind, F: Fields>(qp: &Qp<P, K, Ready, Safe>, cq: &mut State<P, F>) {
     let _ = qp.flush();
     cq.catch_up();
 }
 
-/// siw does not flush what is posted to a QP that has failed.
+/// Whether a request was posted to a QP that had failed. Only newer kernels tell a siw QP's state.
 fn is_lost<P: Provider, K: Kind, F: Fields>(
     qp: &Qp<P, K, Ready, Safe>,
     cq: &mut State<P, F>,
@@ -355,6 +387,10 @@ impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
         let polled = self.link.cq.lock().claims.poll(self.claim, task.waker());
         if polled.is_ready() {
             self.claim = 0;
+        }
+        // Any failure ends a reliable connection.
+        if matches!((&polled, K::TYPE), (Poll::Ready(Err(_)), QpType::Rc)) {
+            self.link.was_flushed();
         }
         polled
     }

@@ -39,22 +39,40 @@ pub struct QpHandle {
 
 /// A QP from its creation or last reset until its next reset or its drop.
 #[derive(Debug)]
-pub(crate) struct Generation(Mutex<Option<Arc<Object>>>);
+pub(crate) struct Generation(Mutex<Life>);
+
+#[derive(Debug)]
+struct Life {
+    qp: Option<Arc<Object>>,
+    was_flushed: bool,
+    watcher: Option<Weak<dyn FlushWatcher>>,
+}
+
+/// Whoever must hear that a [`Flusher`] has flushed a QP.
+pub(crate) trait FlushWatcher: Send + Sync {
+    fn was_flushed(&self);
+}
 
 impl Generation {
     pub(super) fn new(qp: &Arc<Object>) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Some(qp.clone()))))
+        Arc::new(Self(Mutex::new(Life { qp: Some(qp.clone()), was_flushed: false, watcher: None })))
     }
 
     /// Waits for a flush that is under way, so that none can hit a later generation.
     fn end(&self) {
-        lock(&self.0).take();
+        lock(&self.0).qp.take();
     }
 
     fn flush(&self) -> Result<bool> {
-        let Some(qp) = &*lock(&self.0) else { return Ok(false) };
+        let mut life = lock(&self.0);
+        let Some(qp) = &life.qp else { return Ok(false) };
         let flushed = qp.control().modify_qp(qp.handle(), &QpChange::to(QpState::Error));
-        flushed.and(Ok(true)).map_err(|error| qp.confirm(error))
+        flushed.map_err(|error| qp.confirm(error))?;
+        life.was_flushed = true;
+        let watcher = life.watcher.take();
+        drop(life);
+        watcher.and_then(|watcher| watcher.upgrade()).inspect(|watcher| watcher.was_flushed());
+        Ok(true)
     }
 }
 
@@ -169,7 +187,18 @@ impl QpHandle {
     ///
     /// Fails with the kernel's error, as [`Error::os`](crate::Error::os) classifies it.
     pub fn flush(&self) -> Result<()> {
-        self.change(&QpChange::to(QpState::Error))
+        self.change(&QpChange::to(QpState::Error))?;
+        lock(&lock(&self.generation).0).was_flushed = true;
+        Ok(())
+    }
+
+    /// Has its flushers tell `watcher`, and says whether it has been flushed already.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn watch_flushers(&self, watcher: Weak<dyn FlushWatcher>) -> bool {
+        let generation = lock(&self.generation);
+        let life = &mut *lock(&generation.0);
+        life.watcher = Some(watcher);
+        life.was_flushed
     }
 
     /// Returns something with which any thread can [`flush`](Self::flush) the QP, as a watchdog does.

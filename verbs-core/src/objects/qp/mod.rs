@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 pub use builder::QpBuilder;
 pub use draft::Draft;
+#[cfg(feature = "tokio")]
+pub(crate) use handle::FlushWatcher;
 pub use handle::{Flusher, QpHandle};
 pub(crate) use recv::Receiver;
 pub use recv::{RecvBatch, RecvQueue};
