@@ -145,3 +145,24 @@ fn a_future_fails_when_the_runtime_that_polls_its_cq_has_gone() {
         assert!(runtime().block_on(receive).unwrap_err().to_string().contains("has shut down"));
     }
 }
+
+/// A server that finds its clients by their QP numbers would otherwise answer the wrong one.
+#[tokio::test]
+async fn a_dropped_qp_keeps_its_number_while_a_completion_waits_that_has_it() {
+    for mut rig in Rig::on_each_model() {
+        let cq = rig.pd.device().cq(BUFFERS as u32).safe().create_shared().unwrap();
+        let (client, mut server) = rig.pair([cq.handle(), cq.handle()]);
+        server.recv_queue().post(rig.pool.take().unwrap()).unwrap();
+        let (client, server) = (cq.share(client).unwrap(), cq.share(server).unwrap());
+        let (number, running) = (server.number(), rig.sim.spawn());
+        client.send(rig.pool.take().unwrap()).await.unwrap();
+        drop(running);
+
+        let objects = rig.sim.objects();
+        drop(server);
+        let (outcome, _) = cq.next().await.unwrap();
+        assert_eq!((outcome.unwrap().qp_num(), rig.sim.objects()), (number, objects));
+        start(pin!(cq.next()));
+        assert_eq!(rig.sim.objects(), objects - 1);
+    }
+}

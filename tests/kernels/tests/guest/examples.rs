@@ -57,6 +57,9 @@ fn key_value_serves_clients_that_come_go_and_die() {
 fn striped_transfer_survives_the_loss_of_a_link() {
     let _spare = spare_rxe("rail", "10.12.0.1");
     let ips = [guest_devices()[0].1, [10, 12, 0, 1].into()];
-    let printed = striped_transfer(ips, "ip link set railnet down");
-    assert_says(&printed, &["through rxe0", "through rail", "10.12.0.1", "will be sent again"]);
+    // In 5.10 the kernel never returns from closing a connection whose rxe has lost its link.
+    let survives = kernel() >= [6, 1];
+    let printed = striped_transfer(ips, if survives { "ip link set railnet down" } else { "true" });
+    assert_says(&printed, &["through rxe0", "through rail", "10.12.0.1"]);
+    assert_eq!(printed.contains("will be sent again"), survives, "{printed}");
 }

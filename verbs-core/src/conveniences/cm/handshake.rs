@@ -56,7 +56,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
             source.set_port(0);
             id.ucma().resolve_address(id.number(), Some(source), ends.peer, RESOLVING_AGAIN)
         } else {
-            id.ucma().connect(id.number(), terms.offer)
+            send_request(&id, &terms)
         };
         let sent = Message::Request;
         started.map_err(|error| explain(sent.verb(), ends.peer, error))?;
@@ -132,7 +132,7 @@ impl<P: Provider, L: Level> Connecting<P, L> {
             // A renewed identifier has another port.
             (Kind::RouteResolved, _) => id.local_address().and_then(|local| {
                 self.ends.local = local;
-                id.ucma().connect(id.number(), terms.offer)
+                send_request(id, terms)
             }),
             (kind, _) if kind.settles() && self.sent == Message::Acceptance => {
                 return Err(gave_up(verb, peer));
@@ -174,6 +174,16 @@ impl<P: Provider, L: Level> AsFd for Connecting<P, L> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.id.as_fd()
     }
+}
+
+/// The terms have been checked, so what the kernel finds invalid is a route that has lost its source.
+fn send_request(id: &Id, terms: &Terms) -> Result<()> {
+    id.ucma().connect(id.number(), terms.offer).map_err(|error| match error.is(Errno::INVAL) {
+        true => error
+            .explained(ErrorKind::NoGid, "the local address has gone since the route was resolved")
+            .with_cure("resolve it again"),
+        false => error,
+    })
 }
 
 pub(super) fn spent(verb: &'static str) -> Error {

@@ -8,7 +8,7 @@ use std::mem;
 use std::task::{Poll, Waker};
 
 use crate::safe::Buffer;
-use crate::values::{Completion, Error, Failure, ObjectId, Result};
+use crate::values::{Completion, Error, Failure, Hold, ObjectId, Result};
 
 pub(super) type Outcome<F> = Result<(Completion<F>, Buffer)>;
 
@@ -33,8 +33,12 @@ pub(super) struct Claims<F> {
     /// A claim's number is its index plus 1.
     claims: Vec<Claim<F>>,
     vacant: Vec<u32>,
-    /// The completions of requests that no future has posted.
-    pub(super) unclaimed: VecDeque<Polled<F>>,
+    /// The completions of requests that no future has posted, each after its QP's number.
+    unclaimed: VecDeque<(u32, Polled<F>)>,
+    /// How many of those have been taken.
+    taken: u64,
+    /// Dropped QPs that keep their numbers until `taken` has reached the count beside them.
+    named: VecDeque<(u64, Hold)>,
     pub(super) readers: Vec<Waker>,
     /// By QP number, the tasks that wait for room in its send queue and in its receive queue.
     pub(super) blocked: HashMap<u32, [Option<Waker>; 2]>,
@@ -46,6 +50,8 @@ impl<F> Default for Claims<F> {
             claims: Vec::new(),
             vacant: Vec::new(),
             unclaimed: VecDeque::new(),
+            taken: 0,
+            named: VecDeque::new(),
             readers: Vec::new(),
             blocked: HashMap::new(),
         }
@@ -117,7 +123,7 @@ impl<F> Claims<F> {
         }
         match buffer.replace_claim(0) {
             0 => {
-                self.unclaimed.push_back((outcome, buffer));
+                self.unclaimed.push_back((qp_num, (outcome, buffer)));
                 self.readers.drain(..).for_each(Waker::wake);
             }
             // A QP that could not be stopped may complete what has been given up for lost.
@@ -136,6 +142,23 @@ impl<F> Claims<F> {
             }
             Stage::Abandoned => drop(self.close(number)),
             Stage::Vacant | Stage::Done(_) => {}
+        }
+    }
+
+    pub(super) fn take_unclaimed(&mut self) -> Option<Polled<F>> {
+        while self.named.front().is_some_and(|(until, _)| *until <= self.taken) {
+            self.named.pop_front();
+        }
+        let (_, polled) = self.unclaimed.pop_front()?;
+        self.taken += 1;
+        Some(polled)
+    }
+
+    /// Keeps a QP from being destroyed while a completion that waits has its number, which would
+    /// otherwise be taken for a new QP's.
+    pub(super) fn keep_while_named(&mut self, qp_num: u32, qp: Hold) {
+        if self.unclaimed.iter().any(|(of, _)| *of == qp_num) {
+            self.named.push_back((self.taken + self.unclaimed.len() as u64, qp));
         }
     }
 

@@ -25,7 +25,8 @@ const BURST: usize = 64;
 /// future of its request. [`share`](Self::share) gives a QP such futures. Clones share the CQ.
 ///
 /// The completions of all other requests, such as an SRQ's receives, wait for
-/// [`next`](Self::next). The CQ is also a `Stream` of those.
+/// [`next`](Self::next). The CQ is also a `Stream` of those. No new QP gets the number of a
+/// dropped [`SharedQp`](super::SharedQp) until the call after the one that gives its last completion.
 ///
 /// # Examples
 ///
@@ -199,7 +200,7 @@ impl<P: Provider, F: Fields> SharedCq<P, F> {
         task: &Context<'_>,
     ) -> Poll<Result<(Result<Completion<F>, Failure>, Buffer)>> {
         let State { claims, fault, nonsense, .. } = &mut *self.lock();
-        if let Some(polled) = claims.unclaimed.pop_front() {
+        if let Some(polled) = claims.take_unclaimed() {
             return Poll::Ready(Ok(polled));
         }
         if let Some(error) = nonsense.take().or(fault.clone()) {

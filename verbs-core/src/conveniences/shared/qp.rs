@@ -231,8 +231,10 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         let cq = &mut *self.cq.lock();
         let qp = lock(&self.state).qp.take()?;
         wind_up(&qp, cq);
+        let object = qp.object.clone();
         let ended = end(qp, cq);
         cq.catch_up();
+        cq.claims.keep_while_named(self.number, object);
         cq.claims.fail(Some(self.id), &self.flushed());
         cq.claims.unblock(self.number);
         Some(ended)
@@ -411,9 +413,10 @@ impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
     fn drop(&mut self) {
         let owned = &mut *lock(&self.state);
         let cq = &mut *self.cq.lock();
-        owned.qp.take().inspect(|qp| wind_up(qp, cq));
+        let object = owned.qp.take().inspect(|qp| wind_up(qp, cq)).map(|qp| qp.object.clone());
         // After this purge none of its requests can complete.
-        cq.cq.cq.with(|cq| cq.purge_for_owner());
+        cq.catch_up();
+        object.into_iter().for_each(|object| cq.claims.keep_while_named(self.number, object));
         cq.claims.unblock(self.number);
         owned.orphans.iter().for_each(|&claim| drop(cq.claims.close(claim)));
         for &claim in &owned.abandoned {

@@ -233,6 +233,14 @@ impl QpHandle {
     fn explain(&self, change: &QpChange, error: Error) -> Error {
         let peer =
             change.route.and_then(|route| route.global).map(|global| global.destination.ip());
+        // A GID that is still in use is refused otherwise than one that has been freed.
+        let lacks_source = || {
+            let source =
+                change.route.and_then(|route| route.global).map(|it| it.source_index.into());
+            let gids = || self.object.control().gids(self.port);
+            error.is(Errno::INVAL)
+                && gids().is_ok_and(|gids| gids.iter().all(|gid| Some(gid.index) != source))
+        };
         match (error.kind(), peer) {
             (ErrorKind::Unreachable | ErrorKind::TimedOut, Some(peer)) => {
                 let cause =
@@ -246,9 +254,14 @@ impl QpHandle {
                 error.explained(ErrorKind::PermissionDenied, cause).with_cure("choose another")
             }
             _ if error.is_shortage() => error,
-            (_, Some(_)) if error.is(Errno::NODATA) || error.is(Errno::NODEV) => error
-                .explained(ErrorKind::NoGid, "the source GID has gone, or is another namespace's")
-                .with_cure("choose another, and exchange endpoints again"),
+            (_, Some(_)) if error.is(Errno::NODATA) || error.is(Errno::NODEV) || lacks_source() => {
+                error
+                    .explained(
+                        ErrorKind::NoGid,
+                        "the source GID has gone, or is another namespace's",
+                    )
+                    .with_cure("choose another, and exchange endpoints again")
+            }
             (ErrorKind::InvalidInput | ErrorKind::PermissionDenied | ErrorKind::Os, _) => {
                 let from = self.state().ok();
                 let cause = format!(

@@ -11,8 +11,9 @@ fn soak(connections: u32) {
          ip link set {interface} up; ip addr add {ip}/24 dev {interface}"
     );
     crate::soak::soak(&card.device(), ip.parse().unwrap(), &flap, connections);
-    // The driver tells of the link, and of management datagrams whose address has gone.
-    let routine = ["Link", "link", " rings", "ib0", "dump_cqe", "cqe_dump"];
+    // The driver tells of the link, of management datagrams whose address has gone, and of a QP
+    // whose maker was killed.
+    let routine = ["Link", "link", " rings", "ib0", "dump_cqe", "cqe_dump", "Create QP"];
     let is_routine = |line: &String| routine.iter().any(|it| line.contains(it));
     let warnings = card.warnings();
     assert!(warnings.iter().all(is_routine), "{warnings:#?}");
