@@ -136,7 +136,7 @@ impl<P: Provider, F: Selection> Cq<P, F> {
             return Ok(self.deliver_flushed(
                 max,
                 #[inline(always)]
-                |_, failure| sink.accept(fields, fields, failure),
+                move |_, failure| sink.accept(fields, fields, failure),
             ));
         }
         if const { F::FIXED } {
