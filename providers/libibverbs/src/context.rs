@@ -8,6 +8,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Errno;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::internal::lock;
 use verbs_core::ring_kit::SrqIds;
@@ -90,8 +91,16 @@ impl Context {
         let library = Library::get()?;
         // SAFETY: the device is valid during the call, and its context then keeps it.
         let opened = library.with_device(info.name(), |device| unsafe {
-            let transport = (*device).transport_type;
-            made(OPEN, (library.ibv_open_device)(device)).map(|raw| (raw, transport))
+            let open = || made(OPEN, (library.ibv_open_device)(device));
+            let raw = open().or_else(|error| {
+                // A library that cannot open the node looks in /dev/char, and reports that failure.
+                if error.raw_os_error() != Some(Errno::NOENT.raw_os_error()) {
+                    return Err(error);
+                }
+                drop(info.node().open().map_err(|error| Error::os(OPEN, error))?);
+                open()
+            });
+            raw.map(|raw| (raw, (*device).transport_type))
         });
         let (raw, transport) = opened?.ok_or_else(|| unlisted(info))??;
         let driver = Driver::of(info);
