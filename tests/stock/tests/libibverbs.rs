@@ -102,7 +102,8 @@ fn efa_keeps_its_rules() -> Result<()> {
     let (pd, mut cq) = (device.alloc_pd()?, device.cq(64).create()?);
     let mr = pd.alloc_mr(1 << 16)?;
     let create = || pd.ud_qp(cq.handle(), QKEY).max_inline(8).create()?.activate();
-    let [mut qp, mut dropped]: [Qp<Libibverbs, Ud>; 2] = [create()?, create()?];
+    let [mut qp, mut dropped, mut unflushed]: [Qp<Libibverbs, Ud>; 3] =
+        [create()?, create()?, create()?];
     assert!(!qp.caps().in_order);
     let ah = pd.create_ah(&qp.route_to(&qp.endpoint()?.address)?)?;
     let send = |qp: &mut Qp<_, Ud>, wr_id, qp_num| {
@@ -123,7 +124,7 @@ fn efa_keeps_its_rules() -> Result<()> {
     drop(dropped);
     assert_eq!(drain(&sim, &mut cq), [(2, None)], "a buffer of 64 KiB takes a message");
 
-    let (mut unflushed, objects) = (create()?, sim.objects());
+    let objects = sim.objects();
     // SAFETY: it names no memory.
     unsafe { unflushed.recv_queue().post(6, &[]) }?;
     drop(unflushed);
