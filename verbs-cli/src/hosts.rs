@@ -1,5 +1,6 @@
 //! Hosts and addresses, as every command reads them.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +10,18 @@ use crate::{Usage, complain};
 
 /// What `--listen` stands for without an address.
 pub(crate) const ANYWHERE: &str = "*";
+
+/// A name that may be known later. It is a failure, and only rping takes it for a wrong request.
+#[derive(Debug)]
+pub(crate) struct UnknownHost(pub(crate) String);
+
+impl fmt::Display for UnknownHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UnknownHost {}
 
 /// The part that this process plays, with the addresses of the server.
 pub(crate) enum Role {
@@ -69,9 +82,11 @@ pub(crate) fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     }
     if found.is_empty() {
         // The resolver says the same when it lacks descriptors.
-        rdma_verbs::try_devices()?;
-        let scope = if bare.contains('%') { ", or its interface does not exist" } else { "" };
-        bail!(Usage(format!("{host:?} is not an address or a known host{scope}")));
+        let has_device = !rdma_verbs::try_devices()?.is_empty();
+        let unknown = format!("{host:?} is not an address or a known host");
+        ensure!(!bare.contains('%'), Usage(format!("{unknown}, or its interface does not exist")));
+        ensure!(has_device, Usage(unknown));
+        bail!(UnknownHost(unknown));
     }
     found.retain(|address| !lacks_scope(address));
     ensure!(

@@ -144,7 +144,9 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
         Command::Pingpong(args) => pingpong::run(&args),
-        Command::Rping(args) => rping::run(&args),
+        Command::Rping(args) => rping::run(&args).map_err(|error| {
+            error.downcast().map_or_else(|other| other, |hosts::UnknownHost(why)| Usage(why).into())
+        }),
         Command::Selftest(args) => selftest::run(&args),
         Command::Tso(args) => tso::run(&args),
         Command::Completions { shell } => completions(shell),

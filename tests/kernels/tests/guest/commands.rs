@@ -199,3 +199,11 @@ fn long_a_client_says_that_its_server_has_died() {
         }
     }
 }
+
+#[test]
+fn an_unknown_host_gives_each_command_its_released_status() {
+    for (command, status) in [("perf", 1), ("pingpong", 1), ("rping", 2)] {
+        let printed = start(&format!("verbs {command} nowhere..invalid")).exits(status);
+        assert_says(&printed, &["not an address or a known host"]);
+    }
+}
