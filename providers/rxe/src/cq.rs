@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use verbs_abi::linux::v7_2::{ib_uverbs_wc, mminfo, rxe_resize_cq_resp};
 use verbs_core::fields::Selection;
+use verbs_core::internal::cold_path;
 use verbs_core::provider::{Backlog, CqEngine, Decoded, Entry, EntryFlags, Uverbs, Vendor, purge};
 use verbs_core::ring_kit::SrqIds;
 use verbs_core::{Error, Failure, Opcode, PollError, Result, Status, WcFlags};
@@ -114,6 +115,7 @@ impl CqEngine for Cq {
                 return Ok(taken);
             }
             if self.srq_ids.is_stand_in(wc.wr_id) {
+                cold_path();
                 deliver(self.take_shared_receive(index, fields)?);
                 continue;
             }

@@ -18,7 +18,7 @@ pub struct Uar {
 
 impl Uar {
     pub fn new(device: &Device) -> Result<Self> {
-        use mlx5_ib_uar_obj_alloc_attrs as Attr;
+        type Attr = mlx5_ib_uar_alloc_attrs;
         const VERB: &str = "allocate a UAR";
         let kind = u64::from(mlx5_ib_uapi_uar_alloc_type::MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC.0);
         let (mut offset, mut size, mut page_id) = (0_u64, 0_u32, 0_u32);
