@@ -202,9 +202,10 @@ async fn simulate() -> Result<()> {
     let rails = [rail("sender0", "receiver0")?, rail("sender1", "receiver1")?];
     let listener = cm::Listener::bind((Ipv4Addr::UNSPECIFIED, 7473).into())?;
     let pull_cable = |sent| {
-        Ok(if sent >= SIZE / 3 {
-            host("receiver1")?.unplug(ROCE)?
-        })
+        if sent >= SIZE / 3 {
+            host("receiver1")?.unplug(ROCE)?;
+        }
+        Ok(())
     };
     tokio::try_join!(receive(listener), send(SIZE, &rails, pull_cable)).map(drop)
 }

@@ -131,9 +131,12 @@ impl<'r, P: Provider> Program<'r, P> {
         let [first, second] = [(); 2].map(|()| self.cqs[self.random.usize(..2)].handle());
         let depths = [(); 2].map(|()| self.random.u32(1..=4));
         if is_datagram {
-            let qp =
-                shaped(rig.placed(rig.pd.ud_qp(first, QKEY)), depths).recv_cq(second).create()?;
-            self.ends.push(End::Datagram(qp.activate()?));
+            let qp = shaped(rig.placed(rig.pd.ud_qp(first, QKEY)), depths).recv_cq(second).create();
+            match qp {
+                // A provider need not have declared which types it lacks.
+                Err(error) if error.kind() == ErrorKind::Unsupported && has(QpType::Rc) => {}
+                qp => self.ends.push(End::Datagram(qp?.activate()?)),
+            }
             return Ok(());
         }
         let [a, b] =
