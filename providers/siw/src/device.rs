@@ -8,7 +8,7 @@ use verbs_core::provider::*;
 use verbs_core::{DeviceInfo, Error, Provider, QpState, QpType, Result};
 
 use crate::cq::Cq;
-use crate::work::{RecvQueue, SendQueue};
+use crate::work::{RecvQueue, SendQueue, map_queues};
 
 /// An open siw device.
 #[derive(Debug)]
@@ -117,12 +117,7 @@ unsafe impl Provider for Siw {
         let reply = unsafe { self.0.create_qp(spec, Vendor::reply(&mut rings)) }?;
         let handle = reply.qp_handle;
         self.0.or_destroy(ObjectKind::Qp, handle, || {
-            let send = SendQueue::map(&self.0, handle, rings.sq_key, rings.num_sqe)?;
-            let recv = spec
-                .srq
-                .is_none()
-                .then(|| RecvQueue::map(&self.0, rings.rq_key, rings.num_rqe))
-                .transpose()?;
+            let (send, recv) = map_queues(&self.0, handle, &rings, spec.srq.is_some())?;
             caps.max_send_wr = rings.num_sqe;
             caps.max_inline_data = max_inline;
             caps.max_recv_wr = if recv.is_some() { rings.num_rqe } else { 0 };
@@ -135,7 +130,7 @@ unsafe impl Provider for Siw {
         // SAFETY: there is no vendor input.
         let handle = unsafe { self.0.create_srq(spec, Vendor::reply(&mut ring)) }?.srq_handle;
         let engine = self.0.or_destroy(ObjectKind::Srq, handle, || {
-            RecvQueue::map(&self.0, ring.srq_key, ring.num_rqe)
+            RecvQueue::map_shared(&self.0, ring.srq_key, ring.num_rqe)
         })?;
         Ok(NewSrq::new(handle, ring.num_rqe, spec.max_sge, engine, ()))
     }

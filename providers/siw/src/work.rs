@@ -45,6 +45,42 @@ impl<T: Pod> Ring<T> {
         self.next = self.next.wrapping_add(1);
         Ok(())
     }
+
+    /// Takes back every entry that the kernel has yet to read.
+    fn withdraw_all(&self) {
+        (0..self.entries()).for_each(|index| self.flags(index).store(0, Ordering::Relaxed));
+    }
+}
+
+/// A QP's rings, which are emptied when both its queues have gone.
+///
+/// Failing a QP that has failed already flushes nothing, but the end of its TCP stream does, from a
+/// work queue. That could come after the QP's completions have been purged.
+#[derive(Debug)]
+struct Rings {
+    send: Ring<siw_sqe>,
+    recv: Option<Ring<siw_rqe>>,
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        self.send.withdraw_all();
+        self.recv.iter().for_each(Ring::withdraw_all);
+    }
+}
+
+/// Maps the queues of a new QP. It has no receive queue if it `has_srq`.
+pub(crate) fn map_queues(
+    kernel: &Arc<Uverbs>,
+    qp_handle: u32,
+    reply: &siw_uresp_create_qp,
+    has_srq: bool,
+) -> Result<(SendQueue, Option<RecvQueue>)> {
+    let send = Ring::map(kernel, reply.sq_key, reply.num_sqe, 0)?;
+    let recv = (!has_srq).then(|| Ring::map(kernel, reply.rq_key, reply.num_rqe, 0)).transpose()?;
+    let rings = Arc::new(Rings { send: send.clone(), recv: recv.clone() });
+    let recv = recv.map(|ring| RecvQueue { ring, _of_qp: Some(rings.clone()) });
+    Ok((SendQueue { ring: send, rung: 0, qp_handle, kernel: kernel.clone(), _of_qp: rings }, recv))
 }
 
 #[inline(always)]
@@ -111,22 +147,7 @@ pub struct SendQueue {
     rung: u32,
     qp_handle: u32,
     kernel: Arc<Uverbs>,
-}
-
-impl SendQueue {
-    pub(crate) fn map(
-        kernel: &Arc<Uverbs>,
-        qp_handle: u32,
-        key: u64,
-        entries: u32,
-    ) -> Result<Self> {
-        Ok(Self {
-            ring: Ring::map(kernel, key, entries, 0)?,
-            rung: 0,
-            qp_handle,
-            kernel: kernel.clone(),
-        })
-    }
+    _of_qp: Arc<Rings>,
 }
 
 impl SendEngine for SendQueue {
@@ -165,11 +186,14 @@ impl SendEngine for SendQueue {
 
 /// The posting end of a receive queue or an SRQ.
 #[derive(Debug)]
-pub struct RecvQueue(Ring<siw_rqe>);
+pub struct RecvQueue {
+    ring: Ring<siw_rqe>,
+    _of_qp: Option<Arc<Rings>>,
+}
 
 impl RecvQueue {
-    pub(crate) fn map(kernel: &Uverbs, key: u64, entries: u32) -> Result<Self> {
-        Ring::map(kernel, key, entries, 0).map(Self)
+    pub(crate) fn map_shared(kernel: &Uverbs, key: u64, entries: u32) -> Result<Self> {
+        Ring::map(kernel, key, entries, 0).map(|ring| Self { ring, _of_qp: None })
     }
 }
 
@@ -178,7 +202,7 @@ impl RecvEngine for RecvQueue {
     unsafe fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), PostError> {
         let mut entry = siw_rqe { id: wr_id, ..Default::default() };
         entry.num_sge = list(&mut entry.sge, sges)?;
-        self.0.push(&entry, 0)
+        self.ring.push(&entry, 0)
     }
 }
 
