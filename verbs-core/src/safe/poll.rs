@@ -6,7 +6,7 @@ use super::slots::RECEIVES_PARTS;
 use crate::contract::Provider;
 use crate::objects::{Cq, CqHandle};
 use crate::values::fields::{ByteLen, Fields};
-use crate::values::{Completion, Entry, Failure, Opcode, PollError, keep_apart};
+use crate::values::{Completion, Entry, Failure, Opcode, PollError, Status, keep_apart};
 
 impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// Calls `each` on up to `max` completions and their buffers, oldest first, and returns how
@@ -21,7 +21,8 @@ impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// # Errors
     ///
     /// A [`PollError`] if the device wrote an entry that makes no sense. A completion that fits no
-    /// request is counted but not delivered, and the next poll reports it.
+    /// request is counted but not delivered, and the next poll reports it. That is no error if it is
+    /// a flush, which siw can repeat.
     #[inline(always)]
     pub fn poll(
         &mut self,
@@ -64,7 +65,8 @@ unsafe fn hand_over<P: Provider, F: Fields>(
                     _ => buffer_of(cq, id, Some(0)),
                 }
             }
-            _ => buffer_of(cq, id, None),
+            Ok(_) => buffer_of(cq, id, None),
+            Err(failure) => buffer_of_failed(cq, id, failure.status()),
         }
     };
     let Some(mut buffer) = buffer else { return };
@@ -126,6 +128,29 @@ unsafe fn complete_marked<P: Provider>(
         (None, _) => nonsense(cq, id, None),
         (Some(buffer), Some(len)) => buffer.set_len(buffer.len().min(len as usize)),
         (Some(_), None) => {}
+    }
+    buffer
+}
+
+/// The buffer of the request `id`, which has failed.
+///
+/// # Safety
+///
+/// As for [`hand_over`].
+#[cold]
+#[inline(never)]
+unsafe fn buffer_of_failed<P: Provider>(
+    cq: &CqHandle<P, Safe>,
+    id: u64,
+    status: Status,
+) -> Option<Buffer> {
+    // SAFETY: the caller owns the CQ, and the id is from one of its completions.
+    let buffer = unsafe {
+        cq.level.complete(id & !RECEIVES_PARTS).or_else(|| cq.level.complete_with_earlier(id))
+    };
+    // siw flushes a read twice if it had taken it from the queue, and not yet sent it.
+    if buffer.is_none() && status != Status::Flushed {
+        nonsense(cq, id, None);
     }
     buffer
 }

@@ -202,6 +202,48 @@ fn a_connection_leaves_its_qp_alone_once_that_is_dropped_or_reset() {
     }
 }
 
+/// siw forgets reads when it is told to disconnect, and repeats one that meets the peer's end.
+#[test]
+fn siw_completes_a_read_that_is_under_way_at_the_end_once() {
+    let test = "connections::reads_up_to_the_end";
+    run_test(&alone(test));
+    run_test(&alone_on_libibverbs(test));
+}
+
+#[test]
+#[ignore = "another test runs it"]
+fn reads_up_to_the_end() {
+    const LEN: usize = 1 << 20;
+    let device = open("siw0").unwrap();
+    let (pd, mut cq) = (device.alloc_pd().unwrap(), device.cq(8).safe().create().unwrap());
+    let (mut pool, source) =
+        (pd.pool(4, LEN).unwrap(), pd.alloc_mr_with(LEN, Access::REMOTE_READ).unwrap());
+    // About one in 50 of the odd rounds meets the moment at which siw repeats itself.
+    for round in 0..300 {
+        let new = || pd.rc_qp(cq.handle()).send_depth(2).recv_depth(1).create().unwrap();
+        let [(mut qp, ours), (_peer, theirs)] =
+            verbs_conformance::connect_locally(new(), new(), &Tuning::default()).unwrap();
+        let mut read = || {
+            qp.send_queue().post(safe::Request::read(pool.take().unwrap(), LEN, source.remote()))
+        };
+        if round % 2 == 0 {
+            read().unwrap();
+            drop(ours);
+            eventually("the read's end", || (cq.poll(1, |_, _| ()).unwrap() == 1).then_some(()));
+        } else {
+            drop(theirs);
+            // It may be refused, or come too late for any flush.
+            let _ = read();
+            thread::sleep(Duration::from_millis(5));
+        }
+        let mut delivered = 0;
+        for _ in 0..2 {
+            cq.poll(8, |_, _| delivered += 1).unwrap();
+        }
+        assert!(delivered <= round % 2);
+    }
+}
+
 #[test]
 fn private_data_of_each_length_arrives_whole_or_is_refused_and_spares_the_attempt() {
     for (device, ip) in guest_devices() {

@@ -87,11 +87,9 @@ fn it_passes_the_suite() {
 /// The safe level refuses unsignaled requests that siw would still be using.
 #[test]
 fn siw_keeps_its_rules_on_either_provider_with_sysfs_masked() {
-    let siw = guest_devices().into_iter().filter(|(device, _)| *device == "siw0");
-    for ((device, _), verbs) in siw.flat_map(|siw| [(siw, dynamic().into()), (siw, forced())]) {
-        let masked = format!(
-            "mount -t tmpfs none /sys/class/infiniband; {verbs} selftest -d {device} owned/"
-        );
+    for verbs in [dynamic().into(), forced()] {
+        let masked =
+            format!("mount -t tmpfs none /sys/class/infiniband; {verbs} selftest -d siw0 owned/");
         let printed = run(&format!("unshare --mount sh -ec '{masked}'"));
         assert_says(&printed, &["ok    owned/overtaken_read", "ok    owned/empty_requests"]);
     }

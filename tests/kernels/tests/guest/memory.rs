@@ -104,7 +104,7 @@ fn a_fork_does_not_part_us_from_our_regions() {
 /// siw has no windows. There it is a region's own key that is invalidated, from either end.
 #[test]
 fn siw_invalidates_the_key_of_a_region() {
-    let Ok(device) = open("siw0") else { return assert!(kernel() < [6, 1]) };
+    let device = open("siw0").unwrap();
     for by_peer in [false, true] {
         let mut pair = Loop::new(&device);
         let region = pair.pd.alloc_mr_with(64, Access::REMOTE_READ).unwrap();

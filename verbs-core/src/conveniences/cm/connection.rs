@@ -26,6 +26,9 @@ pub struct Connection {
     local: SocketAddr,
     /// Whether `local` may lack its port, which iWARP learns only as it connects.
     asks_for_local: bool,
+    /// Whether flushing the QP is all that it takes. siw then closes its socket as it would if it
+    /// were told to disconnect, but after that command it would flush no read that is under way.
+    ends_by_flush: bool,
     peer: SocketAddr,
     private_data: Vec<u8>,
     hung_up: bool,
@@ -39,6 +42,7 @@ impl Connection {
             qp: qp.flusher(),
             local: ends.local,
             asks_for_local: ends.device.is_iwarp(),
+            ends_by_flush: ends.device.is_siw(),
             peer: ends.peer,
             private_data,
             hung_up: false,
@@ -90,9 +94,10 @@ impl Connection {
         if !self.id.is_settled() {
             self.is_closed()?;
         }
-        // In this order iWARP closes its stream in good order, rather than aborting it.
+        // With the command first, an iWARP card closes its stream in good order.
         // Until its driver has settled the command would block, and the flush aborts the stream.
-        let told = self.id.is_settled().then(|| self.id.ucma().disconnect(self.id.number()));
+        let tells = self.id.is_settled() && !self.ends_by_flush;
+        let told = tells.then(|| self.id.ucma().disconnect(self.id.number()));
         self.qp.flush()?;
         // A connection that the peer has ended needs no more.
         told.filter(|told| !told.as_ref().is_err_and(is_abandoned)).unwrap_or(Ok(()))
