@@ -166,3 +166,72 @@ async fn a_dropped_qp_keeps_its_number_while_a_completion_waits_that_has_it() {
         assert_eq!(rig.sim.objects(), objects - 1);
     }
 }
+
+async fn heard(receive: impl Future<Output = Result<(Completion, Buffer)>>) -> Vec<u8> {
+    timeout(PATIENCE, receive).await.unwrap().unwrap().1.to_vec()
+}
+
+#[tokio::test]
+async fn messages_keep_their_order_however_many_receives_were_given_up() {
+    for rig in Rig::on_each_model() {
+        let ((_cq, qp, peer), _running) = (shared(&rig), rig.sim.spawn());
+        let pool = SharedPool::from(rig.pool);
+        let mut first = Box::pin(peer.recv(pool.take().await));
+        start(first.as_mut());
+        start(pin!(peer.recv(pool.take().await)));
+        drop(first);
+        for message in 0..3 {
+            start(pin!(peer.recv(pool.take().await)));
+            qp.send(pool.copy(&[message]).await).await.unwrap();
+            assert_eq!(heard(peer.recv(pool.take().await)).await, [message]);
+        }
+    }
+}
+
+/// With a whole queue of receives given up, the others were still waiting for room.
+#[tokio::test]
+async fn tasks_that_wait_get_the_messages_of_receives_that_are_given_up() {
+    for given_up in [1, DEPTH] {
+        for rig in Rig::on_each_model() {
+            let ((_cq, qp, peer), _running) = (shared(&rig), rig.sim.spawn());
+            let pool = SharedPool::from(rig.pool);
+            let (mut impatient, mut patient) = (Vec::new(), Vec::new());
+            for _ in 0..given_up {
+                impatient.push(Box::pin(peer.recv(pool.take().await)));
+                start(impatient.last_mut().unwrap().as_mut());
+            }
+            for _ in 0..3 {
+                let (peer, buffer) = (peer.clone(), pool.take().await);
+                patient.push(tokio::spawn(async move { peer.recv(buffer).await }));
+                yield_now().await;
+            }
+            drop(impatient);
+            for (message, task) in (0..).zip(patient) {
+                qp.send(pool.copy(&[message]).await).await.unwrap();
+                assert_eq!(heard(async { task.await.unwrap() }).await, [message]);
+            }
+            drop(peer);
+            assert_eq!(pool.available(), BUFFERS);
+        }
+    }
+}
+
+#[tokio::test]
+async fn closing_a_qp_leaves_the_futures_of_others_alone() {
+    for rig in Rig::on_each_model() {
+        let ((_cq, qp, peer), _running) = (shared(&rig), rig.sim.spawn());
+        let pool = SharedPool::from(rig.pool);
+        let mut receives = Vec::new();
+        for end in [&qp, &peer, &qp, &peer] {
+            receives.push(Box::pin(end.recv(pool.take().await)));
+            start(receives.last_mut().unwrap().as_mut());
+        }
+        qp.close();
+        for (index, mut receive) in receives.into_iter().enumerate() {
+            match index % 2 {
+                0 => assert!(is_flushed(receive.await)),
+                _ => start(receive.as_mut()),
+            }
+        }
+    }
+}

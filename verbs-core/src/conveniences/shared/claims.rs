@@ -8,7 +8,7 @@ use std::mem;
 use std::task::{Poll, Waker};
 
 use crate::safe::Buffer;
-use crate::values::{Completion, Error, Failure, Hold, ObjectId, Result};
+use crate::values::{Completion, Error, Failure, Hold, Result};
 
 pub(super) type Outcome<F> = Result<(Completion<F>, Buffer)>;
 
@@ -24,10 +24,17 @@ enum Stage<F> {
 }
 
 struct Claim<F> {
-    qp: ObjectId,
     qp_num: u32,
     stage: Stage<F>,
+    /// Its neighbours in the ring of its QP's claims.
+    before: u32,
+    after: u32,
 }
+
+/// Names all the claims of one QP, so that ending it does not visit the others'. It is the number
+/// of a claim in their ring that belongs to no request.
+#[derive(Clone, Copy)]
+pub(super) struct Account(u32);
 
 pub(super) struct Claims<F> {
     /// A claim's number is its index plus 1.
@@ -59,22 +66,58 @@ impl<F> Default for Claims<F> {
 }
 
 impl<F> Claims<F> {
-    pub(super) fn open(&mut self, qp: ObjectId, qp_num: u32, task: &Waker) -> u32 {
-        let claim = Claim { qp, qp_num, stage: Stage::Waiting(Some(task.clone())) };
+    pub(super) fn open_account(&mut self, qp_num: u32) -> Account {
+        let number = self.insert(Claim { qp_num, stage: Stage::Vacant, before: 0, after: 0 });
+        self.link(number, number);
+        Account(number)
+    }
+
+    /// Ends all the claims of a QP. None of their requests may complete afterwards.
+    pub(super) fn close_account(&mut self, Account(start): Account) {
+        loop {
+            let number = self.claim(start).after;
+            self.close(number);
+            if number == start {
+                break;
+            }
+        }
+    }
+
+    pub(super) fn open(&mut self, Account(after): Account, task: &Waker) -> u32 {
+        let Claim { qp_num, before, .. } = *self.claim(after);
+        let stage = Stage::Waiting(Some(task.clone()));
+        let number = self.insert(Claim { qp_num, stage, before, after });
+        self.link(before, number);
+        self.link(number, after);
+        number
+    }
+
+    fn insert(&mut self, claim: Claim<F>) -> u32 {
         let Some(number) = self.vacant.pop() else {
             self.claims.push(claim);
             return self.claims.len() as u32;
         };
-        self.claims[number as usize - 1] = claim;
+        *self.claim(number) = claim;
         number
     }
 
+    fn link(&mut self, before: u32, after: u32) {
+        self.claim(before).after = after;
+        self.claim(after).before = before;
+    }
+
+    fn claim(&mut self, number: u32) -> &mut Claim<F> {
+        &mut self.claims[number as usize - 1]
+    }
+
     fn stage(&mut self, number: u32) -> &mut Stage<F> {
-        &mut self.claims[number as usize - 1].stage
+        &mut self.claim(number).stage
     }
 
     /// Ends a claim whose request will not complete, or has.
     pub(super) fn close(&mut self, number: u32) -> Option<Outcome<F>> {
+        let Claim { before, after, .. } = *self.claim(number);
+        self.link(before, after);
         self.vacant.push(number);
         match mem::replace(self.stage(number), Stage::Vacant) {
             Stage::Done(outcome) => Some(outcome),
@@ -96,20 +139,19 @@ impl<F> Claims<F> {
         matches!(self.stage(number), Stage::Done(_))
     }
 
-    /// Gives a claim up, and says whether it lives on until its request completes.
-    pub(super) fn abandon(&mut self, number: u32) -> bool {
-        let is_done = self.is_done(number);
-        match is_done {
+    /// Wakes the task that waits for a claim, if one does.
+    pub(super) fn wake(&mut self, number: u32) {
+        if let Stage::Waiting(waker) = self.stage(number) {
+            waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Gives a claim up. It lives on until its request completes.
+    pub(super) fn abandon(&mut self, number: u32) {
+        match self.is_done(number) {
             true => drop(self.close(number)),
             false => *self.stage(number) = Stage::Abandoned,
         }
-        !is_done
-    }
-
-    /// Whether this is a claim of `qp` that was abandoned, and has not been used again since.
-    pub(super) fn is_abandoned(&self, number: u32, qp: ObjectId) -> bool {
-        let claim = &self.claims[number as usize - 1];
-        claim.qp == qp && matches!(claim.stage, Stage::Abandoned)
     }
 
     pub(super) fn complete(
@@ -166,12 +208,20 @@ impl<F> Claims<F> {
         self.blocked.remove(&qp_num).into_iter().flatten().flatten().for_each(Waker::wake);
     }
 
-    /// Fails the claims of one QP, or of all. None of their requests may complete afterwards.
-    pub(super) fn fail(&mut self, qp: Option<ObjectId>, error: &Error) {
+    /// Fails the claims of one QP. None of their requests may complete afterwards.
+    pub(super) fn fail(&mut self, Account(start): Account, error: &Error) {
+        let mut number = self.claim(start).after;
+        while number != start {
+            let next = self.claim(number).after;
+            self.settle(number, || Err(error.clone()));
+            number = next;
+        }
+    }
+
+    /// Does the same for every QP.
+    pub(super) fn fail_all(&mut self, error: &Error) {
         for number in 1..=self.claims.len() as u32 {
-            if qp.is_none_or(|qp| qp == self.claims[number as usize - 1].qp) {
-                self.settle(number, || Err(error.clone()));
-            }
+            self.settle(number, || Err(error.clone()));
         }
     }
 }

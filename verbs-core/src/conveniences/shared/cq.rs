@@ -124,7 +124,7 @@ impl<P: Provider, F> Drop for Poller<P, F> {
         let fault = fault.get_or_insert_with(|| {
             Error::new(ErrorKind::Os, "poll a CQ", "the runtime that it was made on has shut down")
         });
-        claims.fail(None, fault);
+        claims.fail_all(fault);
         let blocked = claims.blocked.drain().flat_map(|(_, tasks)| tasks).flatten();
         blocked.chain(claims.readers.drain(..)).for_each(Waker::wake);
     }

@@ -4,6 +4,7 @@ mod claims;
 mod cq;
 mod pool;
 mod qp;
+mod receives;
 
 pub use cq::SharedCq;
 pub use pool::SharedPool;

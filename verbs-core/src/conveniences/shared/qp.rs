@@ -1,15 +1,15 @@
 //! A QP whose requests are futures.
 
-use std::collections::VecDeque;
 use std::fmt::{self, Debug};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use verbs_abi::linux::v7_2::rdma_driver_id;
 
-use super::claims::Outcome;
+use super::claims::{Account, Outcome};
 use super::cq::{SharedCq, State};
+use super::receives::{Receives, Ticket};
 use crate::contract::Provider;
 use crate::objects::{FlushWatcher, Qp, Sender};
 use crate::safe::level::Safe;
@@ -18,8 +18,8 @@ use crate::values::fields::{Fields, Standard};
 use crate::values::kind::{Datagram, Kind, Rc};
 use crate::values::state::{Init, Ready};
 use crate::values::{
-    Address, Completion, Error, Failure, ObjectId, PostError, QpState, QpType, Remote, Result,
-    Route, SendFlags, Status, lock,
+    Address, Completion, Error, Failure, PostError, QpState, QpType, Remote, Result, Route,
+    SendFlags, Status, lock,
 };
 
 const POST: &str = "post a request";
@@ -35,9 +35,9 @@ pub struct SharedQp<P: Provider, K: Kind = Rc, F: Fields = Standard>(Arc<Link<P,
 
 struct Link<P: Provider, K: Kind, F: Fields> {
     cq: SharedCq<P, F>,
-    id: ObjectId,
+    account: Account,
     number: u32,
-    is_iwarp: bool,
+    is_siw: bool,
     /// siw, and the rxe of old kernels, never complete what is posted to a QP that has failed.
     loses_late_posts: bool,
     /// It is locked only after the CQ.
@@ -53,16 +53,20 @@ struct Owned<P: Provider, K> {
     is_given_up: bool,
     /// How many tasks are waiting for room in each queue. A new request does not overtake them.
     queuing: [u32; 2],
-    /// Claims that may never complete, and so must end with the QP.
-    abandoned: Vec<u32>,
-    /// The claims of receives whose futures were dropped, which the next ones take over.
-    orphans: VecDeque<u32>,
+    receives: Receives,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Queue {
     Send,
     Recv,
+}
+
+/// What the future of a request that has been posted waits with.
+#[derive(Clone, Copy)]
+enum Stake {
+    Send { claim: u32 },
+    Recv(Ticket),
 }
 
 impl<P: Provider, F: Fields> SharedCq<P, F> {
@@ -82,18 +86,19 @@ impl<P: Provider, F: Fields> SharedCq<P, F> {
         if let Err(error) = checked {
             return Err(qp.spare(error));
         }
-        let (id, number, is_iwarp) = (qp.id(), qp.number(), qp.device().is_iwarp());
+        let (number, is_iwarp) = (qp.number(), qp.device().is_iwarp());
+        let is_siw = is_iwarp && qp.device().info().is_siw();
         let is_rxe = qp.device().info().driver_id() == Some(rdma_driver_id::RDMA_DRIVER_RXE.0);
         let state = Owned {
             qp: Some(qp),
             is_given_up: false,
             queuing: [0; 2],
-            abandoned: Vec::new(),
-            orphans: VecDeque::new(),
+            receives: Receives::default(),
         };
         let (cq, turns) = (self.clone(), Default::default());
+        let account = cq.lock().claims.open_account(number);
         let (state, loses_late_posts) = (state.into(), is_iwarp || is_rxe);
-        let link = Arc::new(Link { cq, id, number, is_iwarp, loses_late_posts, state, turns });
+        let link = Arc::new(Link { cq, account, number, is_siw, loses_late_posts, state, turns });
         if loses_late_posts {
             let (owned, watcher) = (&mut *lock(&link.state), Arc::downgrade(&link));
             owned.is_given_up = owned.qp.as_ref().is_some_and(|qp| qp.watch_flushers(watcher));
@@ -159,20 +164,15 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
 
     /// Posts a receive, and waits for its message.
     ///
-    /// Dropping the future loses no message. Its receive stays posted, and the next call takes that
-    /// over and returns its own buffer to the pool.
+    /// Dropping the future loses no message, and messages keep their order. Its receive stays
+    /// posted, and the next future in line takes that over. So the buffer that comes back may be
+    /// another than `into`, which then serves a later call or returns to its pool.
     ///
     /// # Errors
     ///
     /// The same as [`post`](Self::post).
     pub async fn recv(&self, into: Buffer) -> Result<(Completion<F>, Buffer)> {
-        let orphan = lock(&self.0.state).orphans.pop_front();
-        let Some(claim) = orphan else {
-            return self.0.run(Queue::Recv, into, |qp, buffer| qp.recv_queue().post(buffer)).await;
-        };
-        drop(into);
-        let mut awaited = Awaited { link: &self.0, queue: Queue::Recv, claim };
-        poll_fn(|task| awaited.poll(task)).await
+        self.0.run(Queue::Recv, into, |qp, buffer| qp.recv_queue().post(buffer)).await
     }
 
     /// Does the same as [`Qp::route_to`].
@@ -235,7 +235,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         let ended = end(qp, cq);
         cq.catch_up();
         cq.claims.keep_while_named(self.number, object);
-        cq.claims.fail(Some(self.id), &self.flushed());
+        cq.claims.fail(self.account, &self.flushed());
         cq.claims.unblock(self.number);
         Some(ended)
     }
@@ -249,24 +249,25 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         let mut buffer = Some(buffer);
         let first =
             poll_fn(|task| Poll::Ready(self.try_post(queue, false, &mut buffer, &post, task)));
-        let claim = match first.await {
-            Poll::Ready(claim) => claim?,
+        let stake = match first.await {
+            Poll::Ready(stake) => stake?,
             Poll::Pending => {
                 let _place = Place { link: self, queue };
                 let _turn = self.turns[queue as usize].lock().await;
                 poll_fn(|task| self.try_post(queue, true, &mut buffer, &post, task)).await?
             }
         };
-        let (mut awaited, mut is_new) = (Awaited { link: self, queue, claim }, true);
-        // The claim was opened with this task's waker, so the first poll has nothing to do.
-        poll_fn(|task| match std::mem::take(&mut is_new) && !self.is_iwarp {
+        let mut awaited = Awaited { link: self, stake: Some(stake) };
+        // A claim that was opened with this task's waker leaves the first poll nothing to do.
+        let mut is_new = buffer.take().is_none() && !self.is_siw;
+        poll_fn(|task| match std::mem::take(&mut is_new) {
             true => Poll::Pending,
             false => awaited.poll(task),
         })
         .await
     }
 
-    /// Posts, and gives the claim. If it is pending and `has_turn` is not set, it has taken a [`Place`].
+    /// Posts, or takes a receive over. If it is pending and `has_turn` is not set, it has taken a [`Place`].
     fn try_post(
         &self,
         queue: Queue,
@@ -274,24 +275,33 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         buffer: &mut Option<Buffer>,
         post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
         task: &Context<'_>,
-    ) -> Poll<Result<u32>> {
+    ) -> Poll<Result<Stake>> {
         let cq = &mut *self.cq.lock();
         let owned = &mut *lock(&self.state);
+        let is_next = has_turn || owned.queuing[queue as usize] == 0;
+        if is_next
+            && queue == Queue::Recv
+            && let Some(ticket) = owned.receives.take_over()
+        {
+            return Poll::Ready(Ok(Stake::Recv(ticket)));
+        }
         cq.fault.clone().map_or(Ok(()), Err)?;
         let qp = owned.qp.as_mut().filter(|_| !owned.is_given_up).ok_or_else(|| self.flushed())?;
-        let queuing = &mut owned.queuing[queue as usize];
-        if let Some(mut lent) = buffer.take_if(|_| has_turn || *queuing == 0) {
-            let claim = cq.claims.open(self.id, self.number, task.waker());
+        if let Some(mut lent) = buffer.take_if(|_| is_next) {
+            let claim = cq.claims.open(self.account, task.waker());
             lent.replace_claim(claim);
             let refused = match post(qp, lent) {
-                Ok(()) if !self.is_iwarp || !is_lost(qp, cq, claim) => {
-                    return Poll::Ready(Ok(claim));
+                Ok(()) if self.is_siw && is_lost(qp, cq, claim) => {
+                    cq.claims.abandon(claim);
+                    return Poll::Ready(Err(self.flushed()));
                 }
-                Ok(()) => return Poll::Ready(Err(self.abandon(cq, owned, claim, self.flushed()))),
+                Ok(()) if queue == Queue::Send => return Poll::Ready(Ok(Stake::Send { claim })),
+                Ok(()) => return Poll::Ready(Ok(Stake::Recv(owned.receives.add(claim)))),
                 Err(refused) => refused,
             };
             if let error @ PostError::Doorbell { .. } = refused.error() {
-                return Poll::Ready(Err(self.abandon(cq, owned, claim, error.into())));
+                cq.claims.abandon(claim);
+                return Poll::Ready(Err(error.into()));
             }
             cq.claims.close(claim);
             if refused.error() != PostError::QueueFull || refused.is_stuck {
@@ -304,30 +314,9 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
                 cq.claims.blocked.entry(self.number).or_default()[queue as usize] =
                     Some(task.waker().clone())
             }
-            false => *queuing += 1,
+            false => owned.queuing[queue as usize] += 1,
         }
         Poll::Pending
-    }
-
-    /// Gives up a claim whose request has been posted, and passes `reason` on.
-    fn abandon<T>(
-        &self,
-        cq: &mut State<P, F>,
-        owned: &mut Owned<P, K>,
-        claim: u32,
-        reason: T,
-    ) -> T {
-        if cq.claims.abandon(claim) {
-            if owned.abandoned.len() == owned.abandoned.capacity() {
-                owned.abandoned.retain(|&earlier| {
-                    earlier != claim && cq.claims.is_abandoned(earlier, self.id)
-                });
-                owned.abandoned.sort_unstable();
-                owned.abandoned.dedup();
-            }
-            owned.abandoned.push(claim);
-        }
-        reason
     }
 }
 
@@ -341,7 +330,7 @@ impl<P: Provider, K: Kind, F: Fields> FlushWatcher for Link<P, K, F> {
         let owned = &mut *lock(&self.state);
         if let (Some(qp), false) = (&owned.qp, std::mem::replace(&mut owned.is_given_up, true)) {
             wind_up(qp, cq);
-            cq.claims.fail(Some(self.id), &self.flushed());
+            cq.claims.fail(self.account, &self.flushed());
             cq.claims.unblock(self.number);
         }
     }
@@ -377,34 +366,44 @@ impl<P: Provider, K: Kind, F: Fields> Drop for Place<'_, P, K, F> {
     }
 }
 
-/// A request that has been posted. Its claim is 0 once its outcome has been taken.
+/// A request that has been posted. It has no stake once its outcome has been taken.
 struct Awaited<'l, P: Provider, K: Kind, F: Fields> {
     link: &'l Link<P, K, F>,
-    queue: Queue,
-    claim: u32,
+    stake: Option<Stake>,
 }
 
 impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
     fn poll(&mut self, task: &Context<'_>) -> Poll<Outcome<F>> {
-        let polled = self.link.cq.lock().claims.poll(self.claim, task.waker());
-        if polled.is_ready() {
-            self.claim = 0;
-        }
+        let (link, Some(stake)) = (self.link, self.stake) else { return Poll::Pending };
+        let outcome = ready!({
+            let claims = &mut link.cq.lock().claims;
+            match stake {
+                Stake::Send { claim } => claims.poll(claim, task.waker()),
+                Stake::Recv(ticket) => {
+                    lock(&link.state).receives.poll(ticket, claims, task.waker())
+                }
+            }
+        });
+        self.stake = None;
         // Any failure ends a reliable connection.
-        if matches!((&polled, K::TYPE), (Poll::Ready(Err(_)), QpType::Rc)) {
-            self.link.was_flushed();
+        if outcome.is_err() && K::TYPE == QpType::Rc {
+            link.was_flushed();
         }
-        polled
+        Poll::Ready(outcome)
     }
 }
 
 impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
     fn drop(&mut self) {
-        let Self { link, queue, claim } = *self;
-        match queue {
-            _ if claim == 0 => {}
-            Queue::Recv => lock(&link.state).orphans.push_back(claim),
-            Queue::Send => link.abandon(&mut link.cq.lock(), &mut lock(&link.state), claim, ()),
+        let (link, Some(stake)) = (self.link, self.stake) else { return };
+        let claims = &mut link.cq.lock().claims;
+        match stake {
+            Stake::Send { claim } => claims.abandon(claim),
+            Stake::Recv(ticket) => {
+                lock(&link.state).receives.leave(ticket, claims);
+                // A task that waits for room can now take a receive over.
+                claims.unblock(link.number);
+            }
         }
     }
 }
@@ -418,12 +417,7 @@ impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
         cq.catch_up();
         object.into_iter().for_each(|object| cq.claims.keep_while_named(self.number, object));
         cq.claims.unblock(self.number);
-        owned.orphans.iter().for_each(|&claim| drop(cq.claims.close(claim)));
-        for &claim in &owned.abandoned {
-            if cq.claims.is_abandoned(claim, self.id) {
-                cq.claims.close(claim);
-            }
-        }
+        cq.claims.close_account(self.account);
     }
 }
 
