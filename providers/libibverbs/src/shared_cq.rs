@@ -135,6 +135,14 @@ impl SharedCq {
         state.backlog.retain(|taken| !is_purged(taken.qp_num) || taken.srq_receive.is_some());
     }
 
+    /// Does the same as `remove`, but looks through the backlog only if the QP has not been purged.
+    fn remove_last(&self, state: &mut State, qp_num: u32) {
+        match state.stopped.contains(&qp_num) {
+            true => self.fetch_all(state),
+            false => self.remove(state, qp_num),
+        }
+    }
+
     /// Moves to the backlog all that the library has now.
     pub(crate) fn fetch_all(&self, state: &mut State) {
         // Other QPs may keep it from ever being empty. What it held at first is out after this.
@@ -160,7 +168,7 @@ impl SharedCq {
         let start = Instant::now();
         loop {
             // Some providers can make nothing of an entry once its QP is gone.
-            locked.iter_mut().for_each(|(cq, state)| cq.remove(state, qp_num));
+            locked.iter_mut().for_each(|(cq, state)| cq.remove_last(state, qp_num));
             let requests = locked[0].1.unfinished.get(&qp_num).filter(|_| awaits_flushes);
             match requests.map_or(0, |requests| requests.0.load(Ordering::Relaxed)) {
                 0 => break,
@@ -170,7 +178,7 @@ impl SharedCq {
         }
         let status = destroy();
         for (cq, state) in locked.iter_mut().filter(|_| status == 0) {
-            cq.remove(state, qp_num);
+            cq.remove_last(state, qp_num);
             state.stopped.remove(&qp_num);
             state.unfinished.remove(&qp_num);
             state.tagged.retain(|_, receives| receives.qp_num != qp_num);
