@@ -56,21 +56,14 @@ impl Place {
                 match site.and_then(|site| suits(&site).map(|()| site)) {
                     Ok(site) => usable.push(site),
                     Err(error) if crate::is_out_of_descriptors(&error) => return Err(error),
-                    Err(error) => {
-                        unusable.push((format!("port {port} of {}", opened.device.name()), error));
-                    }
+                    Err(error) => unusable.push((name_of(&opened, port), error)),
                 }
                 if !usable.is_empty() && !role.is_remote() {
                     break 'devices;
                 }
             }
         }
-        let verdict = (usable.is_empty() && !unusable.is_empty()).then(|| unusable.remove(0).1);
-        for (port, error) in unusable {
-            complain!("passing over {port}: {error:#}");
-        }
-        ensure!(verdict.is_some() || !usable.is_empty(), "the device has no port");
-        verdict.map_or(Ok(Sites(usable)), Err)
+        Sites::among(usable, unusable)
     }
 
     /// The named device, or each that opens, or else a simulated one if that will do.
@@ -110,7 +103,21 @@ const NO_DEVICE: &str = "this machine has no RDMA device, and a simulated one re
 /// The ports that a command can use, in the order of their names. There is at least one.
 pub(crate) struct Sites(Vec<Site>);
 
+fn name_of(opened: &Opened, port: u8) -> String {
+    format!("port {port} of {}", opened.device.name())
+}
+
 impl Sites {
+    /// Says why each unusable port is passed over, and fails as the first did if none is usable.
+    fn among(usable: Vec<Site>, mut unusable: Vec<(String, anyhow::Error)>) -> Result<Self> {
+        let verdict = (usable.is_empty() && !unusable.is_empty()).then(|| unusable.remove(0).1);
+        for (port, error) in unusable {
+            complain!("passing over {port}: {error:#}");
+        }
+        ensure!(verdict.is_some() || !usable.is_empty(), "the device has no port");
+        verdict.map_or(Ok(Self(usable)), Err)
+    }
+
     pub(crate) fn all(&self) -> &[Site] {
         &self.0
     }
@@ -126,7 +133,16 @@ impl Sites {
             self.0.retain(|site| site.device().is_iwarp() == is_iwarp);
             ensure!(!self.0.is_empty(), "only one of the two devices speaks iWARP");
         }
-        let chosen = if self.0.len() > 1 { peer.choose(&self.0) } else { None };
-        Ok(self.0.swap_remove(chosen.unwrap_or(0)).sending(Some(peer)))
+        // A link may have gone down or been renumbered while a server waited.
+        let (mut usable, mut unusable) = (Vec::new(), Vec::new());
+        for site in &self.0 {
+            match site.afresh() {
+                Ok(site) => usable.push(site),
+                Err(error) => unusable.push((name_of(&site.opened, site.port), error)),
+            }
+        }
+        let Self(mut sites) = Self::among(usable, unusable)?;
+        let chosen = if sites.len() > 1 { peer.choose(&sites) } else { None };
+        Ok(sites.swap_remove(chosen.unwrap_or(0)).sending(Some(peer)))
     }
 }

@@ -54,6 +54,12 @@ impl Site {
         Ok(site)
     }
 
+    /// The same port as it is now.
+    pub(super) fn afresh(&self) -> Result<Self> {
+        let gid_index = if let GidChoice::Index(index) = self.gid { Some(index) } else { None };
+        Self::new(self.opened.clone(), self.port, gid_index, &self.traffic)
+    }
+
     pub(crate) fn device(&self) -> &Device {
         &self.opened.device
     }

@@ -92,6 +92,19 @@ fn the_address_chooses_the_device_and_the_gid() {
 }
 
 #[test]
+fn a_server_sends_from_an_address_that_came_while_it_waited() {
+    for Command { both, client, says, is_listening } in ALL {
+        let _spare = spare_rxe("spare", "10.5.0.1");
+        let (server, port) = serve(&format!("{both} -d spare --listen"), is_listening);
+        run("ip addr del 10.5.0.1/24 dev sparenet; ip addr add fd00:5::1/64 dev sparenet nodad
+             ip addr add 10.6.0.1/24 dev sparenet
+             until grep -qs ffff:0a06:0001 /sys/class/infiniband/spare/ports/1/gids/*; do sleep 0.1; done");
+        assert_says(&run(&format!("{both} {client} 10.6.0.1 -p {port}")), &[says]);
+        assert!(!server.exits(0).contains("lacks the address"));
+    }
+}
+
+#[test]
 fn long_a_server_takes_both_families_and_a_client_tries_each_address_of_a_name() {
     let _spare = spare_rxe("spare", "10.5.0.1");
     let _undo = Undo("echo 0 >/proc/sys/net/ipv6/bindv6only; umount /etc/hosts".into());
