@@ -51,7 +51,8 @@ struct Link {
 
 impl Link {
     async fn say(&self, message: &impl Serialize) -> Result<()> {
-        self.qp.send(self.pool.copy(&postcard::to_allocvec(message)?).await).await?;
+        let message = self.pool.copy(&postcard::to_allocvec(message)?).await;
+        timeout(PATIENCE, self.qp.send(message)).await??;
         Ok(())
     }
 
@@ -108,7 +109,7 @@ async fn serve(listener: cm::Listener) -> Result<()> {
     let device = Device::open(&listener.device()?.context("listen on one address, not on all")?)?;
     let pd = device.alloc_pd()?;
     let cq = device.cq(RECEIVES + MOST_CLIENTS).safe().create_shared()?;
-    let pool = SharedPool::from(pd.pool(2 * RECEIVES as usize, MESSAGE)?);
+    let pool = SharedPool::from(pd.pool((RECEIVES + MOST_CLIENTS) as usize, MESSAGE)?);
     let mut srq = pd.srq(RECEIVES).create_safe(cq.handle())?;
     for _ in 0..RECEIVES {
         srq.post(pool.take().await)?;

@@ -21,8 +21,8 @@ impl<P: Provider, F: Fields> Cq<P, F, Safe> {
     /// # Errors
     ///
     /// A [`PollError`] if the device wrote an entry that makes no sense. A completion that fits no
-    /// request is counted but not delivered, and the next poll reports it. That is no error if it is
-    /// a flush, which siw can repeat.
+    /// request is counted but not delivered, and the next poll reports it. On siw, which can flush a
+    /// read twice, a flush that fits no request is counted too, but is no error.
     #[inline(always)]
     pub fn poll(
         &mut self,
@@ -148,8 +148,7 @@ unsafe fn buffer_of_failed<P: Provider>(
     let buffer = unsafe {
         cq.level.complete(id & !RECEIVES_PARTS).or_else(|| cq.level.complete_with_earlier(id))
     };
-    // siw flushes a read twice if it had taken it from the queue, and not yet sent it.
-    if buffer.is_none() && status != Status::Flushed {
+    if buffer.is_none() && !(status == Status::Flushed && cq.shared.repeats_flushes) {
         nonsense(cq, id, None);
     }
     buffer

@@ -44,7 +44,7 @@ impl fmt::Display for Refused {
         match self.error {
             _ if self.is_stuck => f.write_str(
                 "the queue is full of unsignaled requests, which no completion will free; \
-                 reset the QP, and signal a request before the queue fills up",
+                 reset the QP or make another, and signal a request before the queue fills up",
             ),
             PostError::QueueFull => f.write_str("the queue is full; poll its CQ"),
             error => error.fmt(f),

@@ -59,7 +59,7 @@ impl fmt::Display for PostError {
         f.write_str(match self {
             Self::QueueFull => {
                 "the queue is full; poll its CQ, unless all its requests are unsignaled: then no \
-                 completion will come, so reset the QP and signal some"
+                 completion will come, so reset or replace the QP, and signal some"
             }
             Self::TooManySges => {
                 "the request has more SGEs than the queue was created for, or than a read may have"

@@ -150,3 +150,20 @@ impl Tuning {
         route.check(CONNECT).map(|()| route)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::values::{Gid, GlobalRoute};
+
+    #[test]
+    fn a_route_changes_only_in_the_fields_that_are_set() {
+        let global = GlobalRoute { traffic_class: 8, ..GlobalRoute::new(0, Gid::default()) };
+        let route = Route { sl: 2, ..Route::new(1, 5, Some(global)) };
+        assert_eq!(Tuning::default().adjust(route).unwrap(), route);
+
+        let tuning = Tuning::default().hop_limit(3).flow_label(0xabcde);
+        let global = Some(GlobalRoute { hop_limit: 3, flow_label: 0xabcde, ..global });
+        assert_eq!(tuning.adjust(route).unwrap(), Route { global, ..route });
+    }
+}

@@ -9,6 +9,21 @@ use crate::{DEPTH, Rig};
 type NewQp = Qp<kind::Rc, state::Init>;
 
 #[test]
+fn a_qp_survives_a_stored_route_whose_source_gid_has_gone() {
+    for rig in Rig::on_each_model() {
+        let cq = rig.cq();
+        let qp = rig.pd.rc_qp(cq.handle()).port(2).send_depth(4).recv_depth(4).create().unwrap();
+        let ourselves = qp.endpoint().unwrap();
+        let mut stale = qp.route_to(&ourselves.address).unwrap();
+        stale.global.as_mut().unwrap().source_index = 7;
+        let error = qp.connect_with(&ourselves, &Tuning::default().route(stale)).unwrap_err();
+        assert!(error.kind() == ErrorKind::NoGid && error.to_string().contains("gone"), "{error}");
+        let qp = error.recover::<NewQp>().unwrap().connect(&ourselves).unwrap();
+        assert_eq!(qp.state().unwrap(), QpState::Ready);
+    }
+}
+
+#[test]
 fn a_qp_survives_each_wrong_argument_with_its_receives() {
     for mut rig in Rig::on_each_model() {
         let (mut cq, mut other) = (rig.cq(), rig.cq());

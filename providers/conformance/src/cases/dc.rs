@@ -179,6 +179,10 @@ pub(super) fn refused<P: Provider>(rig: &Rig<'_, P>) -> Check {
     ] {
         check_eq!(error.map(|error| error.kind()), Some(ErrorKind::InvalidInput));
     }
+    if target.qp.endpoint()?.address.lid == 0 {
+        let error = whole().listen_with(&Tuning::default().hop_limit(3)).err();
+        check_eq!(error.map(|error| error.kind()), Some(ErrorKind::Unsupported));
+    }
     Ok(())
 }
 

@@ -116,9 +116,12 @@ fn nobody_listens(verb: &'static str, peer: SocketAddr) -> Error {
     rejected(verb, peer, reason).with_rejection(reason, Vec::new())
 }
 
+/// The cure for a server whose client has gone.
+pub(super) const NEXT_CLIENT: &str = "go on with the next client";
+
 pub(super) fn gave_up(verb: &'static str, peer: SocketAddr) -> Error {
     Error::new(ErrorKind::ConnectionAborted, verb, format!("{peer} has given up, or has gone"))
-        .with_cure("go on with the next client")
+        .with_cure(NEXT_CLIENT)
 }
 
 /// Explains the errno of a command by which a client tries to reach `peer`.

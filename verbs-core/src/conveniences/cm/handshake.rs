@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::event::{Event, Kind, explain, gave_up, timed_out};
+use super::event::{Event, Kind, NEXT_CLIENT, explain, gave_up, timed_out};
 use super::id::{Ends, Id};
 use super::terms::{Message, Terms};
 use super::{Connection, Established};
@@ -166,7 +166,11 @@ impl<P: Provider, L: Level> Connecting<P, L> {
     }
 
     pub(super) fn too_late(&self) -> Error {
-        timed_out(self.sent.verb(), self.ends.peer)
+        let error = timed_out(self.sent.verb(), self.ends.peer);
+        match self.sent {
+            Message::Acceptance => error.with_cure(NEXT_CLIENT),
+            Message::Request | Message::Rejection => error,
+        }
     }
 }
 

@@ -115,7 +115,8 @@ impl<'d, P: Provider, F: Selection, L: Level> CqBuilder<'d, P, F, L> {
             return Err(Error::unsupported(CREATE, format!("its completions lack {lacking}")));
         }
         let level = L::cq(new.entries.saturating_sub(BURST))?;
-        let shared = Arc::new(CqShared::new(spec.id, object, spec.events_read));
+        let is_siw = device.is_iwarp() && device.info().is_siw();
+        let shared = Arc::new(CqShared::new(spec.id, object, spec.events_read, is_siw));
         self.channel.iter().for_each(|channel| channel.add(&shared));
         Ok(Cq {
             flushed: Default::default(),

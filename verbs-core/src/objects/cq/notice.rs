@@ -56,16 +56,24 @@ pub(crate) struct CqShared {
     /// An error that came up after other completions had been delivered.
     deferred: Mutex<Option<PollError>>,
     pub(crate) events_read: Arc<AtomicU32>,
+    /// siw flushes a read twice if it had taken it from the queue, and not yet sent it.
+    pub(crate) repeats_flushes: bool,
     pub(crate) id: ObjectId,
     pub(crate) object: Arc<Object>,
 }
 
 impl CqShared {
-    pub(super) fn new(id: ObjectId, object: Arc<Object>, events_read: Arc<AtomicU32>) -> Self {
+    pub(super) fn new(
+        id: ObjectId,
+        object: Arc<Object>,
+        events_read: Arc<AtomicU32>,
+        repeats_flushes: bool,
+    ) -> Self {
         let retired = Mutex::new(Some(Vec::new()));
         Self {
             attention: AtomicBool::new(false),
             retired,
+            repeats_flushes,
             lender: OnceLock::new(),
             drops_since_poll: AtomicU32::new(0),
             sleeper: Mutex::default(),

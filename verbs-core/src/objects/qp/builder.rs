@@ -124,19 +124,24 @@ impl<P: Provider, K: Kind, L: Level> QpBuilder<P, K, L> {
     }
 
     /// Chooses which of the port's GIDs to send from. The default is [`GidChoice::Best`].
+    ///
+    /// The [connection manager](crate::cm) replaces this with the GID of its local address.
     pub fn gid(mut self, choice: GidChoice) -> Self {
         self.settings.gid = choice;
         self
     }
 
     /// Sets the partition, by its index in the port's P_Key table. The default is 0.
+    ///
+    /// The [connection manager](crate::cm) replaces this with the partition of its local address's
+    /// interface.
     pub fn pkey_index(mut self, index: u16) -> Self {
         self.settings.pkey_index = index;
         self
     }
 
     /// Sets the sequence number of the first packet, of which 24 bits count. The default is random,
-    /// and is drawn again at each reset.
+    /// and is drawn again at each reset. The [connection manager](crate::cm) always draws its own.
     pub fn psn(mut self, psn: u32) -> Self {
         self.settings.psn = Some(psn & PSN_MASK);
         self
@@ -353,6 +358,9 @@ impl<P: Provider, L: Level> QpBuilder<P, RawPacket, L> {
 impl<P: Provider, K: Connected, L: Level> QpBuilder<P, K, L> {
     /// Limits what the peer may ask of this QP, which C calls `qp_access_flags`. By default it may
     /// ask anything, and gets only what each region or window allows.
+    ///
+    /// siw's driver does not enforce this limit. There, keep regions that a peer must not reach in
+    /// another PD.
     pub fn peer_access(mut self, access: Access) -> Self {
         self.settings.access = access & Access::REMOTE;
         self

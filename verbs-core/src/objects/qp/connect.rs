@@ -216,8 +216,12 @@ impl<P: Provider, K: Connected, L: Level> Qp<P, K, Init, L> {
     }
 
     fn receive_with(mut self, change: &QpChange) -> Result<Qp<P, K, Receiving, L>> {
-        self.advance(change)?;
-        Ok(self.into_state())
+        match self.advance(change) {
+            Ok(()) => Ok(self.into_state()),
+            // The kernel looks for the source GID before it changes anything.
+            Err(error) if error.kind() == ErrorKind::NoGid => Err(self.spare(error)),
+            Err(error) => Err(error),
+        }
     }
 
     /// Checks all that can be checked without changing the QP.

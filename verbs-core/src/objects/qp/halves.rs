@@ -75,13 +75,15 @@ impl<P: Provider, K: Target, L: Level> QpBuilder<P, K, L> {
     ///
     /// # Errors
     ///
-    /// The same as [`listen`](Self::listen), and [`InvalidInput`](crate::ErrorKind::InvalidInput) if
-    /// a field of `tuning` is out of range.
+    /// The same as [`listen`](Self::listen), [`InvalidInput`](crate::ErrorKind::InvalidInput) if a
+    /// field of `tuning` is out of range, and [`Unsupported`](crate::ErrorKind::Unsupported) for a
+    /// hop limit on RoCE.
     pub fn listen_with(self, tuning: &Tuning) -> Result<Qp<P, K, Receiving, L>> {
         self.build(|builder, port| {
             let (device, settings) = (builder.pd.device(), &builder.settings);
             tuning.check(device.attr())?;
             let attr = device.active_port(CREATE, port)?;
+            tuning.check_hop_limit(CREATE, attr.link_layer)?;
             let own = || own_route(device, port, &attr, &settings.gid);
             let route = tuning.adjust(tuning.route.map_or_else(own, Ok)?)?;
             device.check_route(CREATE, &route)?;
