@@ -83,7 +83,8 @@ impl Host {
     /// connections, so its peers see a disconnect. The device can be opened again at once.
     ///
     /// The victim's threads go on. To them the device has been removed: their calls and their
-    /// waits for events fail, and nothing completes.
+    /// waits for events fail, and nothing completes. A listener on the unspecified address belongs
+    /// to no host, and survives.
     pub fn kill_process(&self) {
         self.change(kill);
     }
