@@ -20,6 +20,18 @@ pub enum Note {
         /// Its QP.
         qp_num: u32,
     },
+    /// A request waits for a page that the driver must provide.
+    #[non_exhaustive]
+    PageFault {
+        /// What kind of request.
+        what: &'static str,
+    },
+    /// A memory key was made whose writes may be reordered.
+    #[non_exhaustive]
+    RelaxedOrdering {
+        /// The key.
+        key: u32,
+    },
     /// The guest broke a rule.
     Violation(Violation),
 }
@@ -86,6 +98,8 @@ impl fmt::Display for Note {
             Self::Command { name, refusal: None } => f.write_str(name),
             Self::Command { name, refusal: Some(why) } => write!(f, "{name} failed: {why}"),
             Self::BlueFlame { qp_num } => write!(f, "BlueFlame copy for QP {qp_num:#x}"),
+            Self::PageFault { what } => write!(f, "page fault of {what}"),
+            Self::RelaxedOrdering { key } => write!(f, "relaxed ordering for key {key:#x}"),
             Self::Violation(violation) => violation.fmt(f),
         }
     }

@@ -180,6 +180,13 @@ impl Receives {
     fn offset(&self, index: u16) -> usize {
         usize::from(index) * self.stride % self.ring.len()
     }
+
+    fn buffers(&self, index: u16) -> impl Iterator<Item = Sge> {
+        let wqe = self.offset(index);
+        let list = wqe + usize::from(self.linked) * SEGMENT..wqe + self.stride;
+        let segments = list.step_by(SEGMENT).map(|at| self.ring.read::<SEGMENT>(at));
+        segments.map(|segment| pointer(&segment)).take_while(|sge| sge.key != END_OF_LIST)
+    }
 }
 
 impl ReceiveRing for Receives {
@@ -198,13 +205,13 @@ impl ReceiveRing for Receives {
         let (index, wqe) = (self.next, self.offset(self.next));
         self.consumed = self.consumed.wrapping_add(1);
         self.next = if self.linked { self.ring.read::<4>(wqe).be16(2) } else { self.consumed };
-        let list = wqe + usize::from(self.linked) * SEGMENT..wqe + self.stride;
-        let segments = list.step_by(SEGMENT).map(|at| self.ring.read::<SEGMENT>(at));
         scatter.clear();
-        scatter.extend(
-            segments.map(|segment| pointer(&segment)).take_while(|sge| sge.key != END_OF_LIST),
-        );
+        scatter.extend(self.buffers(index));
         Ok(Some(index))
+    }
+
+    fn peek(&self) -> Option<(u16, Vec<Sge>)> {
+        (self.available() != 0).then(|| (self.next, self.buffers(self.next).collect()))
     }
 
     fn store_inline(&mut self, index: u16, message: &[u8]) {

@@ -1,7 +1,7 @@
 //! What the function says that it can do. The limits are those of the simulator's model.
 //!
-//! Each capability that is left out would bring more commands: on-demand paging, the e-switch,
-//! quality of service, striding receive queues and DEVX among them.
+//! Each capability that is left out would bring more commands: the e-switch, quality of service,
+//! striding receive queues and DEVX among them.
 
 use verbs_sim::hardware::mlx5::{MAX_RECEIVE_WQE, MAX_SEND_WQE, MAX_WQES};
 
@@ -31,6 +31,7 @@ impl Mlx5 {
         match (group, self.link) {
             (MLX5_CAP_GENERAL, _) => answer(&self.general()),
             (MLX5_CAP_ATOMIC, _) => answer(&atomics()),
+            (MLX5_CAP_ODP, _) => answer(&paging::capabilities()),
             (MLX5_CAP_ETHERNET_OFFLOADS, Link::Ethernet) => answer(&self.offloads()),
             (MLX5_CAP_ROCE, Link::Ethernet) => answer(&roce()),
             (MLX5_CAP_FLOW_TABLE, Link::Ethernet) => answer(&flow_tables()),
@@ -86,6 +87,9 @@ impl Mlx5 {
             .set_xrc(1)
             .set_atomic(1)
             .set_imaicl(1)
+            .set_pg(1)
+            .set_relaxed_ordering_write(1)
+            .set_relaxed_ordering_read(1)
             .set_umr_extended_translation_offset(1)
             .set_bf(1)
             .set_log_bf_reg_size(9)

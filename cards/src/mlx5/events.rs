@@ -146,11 +146,22 @@ impl Mlx5 {
         }
     }
 
-    /// An event that no EQ takes is lost.
     fn post_event(&mut self, eq: Option<u32>, event_type: u32, data: ev_data) {
+        self.post_subtype(eq, event_type, 0, data);
+    }
+
+    /// An event that no EQ takes is lost.
+    pub(super) fn post_subtype(
+        &mut self,
+        eq: Option<u32>,
+        event_type: u32,
+        subtype: u32,
+        data: ev_data,
+    ) {
         let Some(Eq { ring, .. }) = eq.and_then(|eq| self.state.eqs.get_mut(&eq)) else { return };
         let owner = ring.is_odd_lap().into();
-        let entry = mlx5_eqe { r#type: event_type as u8, data, owner, ..Default::default() };
+        let (r#type, sub_type) = (event_type as u8, subtype as u8);
+        let entry = mlx5_eqe { r#type, sub_type, data, owner, ..Default::default() };
         ring.push(bytemuck::bytes_of(&entry), offset_of!(mlx5_eqe, owner));
         self.board.interrupts.push(ring.vector);
     }

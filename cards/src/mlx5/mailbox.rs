@@ -19,6 +19,7 @@ pub(super) const TABLES: &[Commands] = &[
     port::COMMANDS,
     events::COMMANDS,
     keys::COMMANDS,
+    paging::COMMANDS,
     qp::COMMANDS,
     targets::COMMANDS,
     work_queues::COMMANDS,

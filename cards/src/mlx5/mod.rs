@@ -5,6 +5,7 @@ mod events;
 mod keys;
 mod lifecycle;
 mod mailbox;
+mod paging;
 mod port;
 mod qp;
 mod steering;
@@ -229,6 +230,7 @@ impl Function for Mlx5 {
             wait = Some(Duration::ZERO);
         }
         self.deliver_events();
+        self.deliver_page_faults();
         wait.into_iter().chain(self.state.blueflame.next_wait()).min()
     }
 

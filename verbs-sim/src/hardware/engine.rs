@@ -153,6 +153,16 @@ impl Engine {
         self.nic.keys.has_windows(key)
     }
 
+    /// The page faults since the last call. Each holds its request back until [`resume`](Self::resume).
+    pub fn take_page_faults(&mut self) -> Vec<PageFault> {
+        mem::take(&mut self.nic.page_faults.raised)
+    }
+
+    /// Lets the request of a page fault try again, or has it fail.
+    pub fn resume(&mut self, token: u32, is_resolved: bool) {
+        self.nic.resume(token, is_resolved);
+    }
+
     /// Destroys a region or a window. The key's low byte does not matter.
     pub fn remove_key(&mut self, key: u32) {
         self.nic.keys.remove(key);

@@ -11,8 +11,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 pub use engine::Engine;
 
 pub use crate::nic::{
-    Bus, Event, GidEntry, Outgoing, QpAttributes, QpLinks, QpState, Region, Remap, Source,
-    Translation,
+    Bus, Event, Faulting, GidEntry, Outgoing, PageFault, QpAttributes, QpLinks, QpState, Region,
+    Remap, Source, Translation,
 };
 pub use crate::verbs::ibv_event_type;
 

@@ -132,6 +132,12 @@ impl Keys {
         Ok(region.memory(range.address, range.len.into(), Access::empty(), &self.bus).is_some())
     }
 
+    /// Whether a range that a card's region covers has a page that its driver has yet to provide.
+    pub(super) fn is_absent(&self, pd: u32, range: Sge, writes: bool) -> bool {
+        let region = self.region(pd, range.key);
+        region.is_some_and(|region| region.lacks_page(range.address, range.len.into(), writes))
+    }
+
     /// Whether a window is bound to the region that has this key.
     pub(crate) fn has_windows(&self, key: u32) -> bool {
         self.entries.iter().any(|(_, entry)| match entry.target {
@@ -223,8 +229,22 @@ impl Keys {
     }
 
     fn exposed(&self, user: User, sge: Sge, access: Access) -> Option<Memory> {
-        let Target::Window { type_2, bound } = self.entry(user.pd, sge.key)?.target else {
-            return self.in_region(user.pd, sge.key, sge.address, sge.len.into(), access);
+        let Sge { address, len, key } = self.behind(user, sge, access)?;
+        // A window has rights of its own, but writes only where the device may.
+        let written = access - Access::IB_UVERBS_ACCESS_REMOTE_READ;
+        let access = match key == sge.key {
+            true => access,
+            false if written.is_empty() => Access::empty(),
+            false => Access::IB_UVERBS_ACCESS_LOCAL_WRITE,
+        };
+        self.in_region(user.pd, key, address, len.into(), access)
+    }
+
+    /// The part of a region that a peer names, if its key allows the access.
+    pub(super) fn behind(&self, user: User, sge: Sge, access: Access) -> Option<Sge> {
+        let (type_2, bound) = match &self.entry(user.pd, sge.key)?.target {
+            Target::Region(region) => return region.access.contains(access).then_some(sge),
+            Target::Window { type_2, bound } => (*type_2, *bound),
         };
         let (window, qp_num) = bound?;
         let start = if window.zero_based { 0 } else { window.address };
@@ -232,8 +252,7 @@ impl Keys {
         if !window.access.contains(access) || type_2 && qp_num != user.qp_num {
             return None;
         }
-        let address = window.address + offset;
-        self.in_region(user.pd, window.region_key, address, sge.len.into(), Access::empty())
+        Some(Sge { address: window.address + offset, key: window.region_key, ..sge })
     }
 
     fn try_bind(&mut self, user: User, binding: Binding) -> Option<()> {

@@ -13,6 +13,7 @@ mod keys;
 mod lockstep;
 mod offload;
 mod own;
+mod paging;
 mod port;
 mod qp;
 mod region;
@@ -33,6 +34,7 @@ pub(crate) use clock::FIRST_TICK;
 pub(crate) use cq::Cq;
 pub use keys::Access;
 pub(crate) use own::OwnAddresses;
+pub use paging::{Faulting, PageFault};
 pub(crate) use port::{GRH_LEN, MTU, SUBNET_TIMEOUT};
 pub use port::{GidEntry, GlobalRoute, Path, Port};
 pub(crate) use qp::{Qp, Srq};
@@ -96,6 +98,7 @@ pub(crate) struct Nic {
     pub(crate) steering: steering::Steering,
     pub(crate) clock: clock::Clock,
     pub(crate) events: Vec<Event>,
+    pub(crate) page_faults: paging::PageFaults,
     pub(crate) violations: Vec<Violation>,
     pub(crate) capture: Option<Vec<Vec<u8>>>,
     /// Present on a card: what has left its ports for the firmware to pass on. A card sees every
@@ -128,6 +131,7 @@ impl Nic {
             traffic: traffic::Traffic::default(),
             clock: clock::Clock::new(profile.attributes.hca_core_clock, !lockstep),
             events: Vec::new(),
+            page_faults: paging::PageFaults::default(),
             violations: Vec::new(),
             capture: None,
             wire: None,

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::keys::{Access, User};
+use super::paging::Pending;
 use super::port::{Path, Port};
 use super::requester::RETRY_FOR_EVER;
 use super::rings::{QpRings, ReceiveRing};
@@ -106,6 +107,8 @@ pub(crate) struct Qp {
     pub(crate) alias: Option<u32>,
     /// How the request that is being retried will fail, and when.
     pub(super) retrying: Option<(Failure, Instant)>,
+    /// Those of its responder, and of its requester.
+    pub(super) page_faults: [Pending; 2],
     /// The index and opcode of its last completed receive, and send. Forgeries imitate them.
     pub(super) latest: [(u16, u8); 2],
 }
@@ -135,6 +138,7 @@ impl Qp {
             rung: false,
             alias: None,
             retrying: None,
+            page_faults: Default::default(),
             latest: [(0, 0); 2],
         }
     }
@@ -142,6 +146,7 @@ impl Qp {
     pub(super) fn reset(&mut self) {
         self.attributes = QpAttributes::initial(self.kind);
         (self.established, self.rung, self.retrying) = (false, false, None);
+        self.page_faults = Default::default();
         if let Some(ring) = &mut self.rings.send {
             ring.reset();
         }

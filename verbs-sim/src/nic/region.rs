@@ -7,6 +7,8 @@ use crate::memory::Memory;
 
 /// The size of an entry in a list of pages.
 const ENTRY: usize = 8;
+/// The bits of an entry by which its page may be read, and written.
+const PRESENT: [u64; 2] = [1, 2];
 
 /// Where a region's bytes are.
 #[derive(Debug)]
@@ -43,6 +45,8 @@ pub struct Region {
     pub changeable: bool,
     /// Whether a request or a peer may make it free.
     pub invalidatable: bool,
+    /// Whether each entry of its list says if its page may be read, and if it may be written.
+    pub marks_pages: bool,
 }
 
 /// A kernel's request to change a region. What is `None` stays as it is.
@@ -78,6 +82,7 @@ impl Region {
             free: false,
             changeable: false,
             invalidatable: false,
+            marks_pages: false,
         }
     }
 
@@ -91,6 +96,18 @@ impl Region {
         offset_within(self.address, self.len, address, len).filter(|_| allowed)
     }
 
+    /// Whether it allows the access to a range, but has a page there that is not marked for it.
+    pub(super) fn lacks_page(&self, address: u64, len: u64, writes: bool) -> bool {
+        let Translation::Pages { shift, addresses, .. } = &self.translation else { return false };
+        let access = if writes { Access::IB_UVERBS_ACCESS_LOCAL_WRITE } else { Access::empty() };
+        let last = len.checked_sub(1).filter(|_| self.marks_pages && *shift < u64::BITS);
+        self.admit(address, len, access).zip(last).is_some_and(|(_, last)| {
+            let nth = |address: u64| ((address >> shift) - (self.address >> shift)) as usize;
+            let pages = addresses.get(nth(address)..=nth(address + last)).unwrap_or_default();
+            pages.iter().any(|page| page & PRESENT[usize::from(writes)] == 0)
+        })
+    }
+
     pub(super) fn memory(
         &self,
         address: u64,
@@ -99,14 +116,15 @@ impl Region {
         bus: &Bus,
     ) -> Option<Memory> {
         let offset = self.admit(address, len, access)?;
+        let writes = !(access - Access::IB_UVERBS_ACCESS_REMOTE_READ).is_empty();
         match &self.translation {
             Translation::Pinned(memory) => {
                 let part = memory.part(offset as usize, len as usize);
                 let is_pinned = !self.access.contains(Access::IB_UVERBS_ACCESS_ON_DEMAND);
-                let writes = !(access - Access::IB_UVERBS_ACCESS_REMOTE_READ).is_empty();
                 (is_pinned || part.fault_in(writes)).then_some(part)
             }
             Translation::Physical => bus.memory(address, len),
+            Translation::Pages { .. } if self.lacks_page(address, len, writes) => None,
             Translation::Pages { shift, addresses, .. } => {
                 let skew = self.address % 1_u64.checked_shl(*shift)?;
                 let page = |nth| addresses.get(usize::try_from(nth).ok()?).copied();

@@ -163,6 +163,9 @@ impl Nic {
         use Operation::*;
         use QpType::*;
 
+        if self.request_waits(qp_num, request, wqe) {
+            return Err(Setback::Retry(Failure::LocalProtection, None));
+        }
         let Qp { kind, user, .. } = self.qps[qp_num];
         match (kind, request.operation) {
             (_, Nop) => {}

@@ -36,6 +36,9 @@ impl Nic {
         let arrival =
             |message| Arrival { source_handle, ..sender.arrival(message, request.solicited) };
         let len = data.len();
+        if self.peer_waits(qp_num, request, len) {
+            return Err(Refusal::NotReady);
+        }
         match request.operation {
             Operation::Send(message) => self.receive(qp_num, arrival(message), data)?,
             Operation::Write { to, immediate } => {
@@ -128,6 +131,9 @@ impl Nic {
         arrival: Arrival,
         data: &[u8],
     ) -> Result<(), Refusal> {
+        if self.message_waits(qp_num, data.len()) {
+            return Err(Refusal::NotReady);
+        }
         let index = self.take_receive(qp_num);
         self.count(qp_num, index.map_or(Passage::OutOfBuffer, |_| Passage::Received), data.len());
         let index = index.ok_or(Refusal::NotReady)?;
@@ -187,7 +193,7 @@ impl Nic {
         flushed
     }
 
-    fn receive_ring(&mut self, qp_num: u32) -> Option<&mut Box<dyn ReceiveRing>> {
+    pub(super) fn receive_ring(&mut self, qp_num: u32) -> Option<&mut Box<dyn ReceiveRing>> {
         let qp = &mut self.qps[qp_num];
         match qp.srq {
             Some(srq) => Some(&mut self.srqs[srq].ring),

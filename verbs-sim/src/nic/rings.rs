@@ -64,6 +64,12 @@ pub trait ReceiveRing: Send {
     /// Consumes the next WQE: lists its buffers, and gives the index that its completion will have.
     fn take(&mut self, scatter: &mut Vec<Sge>) -> Result<Option<u16>, Broken>;
 
+    /// Gives what `take` would, and consumes nothing. Only a card with page faults needs it.
+    #[doc(hidden)]
+    fn peek(&self) -> Option<(u16, Vec<Sge>)> {
+        None
+    }
+
     /// Offers a message that is delivered inline to the WQE that it consumed.
     fn store_inline(&mut self, _index: u16, _message: &[u8]) {}
 

@@ -1,9 +1,10 @@
 //! Tests on our PCI cards, under the vendors' real drivers. They run with a boot for each
 //! card and a process for each test. A name that starts with `long_` is left for `--long`,
-//! and one that has `mellanox_` or `mlx4_` is for those cards alone.
+//! and one that has `mellanox_`, `mlx4_` or `mlx5_` is for those cards alone.
 
 mod drivers;
 mod kernel_users;
+mod memory;
 mod programs;
 mod removal;
 mod simulated_kernel;
@@ -92,17 +93,23 @@ impl Card {
              done");
     }
 
-    /// The violations that the card has reported since the last call.
-    fn violations(&self) -> Vec<String> {
-        const SEEN: &str = "/run/violations-seen";
+    /// What follows `prefix` in each line of the card's log that starts with it.
+    fn log(&self, prefix: &str) -> Vec<String> {
         // The card has reported all that came before a command when it answers that.
         let _ = rdma_verbs::open(&self.device()).and_then(|device| device.cq(1).create());
         let log = fs::read_to_string(env::var("CARD_LOG").unwrap()).unwrap();
-        let all =
-            Vec::from_iter(log.lines().filter_map(|line| line.strip_prefix("verbs: violation ")));
+        let said =
+            log.lines().filter_map(|line| line.strip_prefix("verbs: ")?.strip_prefix(prefix));
+        said.map(String::from).collect()
+    }
+
+    /// The violations that the card has reported since the last call.
+    fn violations(&self) -> Vec<String> {
+        const SEEN: &str = "/run/violations-seen";
+        let mut all = self.log("violation ");
         let seen = fs::read_to_string(SEEN).map_or(0, |count| count.parse().unwrap());
         fs::write(SEEN, all.len().to_string()).unwrap();
-        all[seen..].iter().map(|&line| line.into()).collect()
+        all.split_off(seen)
     }
 
     /// Takes the violations, which must all be of these kinds.

@@ -131,9 +131,10 @@ fn long_the_pyverbs_suite_passes() {
     const FOR_ALL: &str =
         "test_addr test_cq test_cq_events test_cqex test_device test_pd test_mr test_qp";
     let card = Card::get();
-    let more = match card.is_efa() {
-        true => "test_efa_srd test_efadv",
-        false => "test_atomic test_qpex test_flow test_rdmacm",
+    let more = match &card.vendor[..] {
+        "efa" => "test_efa_srd test_efadv",
+        "mlx4" => "test_atomic test_qpex test_flow test_rdmacm",
+        _ => "test_atomic test_qpex test_flow test_rdmacm test_odp test_relaxed_ordering",
     };
     let port = card.ports.last().unwrap().number;
     let passed = Command::new(env::var("TESTS").unwrap() + "/stock/pyverbs")
