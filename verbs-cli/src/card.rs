@@ -28,7 +28,7 @@ pub(crate) struct Args {
     /// The link layer of mlx5's port [default: roce]
     #[arg(long)]
     link: Option<Link>,
-    /// Show every command that the firmware is given, and every BlueFlame copy
+    /// Show every command that the firmware is given, and every BlueFlame copy and page fault
     #[arg(long)]
     trace: bool,
     /// Show violations of these kinds, but do not fail for them
