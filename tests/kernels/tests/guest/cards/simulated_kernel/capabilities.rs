@@ -16,6 +16,8 @@ fn comparable(card: &Card, key: &str, value: &Value) -> Value {
         // An mlx5 function has one port. The simulator has one of each kind in a device.
         ("phys_port_cnt" | "port", "mlx5" | "mlx5-ib")
         | ("tso" | "checksum_offload", "mlx5-ib") => Value::Null,
+        // The simulated mlx5 has it only when asked, which a name cannot do.
+        ("odp", "mlx5" | "mlx5-ib") => Value::Null,
         // The card claims XRC only because Linux 6.1 does not load without it.
         ("device_cap_flags" | "device_cap_flags_ex", name @ ("mlx5" | "mlx5-ib")) => {
             let ethernet =
@@ -58,6 +60,9 @@ fn capabilities_are_the_same() {
     };
     let (real, simulated) = (info(&card.device()), info(&format!("sim:{}", card.vendor)));
     let mut found = differences(&card, &real, &simulated);
+    let (with_paging, _) = simulator(&card, card.ports[0]);
+    let device = rdma_verbs::Device::open(&with_paging.device_info()).unwrap();
+    assert_eq!(card.open().attr().odp, device.attr().odp);
     for &port in &card.ports {
         let nth = |number: u8| usize::from(number) - 1;
         let (real, simulated) =
