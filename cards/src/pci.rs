@@ -55,6 +55,8 @@ impl ConfigSpace {
     pub(crate) fn new(identity: &Identity) -> Self {
         const HAS_CAPABILITIES: u32 = 0x10 << 16;
         const WIDE_PREFETCHABLE_BAR: u32 = 0xc;
+        /// Set after a reset. Without it, Linux 6.1's mlx5 driver makes no key with relaxed ordering.
+        const RELAXED_ORDERING: u32 = 0x10;
         /// Sixteen lanes of 8 GT/s.
         const LINK: u32 = 0x103;
 
@@ -74,6 +76,7 @@ impl ConfigSpace {
             (MSI_X + 8, identity.vector_table + 0x1000),
             // An endpoint, in version 2 of the capability.
             (EXPRESS, 2 << 16 | (VENDOR_SPECIFIC as u32) << 8 | 0x10),
+            (EXPRESS + 8, RELAXED_ORDERING),
             (EXPRESS + 12, LINK),
             (EXPRESS + 16, LINK << 16),
             (VENDOR_SPECIFIC, 0x18 << 16 | 0x09),
