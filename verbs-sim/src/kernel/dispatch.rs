@@ -185,8 +185,9 @@ impl Kernel {
                 true => (definition.request.len.min(body.len()), definition.reply.len.min(room)),
                 false => (body.len(), room),
             };
-            // A legacy request starts with the address of its reply.
-            reply = caller.buffer(split(body).map_or(0, |(address, _)| address), room)?;
+            // A legacy request starts with the address of its reply, if it has one.
+            let address = split(body).ok().filter(|_| room != 0).map_or(0, |(address, _)| address);
+            reply = caller.buffer(address, room)?;
         }
         let request = Parts(body[..request_len].to_vec(), body[request_len..].to_vec());
         let reply = Parts(reply.part(0, reply_len), reply.part(reply_len, reply.len() - reply_len));
