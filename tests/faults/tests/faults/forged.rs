@@ -118,3 +118,6 @@ for_each_provider!(reach_only_posted_buffers => raw(100_000));
 for_each_provider!(return_no_buffer_twice => safe(100_000));
 for_each_provider!(#[ignore = "long"] millions_reach_only_posted_buffers => raw(7_000_000));
 for_each_provider!(#[ignore = "long"] millions_return_no_buffer_twice => safe(3_000_000));
+// As many as valgrind gets through in minutes.
+for_each_provider!(#[ignore = "long"] a_tenth_reach_only_posted_buffers => raw(700_000));
+for_each_provider!(#[ignore = "long"] a_tenth_return_no_buffer_twice => safe(300_000));

@@ -20,6 +20,6 @@ fn forged_completions_and_wrong_replies() {
 
 #[test]
 #[ignore = "long"]
-fn millions_of_forged_completions() {
-    run(&["--ignored", "forged::"], 6);
+fn a_million_forged_completions() {
+    run(&["--ignored", "forged::a_tenth"], 6);
 }
