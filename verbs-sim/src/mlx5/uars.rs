@@ -30,16 +30,14 @@ pub(super) fn uars_per_page() -> u32 {
     (page_size() / UAR_SIZE) as u32
 }
 
-fn registers_per_page() -> u32 {
-    USABLE_REGISTERS * uars_per_page()
-}
-
 pub(super) struct Uars {
     pages: Table<Pages>,
     /// Empty if pages are allocated by ioctl.
     leases: Vec<Lease>,
     /// The last so many static registers are never shared.
     exclusive: usize,
+    /// How many UARs of a page have static registers: one, unless the library knows of the others.
+    used_per_page: u32,
     blueflame: bool,
 }
 
@@ -49,9 +47,12 @@ impl Uars {
         dynamic: bool,
         config: &Config,
     ) -> Result<Self> {
+        let knows_all = request.lib_caps.contains(mlx5_lib_caps::MLX5_LIB_CAP_4K_UAR);
+        let used_per_page = if knows_all { uars_per_page() } else { 1 };
+        let registers_per_page = USABLE_REGISTERS * used_per_page;
         let total = request
             .total_num_bfregs
-            .checked_next_multiple_of(registers_per_page())
+            .checked_next_multiple_of(registers_per_page)
             .ok_or(Errno::INVAL)?;
         require(request.num_low_latency_bfregs <= total.wrapping_sub(1) && (dynamic || total > 0))?;
         let total = if dynamic { 0 } else { total };
@@ -60,12 +61,12 @@ impl Uars {
         }
         let first_page = FIRST_PAGE | u32::from(config.high_uars) << 16;
         let mut pages = Table::new(first_page, 1 << 12);
-        for _ in 0..total / registers_per_page() {
+        for _ in 0..total / registers_per_page {
             pages.insert(Pages::new(1)?)?;
         }
         let leases = (0..total).map(|_| Lease::default()).collect();
         let exclusive = request.num_low_latency_bfregs as usize;
-        Ok(Self { pages, leases, exclusive, blueflame: config.blueflame })
+        Ok(Self { pages, leases, exclusive, used_per_page, blueflame: config.blueflame })
     }
 
     pub(super) fn static_registers(&self) -> u32 {
@@ -73,7 +74,9 @@ impl Uars {
     }
 
     pub(super) fn static_page(&self, index: u64) -> Result<&Pages> {
-        require(index < u64::from(self.static_registers() / registers_per_page()))?;
+        require(
+            index < u64::from(self.static_registers() / USABLE_REGISTERS / self.used_per_page),
+        )?;
         Ok(&self.pages[self.pages.span().start + index as u32])
     }
 
@@ -98,8 +101,12 @@ impl Uars {
         let register = free.or_else(|| shared.min_by_key(users)).unwrap_or(0);
         let (uar, in_uar) =
             (register as u32 / USABLE_REGISTERS, register as u32 % USABLE_REGISTERS);
-        let first = self.pages.span().start * uars_per_page();
-        (first + uar, uar * 4 + in_uar, Arc::clone(&self.leases[register]))
+        let page = self.pages.span().start + uar / self.used_per_page;
+        (
+            page * uars_per_page() + uar % self.used_per_page,
+            uar * 4 + in_uar,
+            Arc::clone(&self.leases[register]),
+        )
     }
 
     pub(super) fn method(&mut self, method: &mut Method) -> Result<()> {
