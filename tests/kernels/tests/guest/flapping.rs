@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use rdma_verbs::prelude::*;
-use rdma_verbs::{Address, ErrorKind, GidChoice, Sender};
+use rdma_verbs::{Address, ErrorKind, GidChoice, QpState, Sender};
 
 use crate::machine::*;
 
@@ -76,9 +76,9 @@ fn qps_and_address_handles_follow_an_address_that_moves_or_changes() {
     let _spare = spare_rxe("flap", "10.7.0.1");
     let mut rig = Rig::on("flap");
     let first = rig.index_of("10.7.0.1");
-    let qp = rig.pd.rc_qp(rig.cq.handle()).create().unwrap();
+    let mut qp = rig.pd.rc_qp(rig.cq.handle()).create().unwrap();
     let mut datagrams = rig.pd.ud_qp(rig.cq.handle(), 7).create().unwrap().activate().unwrap();
-    let told = qp.endpoint().unwrap();
+    let mut told = qp.endpoint().unwrap();
     let stale = datagrams.route_to(&told.address).unwrap();
 
     run("ip addr del 10.7.0.1/24 dev flapnet; ip link set flapnet down; sleep 0.2; ip link set flapnet up
@@ -86,6 +86,12 @@ fn qps_and_address_handles_follow_an_address_that_moves_or_changes() {
     rig.index_of("2001:db8:7::1");
     run("ip addr add 10.7.0.1/24 dev flapnet");
     assert_ne!(rig.index_of("10.7.0.1"), first, "the address was to come back elsewhere");
+    // The newest rxe fails every QP when its link goes down.
+    if qp.state().unwrap() == QpState::Error {
+        qp = qp.reset(&mut rig.cq).unwrap();
+        told = qp.endpoint().unwrap();
+        datagrams = datagrams.reset(&mut rig.cq).unwrap().activate().unwrap();
+    }
     let qp = rig.carry(qp, &told);
     assert_eq!(rig.echo(&mut datagrams, "10.7.0.1"), ip("10.7.0.1"));
 

@@ -94,7 +94,9 @@ fn every_command_also_works_by_write() {
             Outcome::Skipped(reason) => lines += &format!("skip  {case}: {reason}\n"),
             Outcome::Failed(fault) => panic!("{name} {case}: {fault}"),
         });
-        expected(name).assert_met_by(&lines);
+        // Prefetching has only a method.
+        let expected = expected(name).skipping("no-ioctl", |case| case == "memory/on_demand");
+        expected.assert_met_by(&lines);
         assert!(matches!(calls(), [(1000..), 0]));
         let table = |device: &Device| {
             device.gids(1).unwrap().iter().map(|e| (e.index, e.gid, e.gid_type)).collect::<Vec<_>>()
