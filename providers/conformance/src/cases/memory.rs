@@ -71,10 +71,14 @@ fn start_of(mr: &Mr) -> Check<NonNull<u8>> {
 }
 
 pub(super) fn read_only<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    static TEXT: [u8; 31] = *b"in pages that cannot be changed";
+    /// It lies in one page, because siw can garble a few bytes that cross into another.
+    #[repr(align(32))]
+    struct Aligned([u8; 31]);
+    static ALIGNED: Aligned = Aligned(*b"in pages that cannot be changed");
+    static TEXT: &[u8; 31] = &ALIGNED.0;
     // SAFETY: a static lives for ever.
     let register = |access| unsafe {
-        rig.pd.mr(TEXT.len(), access).register_read_only(NonNull::from(&TEXT).cast())
+        rig.pd.mr(TEXT.len(), access).register_read_only(NonNull::from(TEXT).cast())
     };
     check_eq!(kind(register(Access::REMOTE_WRITE)), Some(ErrorKind::InvalidInput));
     let ((mut a, mut b), mut mr) = (rig.pair()?, register(Access::REMOTE_READ)?);
@@ -82,10 +86,10 @@ pub(super) fn read_only<P: Provider>(rig: &Rig<'_, P>) -> Check {
     b.receive_at(1, 0..64)?;
     a.post(Request::send(2, &mr.sge(..)))?;
     a.expect(2, Opcode::Send)?;
-    b.expect_message(1, 0, &TEXT)?;
+    b.expect_message(1, 0, TEXT)?;
     a.post(Request::read(3, &[a.mr.sge(..TEXT.len())], mr.remote()))?;
     a.expect(3, Opcode::Read)?;
-    holds(&a.mr, 0, &TEXT)
+    holds(&a.mr, 0, TEXT)
 }
 
 /// Ordinary memory stands in for a GPU's, which the kernel would pin through another module.
