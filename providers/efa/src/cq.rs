@@ -34,6 +34,8 @@ pub struct Cq {
     events_read: Arc<AtomicU32>,
     doorbell: Doorbell,
     has_channel: bool,
+    /// How many events had been read when it was last armed.
+    armed_after: Option<u32>,
     rings: Vec<SubCq>,
     _memory: Mapping,
 }
@@ -95,6 +97,7 @@ pub(crate) fn create(
             events_read: spec.events_read.clone(),
             doorbell,
             has_channel,
+            armed_after: None,
             rings,
             _memory: memory,
         };
@@ -229,7 +232,10 @@ impl Cq {
             self.current = ring.following;
         }
         if self.consumed != before {
-            self.ring_doorbell(self.events_read.load(Ordering::Relaxed), 0);
+            // The owner may be asleep, and nothing says that its arming outlasts a plain report.
+            let events_read = self.events_read.load(Ordering::Relaxed);
+            let command = if self.armed_after == Some(events_read) { CQ_ARM } else { 0 };
+            self.ring_doorbell(events_read, command);
         }
     }
 
@@ -303,6 +309,7 @@ impl CqEngine for Cq {
             return Err(Error::unsupported("arm a CQ", "efa has no solicited events"));
         }
         if self.has_channel {
+            self.armed_after = Some(events_read);
             self.ring_doorbell(events_read, CQ_ARM);
         }
         Ok(())

@@ -14,7 +14,9 @@ use super::watch::Watch;
 use crate::contract::Provider;
 use crate::objects::cq::channel::Channel;
 use crate::objects::cq::sealed::{Purge, ResetQp};
-use crate::objects::{CompletionChannel, Cq, CqBuilder, CqHandle, Level, Raw};
+use crate::objects::{
+    AsKernelObject, CompletionChannel, Cq, CqBuilder, CqHandle, KernelObject, Level, Raw,
+};
 use crate::safe::Buffer;
 use crate::safe::level::Safe;
 use crate::values::fields::{Fields, Selection, Standard};
@@ -60,8 +62,17 @@ pub struct AsyncCq<P: Provider, F = Standard, L: Level = Raw> {
     watch: Watch<Arc<Channel>>,
     channel: CompletionChannel,
     handle: Handle<P, L>,
-    /// Whether the next completion will raise an event.
-    armed: bool,
+    armed: Armed,
+}
+
+/// Whether the next completion will raise an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Armed {
+    No,
+    Yes,
+    /// A poll has taken entries since. efa reports that in the register with which it is armed, and
+    /// nothing says that the arming outlasts it.
+    Perhaps,
 }
 
 /// A handle that prints no more than its id, and so asks nothing of the provider's types.
@@ -89,7 +100,7 @@ impl<P: Provider, F: Selection, L: Level> CqBuilder<'_, P, F, L> {
         let channel = self.device.completion_channel()?;
         let cq = self.channel(&channel).create()?;
         let (handle, watch) = (Handle(cq.handle()), Watch::of(channel.shared.clone())?);
-        Ok(AsyncCq { cq: Lent::new(cq), watch, channel, handle, armed: false })
+        Ok(AsyncCq { cq: Lent::new(cq), watch, channel, handle, armed: Armed::No })
     }
 }
 
@@ -99,7 +110,7 @@ impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
         self.handle.0.clone()
     }
 
-    /// Calls `poll` until it yields. It sleeps only when the CQ was armed before the latest call.
+    /// Calls `poll` until it yields. It sleeps only when no call has yielded since the CQ was armed.
     pub(super) fn poll_until<T>(
         &mut self,
         task: &mut Context<'_>,
@@ -108,17 +119,27 @@ impl<P: Provider, F: Selection, L: Level> AsyncCq<P, F, L> {
         // A CQ that is never empty must not starve other tasks.
         let budget = ready!(poll_proceed(task));
         loop {
+            let before = self.armed;
+            if before == Armed::Yes {
+                self.armed = Armed::Perhaps;
+            }
             if let Some(found) = self.cq.with(&mut poll)? {
                 budget.made_progress();
                 return Poll::Ready(Ok(found));
             }
-            if !self.armed {
+            self.armed = before;
+            if self.armed == Armed::No {
                 self.cq.with(Cq::arm)?;
-                self.armed = true;
+                self.armed = Armed::Yes;
             } else if !self.handle.0.shared.attention_or_wake(task.waker()) {
-                ready!(self.watch.poll_news(task))?;
-                while self.channel.try_next()?.is_some() {
-                    self.armed = false;
+                match self.watch.poll_news(task)? {
+                    Poll::Ready(()) => {
+                        while self.channel.try_next()?.is_some() {
+                            self.armed = Armed::No;
+                        }
+                    }
+                    Poll::Pending if self.armed == Armed::Yes => return Poll::Pending,
+                    Poll::Pending => self.armed = Armed::No,
                 }
             }
         }
@@ -221,6 +242,12 @@ impl<P: Provider, F: Fields> Stream for AsyncCq<P, F, Safe> {
     }
 }
 
+impl<P: Provider, F, L: Level> AsKernelObject for AsyncCq<P, F, L> {
+    fn kernel_object(&self) -> KernelObject {
+        self.handle.0.kernel_object()
+    }
+}
+
 impl<P: Provider, F, L: Level> Unpin for AsyncCq<P, F, L> {}
 
 impl<P: Provider, F, L: Level> Deref for AsyncCq<P, F, L> {
@@ -234,7 +261,7 @@ impl<P: Provider, F, L: Level> Deref for AsyncCq<P, F, L> {
 impl<P: Provider, F, L: Level> DerefMut for AsyncCq<P, F, L> {
     /// The caller may arm the CQ for less than we need, so the next wait arms it again.
     fn deref_mut(&mut self) -> &mut Self::Target {
-        self.armed = false;
+        self.armed = Armed::No;
         self.cq.get_mut()
     }
 }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{
-    Cq, CqHandle, Device, Flow, Level, Mr, Mw, Object, Pd, QpHandle, SharedSrq, Srq, SrqHandle,
+    Cq, CqHandle, Device, Flow, Level, Mr, Mw, Object, Pd, Qp, QpHandle, SharedSrq, Srq, SrqHandle,
 };
 use crate::contract::Provider;
 use crate::kernel::Uverbs;
@@ -32,7 +32,8 @@ use crate::values::{Ah, ObjectKind, Result};
 /// ```
 #[derive(Clone)]
 pub struct KernelObject {
-    object: Arc<Object>,
+    /// `None` if it had been destroyed already.
+    object: Option<Arc<Object>>,
     /// Unset for an address handle that exists only in this process. `object` is then its PD.
     is_its_own: bool,
 }
@@ -53,11 +54,18 @@ impl KernelObject {
     /// Keeps `dependency` until the object has been destroyed, and for ever if that fails. It must
     /// not hold this object in turn, or both are leaked.
     pub fn keep(&self, dependency: impl Send + Sync + 'static) {
-        self.object.keep(Arc::new(dependency));
+        if let Some(object) = &self.object {
+            object.keep(Arc::new(dependency));
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn unless_destroyed(object: &std::sync::Weak<Object>) -> Self {
+        Self { object: object.upgrade(), is_its_own: true }
     }
 
     fn own(&self) -> Option<&Object> {
-        self.is_its_own.then_some(&self.object)
+        self.object.as_deref().filter(|_| self.is_its_own)
     }
 }
 
@@ -67,7 +75,8 @@ impl Debug for KernelObject {
     }
 }
 
-/// An object that the kernel or libibverbs knows.
+/// An object that the kernel or libibverbs knows. For a pool, a region and their kin, that is the
+/// memory region behind them. The kernel knows a completion channel by its descriptor.
 pub trait AsKernelObject {
     /// Returns that side of it.
     fn kernel_object(&self) -> KernelObject;
@@ -78,7 +87,7 @@ macro_rules! objects {
         impl<$($generics)*> AsKernelObject for $type {
             fn kernel_object(&self) -> KernelObject {
                 let $this = self;
-                KernelObject { object: Arc::clone(&$object), is_its_own: true }
+                KernelObject { object: Some(Arc::clone(&$object)), is_its_own: true }
             }
         }
     )*};
@@ -90,6 +99,7 @@ objects! {
     [] Mw: mw => mw.object;
     [] Flow: flow => flow.object;
     [] QpHandle: qp => qp.object;
+    [P: Provider, K, S, L: Level] Qp<P, K, S, L>: qp => qp.object;
     [P: Provider, F, L: Level] Cq<P, F, L>: cq => cq.handle.shared.object;
     [P: Provider, L: Level] CqHandle<P, L>: cq => cq.shared.object;
     [P: Provider] SrqHandle<P>: srq => srq.0.object;
@@ -97,10 +107,16 @@ objects! {
     [P: Provider] SharedSrq<P>: srq => srq.handle().0.object;
 }
 
+impl AsKernelObject for KernelObject {
+    fn kernel_object(&self) -> KernelObject {
+        self.clone()
+    }
+}
+
 impl AsKernelObject for Ah {
     fn kernel_object(&self) -> KernelObject {
         let object: Arc<Object> = self.object.clone().downcast().expect("only a PD makes one");
-        KernelObject { is_its_own: object.kind() == ObjectKind::Ah, object }
+        KernelObject { is_its_own: object.kind() == ObjectKind::Ah, object: Some(object) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 
 use super::{Part, Region};
 use crate::contract::Provider;
-use crate::objects::Pd;
+use crate::objects::{AsKernelObject, KernelObject, Pd};
 use crate::values::{Access, Remote, Result};
 
 /// A second registration of a [`Region`]'s memory, with which a transfer goes over several devices.
@@ -58,6 +58,12 @@ impl Alias {
     /// Returns the address and the key with which a peer reaches the memory through this alias.
     pub fn remote(&self) -> Remote {
         self.0.remote()
+    }
+}
+
+impl AsKernelObject for Alias {
+    fn kernel_object(&self) -> KernelObject {
+        self.0.kernel_object()
     }
 }
 

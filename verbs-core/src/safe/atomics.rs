@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::atomic::AtomicU64;
 
 use crate::contract::Provider;
-use crate::objects::{Mr, Pd};
+use crate::objects::{AsKernelObject, KernelObject, Mr, Pd};
 use crate::values::{Access, Remote, Result};
 
 /// Registered 64-bit words that both peers and the CPU can reach, for flags and counters. It
@@ -59,6 +59,12 @@ impl Atomics {
     pub fn remote(&self, index: usize) -> Remote {
         assert!(index < self.len(), "there is no word {index} among {}", self.len());
         self.0.remote().offset((index * size_of::<u64>()) as u64)
+    }
+}
+
+impl AsKernelObject for Atomics {
+    fn kernel_object(&self) -> KernelObject {
+        self.0.kernel_object()
     }
 }
 

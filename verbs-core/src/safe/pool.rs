@@ -11,7 +11,7 @@ use std::{fmt, iter};
 use super::buffer::{Buffer, Header, new_header};
 use super::region::check_paging;
 use crate::contract::Provider;
-use crate::objects::{Mr, Pd};
+use crate::objects::{AsKernelObject, KernelObject, Mr, Pd};
 use crate::values::shared::{AtomicPtr, Counted};
 use crate::values::{Access, Apart, Error, ErrorKind, Result, lock};
 
@@ -67,7 +67,7 @@ pub(super) struct Store {
     returned: Apart<AtomicPtr<Header>>,
     headers: Box<[UnsafeCell<Header>]>,
     waiter: Mutex<Option<Waker>>,
-    _region: Mr,
+    region: Mr,
 }
 
 // SAFETY: a header is used only by whoever holds its buffer, or the list that it is on.
@@ -145,8 +145,7 @@ impl<P: Provider> Pd<P> {
         };
         let headers = (0..buffers).map(header).collect();
         let returned = Apart(AtomicPtr::default());
-        let store =
-            Counted::new(Store { returned, headers, waiter: Mutex::default(), _region: region });
+        let store = Counted::new(Store { returned, headers, waiter: Mutex::default(), region });
         let mut free = ptr::null_mut();
         for header in store.headers.iter().rev().map(UnsafeCell::get) {
             // SAFETY: nobody else has the headers yet.
@@ -295,6 +294,12 @@ impl Drop for Pool {
             // SAFETY: the header is ours, and is never used again.
             unsafe { give_back(header) };
         }
+    }
+}
+
+impl AsKernelObject for Pool {
+    fn kernel_object(&self) -> KernelObject {
+        self.store.region.kernel_object()
     }
 }
 

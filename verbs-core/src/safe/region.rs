@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{fmt, slice};
 
 use crate::contract::Provider;
-use crate::objects::{Mr, Object, Pd, Source};
+use crate::objects::{AsKernelObject, KernelObject, Mr, Object, Pd, Source};
 use crate::values::{Access, Error, ErrorKind, Hold, ObjectId, OdpOperations, QpType, Result, Sge};
 
 const REGISTER: &str = "register memory";
@@ -273,9 +273,10 @@ impl Region {
     pub fn into_memory<T: 'static>(mut self) -> Result<T> {
         use ErrorKind::{Busy, InvalidInput, Os};
         let error = |kind, cause: &str| Error::new(kind, "take a region's memory back", cause);
-        // A window holds the registration, as we and our lease do.
+        // A window or a `KernelObject` holds the registration, as we and our lease do.
         if !self.is_unused() || Arc::strong_count(&self.mr.object) > 2 {
-            let busy = error(Busy, "a request, a window or an alias still uses it");
+            let busy =
+                error(Busy, "a request, a window, an alias or a kernel object still uses it");
             return Err(busy
                 .with_cure("drop those, and the buffers of its requests")
                 .sparing(Box::new(self)));
@@ -318,6 +319,12 @@ impl Deref for Region {
     #[inline]
     fn deref(&self) -> &Mr {
         &self.mr
+    }
+}
+
+impl AsKernelObject for Region {
+    fn kernel_object(&self) -> KernelObject {
+        self.mr.kernel_object()
     }
 }
 

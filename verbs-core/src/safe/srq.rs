@@ -129,6 +129,12 @@ impl<P: Provider> SrqHandle<P> {
     }
 }
 
+impl<P: Provider> AsKernelObject for Srq<P> {
+    fn kernel_object(&self) -> KernelObject {
+        self.raw.kernel_object()
+    }
+}
+
 impl<P: Provider> AsKernelObject for SrqHandle<P> {
     fn kernel_object(&self) -> KernelObject {
         self.raw.kernel_object()

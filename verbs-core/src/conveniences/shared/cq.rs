@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 use super::claims::Claims;
 use crate::contract::Provider;
 use crate::conveniences::AsyncCq;
-use crate::objects::{Cq, CqBuilder, CqHandle};
+use crate::objects::{AsKernelObject, Cq, CqBuilder, CqHandle, KernelObject};
 use crate::safe::Buffer;
 use crate::safe::level::Safe;
 use crate::values::fields::{Fields, QpNum, Standard};
@@ -160,13 +160,16 @@ impl<P: Provider, F: Fields> State<P, F> {
             // After a fault the claims have been failed, and their numbers may be others' by now.
             let rounds = if fault.is_none() { cq.capacity() as usize / BURST + 2 } else { 0 };
             cq.purge_for_owner();
-            for _ in 0..rounds {
+            for round in 0..rounds {
                 match sort(cq, claims) {
                     Ok(true) => {}
+                    Ok(false) if round == 0 => return,
                     Ok(false) => break,
                     Err(error) => *nonsense = Some(error.into()),
                 }
             }
+            // The polling task may be asleep, and on efa a poll can undo its arming.
+            let _ = cq.arm();
         });
     }
 }
@@ -218,6 +221,12 @@ impl<P: Provider, F: Fields> Stream for SharedCq<P, F> {
 
     fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.poll_unclaimed(task).map(Some)
+    }
+}
+
+impl<P: Provider, F> AsKernelObject for SharedCq<P, F> {
+    fn kernel_object(&self) -> KernelObject {
+        self.0.handle.kernel_object()
     }
 }
 

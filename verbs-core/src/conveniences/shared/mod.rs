@@ -2,6 +2,7 @@
 
 mod claims;
 mod cq;
+mod link;
 mod pool;
 mod qp;
 mod receives;

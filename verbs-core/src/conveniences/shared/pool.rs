@@ -4,16 +4,24 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use crate::objects::{AsKernelObject, KernelObject};
 use crate::safe::{Buffer, Pool};
 
 /// A [`Pool`] from which any number of tasks take buffers, each waiting for its turn when none is
 /// left. Make it with `SharedPool::from(pool)`. Clones share the pool.
 #[derive(Clone, Debug)]
-pub struct SharedPool(Arc<Mutex<Pool>>);
+pub struct SharedPool(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    pool: Mutex<Pool>,
+    /// It is here because a task that waits for a buffer keeps the pool locked.
+    region: KernelObject,
+}
 
 impl From<Pool> for SharedPool {
     fn from(pool: Pool) -> Self {
-        Self(Arc::new(Mutex::new(pool)))
+        Self(Arc::new(Shared { region: pool.kernel_object(), pool: Mutex::new(pool) }))
     }
 }
 
@@ -21,9 +29,9 @@ impl SharedPool {
     /// Takes a buffer, whose length and id are 0. Dropping the future loses nothing.
     pub async fn take(&self) -> Buffer {
         // Trying first is shorter, and never overtakes a task that waits.
-        let mut pool = match self.0.try_lock() {
+        let mut pool = match self.0.pool.try_lock() {
             Ok(pool) => pool,
-            Err(_) => self.0.lock().await,
+            Err(_) => self.0.pool.lock().await,
         };
         pool.take_async().await
     }
@@ -42,6 +50,12 @@ impl SharedPool {
     /// Returns how many buffers could be taken now. This counts them one by one.
     pub fn available(&self) -> usize {
         // It stays locked only while a task waits for a buffer.
-        self.0.try_lock().map_or(0, |pool| pool.available())
+        self.0.pool.try_lock().map_or(0, |pool| pool.available())
+    }
+}
+
+impl AsKernelObject for SharedPool {
+    fn kernel_object(&self) -> KernelObject {
+        self.0.region.clone()
     }
 }

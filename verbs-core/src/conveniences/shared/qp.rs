@@ -1,25 +1,19 @@
 //! A QP whose requests are futures.
 
 use std::fmt::{self, Debug};
-use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
 
-use verbs_abi::linux::v7_2::rdma_driver_id;
-
-use super::claims::{Account, Outcome};
-use super::cq::{SharedCq, State};
-use super::receives::{Receives, Ticket};
+use super::cq::SharedCq;
+use super::link::{Link, Work};
 use crate::contract::Provider;
-use crate::objects::{FlushWatcher, Qp, Sender};
+use crate::objects::{AsKernelObject, FlushWatcher, KernelObject, Qp, Sender};
 use crate::safe::level::Safe;
-use crate::safe::{Buffer, Refused, Request};
+use crate::safe::{Buffer, Part, Request};
 use crate::values::fields::{Fields, Standard};
 use crate::values::kind::{Datagram, Kind, Rc};
 use crate::values::state::{Init, Ready};
 use crate::values::{
-    Address, Completion, Error, Failure, PostError, QpState, QpType, Remote, Result, Route,
-    SendFlags, Status, lock,
+    Address, Completion, Error, ObjectId, QpCaps, QpState, Remote, Result, Route, SendFlags,
 };
 
 const POST: &str = "post a request";
@@ -32,42 +26,6 @@ const POST: &str = "post a request";
 /// come. Dropping the future after that does not call the request back, and its buffer returns to
 /// its pool once it has completed. So does the buffer of a request that fails.
 pub struct SharedQp<P: Provider, K: Kind = Rc, F: Fields = Standard>(Arc<Link<P, K, F>>);
-
-struct Link<P: Provider, K: Kind, F: Fields> {
-    cq: SharedCq<P, F>,
-    account: Account,
-    number: u32,
-    is_siw: bool,
-    /// siw, and the rxe of old kernels, never complete what is posted to a QP that has failed.
-    loses_late_posts: bool,
-    /// It is locked only after the CQ.
-    state: Mutex<Owned<P, K>>,
-    /// For sends and for receives. Only the task that holds one waits for room in that queue.
-    turns: [tokio::sync::Mutex<()>; 2],
-}
-
-struct Owned<P: Provider, K> {
-    /// `None` once it has been reset or closed.
-    qp: Option<Qp<P, K, Ready, Safe>>,
-    /// Whether it has failed, on a device that then loses posts.
-    is_given_up: bool,
-    /// How many tasks are waiting for room in each queue. A new request does not overtake them.
-    queuing: [u32; 2],
-    receives: Receives,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Queue {
-    Send,
-    Recv,
-}
-
-/// What the future of a request that has been posted waits with.
-#[derive(Clone, Copy)]
-enum Stake {
-    Send { claim: u32 },
-    Recv(Ticket),
-}
 
 impl<P: Provider, F: Fields> SharedCq<P, F> {
     /// Gives a connected QP futures. Receives that have been posted already complete through
@@ -86,24 +44,7 @@ impl<P: Provider, F: Fields> SharedCq<P, F> {
         if let Err(error) = checked {
             return Err(qp.spare(error));
         }
-        let (number, is_iwarp) = (qp.number(), qp.device().is_iwarp());
-        let is_siw = is_iwarp && qp.device().info().is_siw();
-        let is_rxe = qp.device().info().driver_id() == Some(rdma_driver_id::RDMA_DRIVER_RXE.0);
-        let state = Owned {
-            qp: Some(qp),
-            is_given_up: false,
-            queuing: [0; 2],
-            receives: Receives::default(),
-        };
-        let (cq, turns) = (self.clone(), Default::default());
-        let account = cq.lock().claims.open_account(number);
-        let (state, loses_late_posts) = (state.into(), is_iwarp || is_rxe);
-        let link = Arc::new(Link { cq, account, number, is_siw, loses_late_posts, state, turns });
-        if loses_late_posts {
-            let (owned, watcher) = (&mut *lock(&link.state), Arc::downgrade(&link));
-            owned.is_given_up = owned.qp.as_ref().is_some_and(|qp| qp.watch_flushers(watcher));
-        }
-        Ok(SharedQp(link))
+        Ok(SharedQp(Link::new(self.clone(), qp)))
     }
 }
 
@@ -111,6 +52,25 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     /// Returns the QP number, by which peers and completions name it.
     pub fn number(&self) -> u32 {
         self.0.number
+    }
+
+    /// Returns the id by which asynchronous events name the QP.
+    pub fn id(&self) -> ObjectId {
+        self.0.id
+    }
+
+    /// Returns the sizes and the offloads that this QP really has.
+    pub fn caps(&self) -> &QpCaps {
+        &self.0.caps
+    }
+
+    /// Does the same as [`QpHandle::state`](crate::QpHandle::state).
+    ///
+    /// # Errors
+    ///
+    /// The same as there, or as [`post`](Self::post) once the QP has been reset or closed.
+    pub fn state(&self) -> Result<QpState> {
+        self.ask(|qp| qp.state())
     }
 
     /// Posts any request, and waits for its completion.
@@ -127,7 +87,7 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
             return Err(Error::invalid(POST, "a request that is awaited must be signaled"));
         }
         self.0
-            .run(Queue::Send, buffer, |qp, buffer| qp.send_queue().post(Request { buffer, shape }))
+            .run(Work::Send, buffer, |qp, buffer| qp.send_queue().post(Request { buffer, shape }))
             .await
     }
 
@@ -172,7 +132,28 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     ///
     /// The same as [`post`](Self::post).
     pub async fn recv(&self, into: Buffer) -> Result<(Completion<F>, Buffer)> {
-        self.0.run(Queue::Recv, into, |qp, buffer| qp.recv_queue().post(buffer)).await
+        self.0.run(Work::Recv, into, |qp, buffer| qp.recv_queue().post(buffer)).await
+    }
+
+    /// Posts a receive that fills as many bytes of `head` as that now has, and then goes on into
+    /// `parts`. It waits for the message, whose whole length is the completion's `byte_len`.
+    ///
+    /// If the future is dropped, its receive stays posted. The message that it would have got still
+    /// goes to those parts, and nobody is told of it.
+    ///
+    /// # Errors
+    ///
+    /// The same as [`post`](Self::post). [`Busy`](crate::ErrorKind::Busy) if the receive of a dropped
+    /// [`recv`](Self::recv) has not been taken over yet, since that would get the message.
+    pub async fn recv_with_parts(
+        &self,
+        head: Buffer,
+        parts: &[Part<'_>],
+    ) -> Result<(Completion<F>, Buffer)> {
+        let post = |qp: &mut Qp<P, K, Ready, Safe>, head| {
+            qp.recv_queue().batch().post_with_parts(head, parts)
+        };
+        self.0.run(Work::RecvWithParts, head, post).await
     }
 
     /// Does the same as [`Qp::route_to`].
@@ -181,7 +162,7 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     ///
     /// The same as there, or as [`post`](Self::post) once the QP has been reset or closed.
     pub fn route_to(&self, peer: &Address) -> Result<Route> {
-        lock(&self.0.state).qp.as_ref().ok_or_else(|| self.0.flushed())?.route_to(peer)
+        self.ask(|qp| qp.route_to(peer))
     }
 
     /// Puts the QP in the error state, so that every future that waits on it fails as flushed.
@@ -190,7 +171,7 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     ///
     /// The same as [`QpHandle::flush`](crate::QpHandle::flush).
     pub fn flush(&self) -> Result<()> {
-        lock(&self.0.state).qp.as_ref().map_or(Ok(()), |qp| qp.flush())?;
+        self.0.ask(|qp| qp.flush()).transpose()?;
         self.0.was_flushed();
         Ok(())
     }
@@ -208,6 +189,10 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     pub fn close(&self) {
         self.0.take(|qp, _| drop(qp));
     }
+
+    fn ask<T>(&self, question: impl FnOnce(&Qp<P, K, Ready, Safe>) -> Result<T>) -> Result<T> {
+        self.0.ask(question).unwrap_or_else(|| Err(self.0.flushed()))
+    }
 }
 
 impl<P: Provider, K: Datagram, F: Fields> SharedQp<P, K, F> {
@@ -217,207 +202,14 @@ impl<P: Provider, K: Datagram, F: Fields> SharedQp<P, K, F> {
     ///
     /// The same as there, or as [`post`](Self::post) once the QP has been reset or closed.
     pub fn sender_of(&self, wc: &Completion<F>, buffer: &[u8]) -> Result<Sender> {
-        lock(&self.0.state).qp.as_ref().ok_or_else(|| self.0.flushed())?.sender_of(wc, buffer)
+        self.ask(|qp| qp.sender_of(wc, buffer))
     }
 }
 
-impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
-    fn flushed(&self) -> Error {
-        Failure::new(0, self.number, Status::Flushed, 0).into()
-    }
-
-    /// Has `end` stop the QP, and then fails what had not completed before.
-    fn take<T>(&self, end: impl FnOnce(Qp<P, K, Ready, Safe>, &mut State<P, F>) -> T) -> Option<T> {
-        let cq = &mut *self.cq.lock();
-        let qp = lock(&self.state).qp.take()?;
-        wind_up(&qp, cq);
-        let object = qp.object.clone();
-        let ended = end(qp, cq);
-        cq.catch_up();
-        cq.claims.keep_while_named(self.number, object);
-        cq.claims.fail(self.account, &self.flushed());
-        cq.claims.unblock(self.number);
-        Some(ended)
-    }
-
-    async fn run(
-        &self,
-        queue: Queue,
-        buffer: Buffer,
-        post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
-    ) -> Outcome<F> {
-        let mut buffer = Some(buffer);
-        let first =
-            poll_fn(|task| Poll::Ready(self.try_post(queue, false, &mut buffer, &post, task)));
-        let stake = match first.await {
-            Poll::Ready(stake) => stake?,
-            Poll::Pending => {
-                let _place = Place { link: self, queue };
-                let _turn = self.turns[queue as usize].lock().await;
-                poll_fn(|task| self.try_post(queue, true, &mut buffer, &post, task)).await?
-            }
-        };
-        let mut awaited = Awaited { link: self, stake: Some(stake) };
-        // A claim that was opened with this task's waker leaves the first poll nothing to do.
-        let mut is_new = buffer.take().is_none() && !self.is_siw;
-        poll_fn(|task| match std::mem::take(&mut is_new) {
-            true => Poll::Pending,
-            false => awaited.poll(task),
-        })
-        .await
-    }
-
-    /// Posts, or takes a receive over. If it is pending and `has_turn` is not set, it has taken a [`Place`].
-    fn try_post(
-        &self,
-        queue: Queue,
-        has_turn: bool,
-        buffer: &mut Option<Buffer>,
-        post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
-        task: &Context<'_>,
-    ) -> Poll<Result<Stake>> {
-        let cq = &mut *self.cq.lock();
-        let owned = &mut *lock(&self.state);
-        let is_next = has_turn || owned.queuing[queue as usize] == 0;
-        if is_next
-            && queue == Queue::Recv
-            && let Some(ticket) = owned.receives.take_over()
-        {
-            return Poll::Ready(Ok(Stake::Recv(ticket)));
-        }
-        cq.fault.clone().map_or(Ok(()), Err)?;
-        let qp = owned.qp.as_mut().filter(|_| !owned.is_given_up).ok_or_else(|| self.flushed())?;
-        if let Some(mut lent) = buffer.take_if(|_| is_next) {
-            let claim = cq.claims.open(self.account, task.waker());
-            lent.replace_claim(claim);
-            let refused = match post(qp, lent) {
-                Ok(()) if self.is_siw && is_lost(qp, cq, claim) => {
-                    cq.claims.abandon(claim);
-                    return Poll::Ready(Err(self.flushed()));
-                }
-                Ok(()) if queue == Queue::Send => return Poll::Ready(Ok(Stake::Send { claim })),
-                Ok(()) => return Poll::Ready(Ok(Stake::Recv(owned.receives.add(claim)))),
-                Err(refused) => refused,
-            };
-            if let error @ PostError::Doorbell { .. } = refused.error() {
-                cq.claims.abandon(claim);
-                return Poll::Ready(Err(error.into()));
-            }
-            cq.claims.close(claim);
-            if refused.error() != PostError::QueueFull || refused.is_stuck {
-                return Poll::Ready(Err(refused.into()));
-            }
-            *buffer = refused.into_buffer();
-        }
-        match has_turn {
-            true => {
-                cq.claims.blocked.entry(self.number).or_default()[queue as usize] =
-                    Some(task.waker().clone())
-            }
-            false => owned.queuing[queue as usize] += 1,
-        }
-        Poll::Pending
-    }
-}
-
-impl<P: Provider, K: Kind, F: Fields> FlushWatcher for Link<P, K, F> {
-    /// Fails the requests that came after the device's own flush, and all that are posted later.
-    fn was_flushed(&self) {
-        if !self.loses_late_posts {
-            return;
-        }
-        let cq = &mut *self.cq.lock();
-        let owned = &mut *lock(&self.state);
-        if let (Some(qp), false) = (&owned.qp, std::mem::replace(&mut owned.is_given_up, true)) {
-            wind_up(qp, cq);
-            cq.claims.fail(self.account, &self.flushed());
-            cq.claims.unblock(self.number);
-        }
-    }
-}
-
-/// Delivers all that a QP has received, since its peer may have been told that it arrived.
-fn wind_up<P: Provider, K: Kind, F: Fields>(qp: &Qp<P, K, Ready, Safe>, cq: &mut State<P, F>) {
-    let _ = qp.flush();
-    cq.catch_up();
-}
-
-/// Whether a request was posted to a QP that had failed. Only newer kernels tell a siw QP's state.
-fn is_lost<P: Provider, K: Kind, F: Fields>(
-    qp: &Qp<P, K, Ready, Safe>,
-    cq: &mut State<P, F>,
-    claim: u32,
-) -> bool {
-    qp.state().is_ok_and(|state| state == QpState::Error) && {
-        cq.catch_up();
-        !cq.claims.is_done(claim)
-    }
-}
-
-/// A task's place among those that wait for room in a queue.
-struct Place<'l, P: Provider, K: Kind, F: Fields> {
-    link: &'l Link<P, K, F>,
-    queue: Queue,
-}
-
-impl<P: Provider, K: Kind, F: Fields> Drop for Place<'_, P, K, F> {
-    fn drop(&mut self) {
-        lock(&self.link.state).queuing[self.queue as usize] -= 1;
-    }
-}
-
-/// A request that has been posted. It has no stake once its outcome has been taken.
-struct Awaited<'l, P: Provider, K: Kind, F: Fields> {
-    link: &'l Link<P, K, F>,
-    stake: Option<Stake>,
-}
-
-impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
-    fn poll(&mut self, task: &Context<'_>) -> Poll<Outcome<F>> {
-        let (link, Some(stake)) = (self.link, self.stake) else { return Poll::Pending };
-        let outcome = ready!({
-            let claims = &mut link.cq.lock().claims;
-            match stake {
-                Stake::Send { claim } => claims.poll(claim, task.waker()),
-                Stake::Recv(ticket) => {
-                    lock(&link.state).receives.poll(ticket, claims, task.waker())
-                }
-            }
-        });
-        self.stake = None;
-        // Any failure ends a reliable connection.
-        if outcome.is_err() && K::TYPE == QpType::Rc {
-            link.was_flushed();
-        }
-        Poll::Ready(outcome)
-    }
-}
-
-impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
-    fn drop(&mut self) {
-        let (link, Some(stake)) = (self.link, self.stake) else { return };
-        let claims = &mut link.cq.lock().claims;
-        match stake {
-            Stake::Send { claim } => claims.abandon(claim),
-            Stake::Recv(ticket) => {
-                lock(&link.state).receives.leave(ticket, claims);
-                // A task that waits for room can now take a receive over.
-                claims.unblock(link.number);
-            }
-        }
-    }
-}
-
-impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
-    fn drop(&mut self) {
-        let owned = &mut *lock(&self.state);
-        let cq = &mut *self.cq.lock();
-        let object = owned.qp.take().inspect(|qp| wind_up(qp, cq)).map(|qp| qp.object.clone());
-        // After this purge none of its requests can complete.
-        cq.catch_up();
-        object.into_iter().for_each(|object| cq.claims.keep_while_named(self.number, object));
-        cq.claims.unblock(self.number);
-        cq.claims.close_account(self.account);
+/// Once the QP has been closed and destroyed, this has neither a handle nor a pointer.
+impl<P: Provider, K: Kind, F: Fields> AsKernelObject for SharedQp<P, K, F> {
+    fn kernel_object(&self) -> KernelObject {
+        KernelObject::unless_destroyed(&self.0.object)
     }
 }
 

@@ -23,7 +23,12 @@ pub(super) struct Receives {
 impl Receives {
     /// Joins the line, if a receive is posted that nobody waits for.
     pub(super) fn take_over(&mut self) -> Option<Ticket> {
-        (self.posted.len() > self.line.len()).then(|| self.join())
+        self.has_spare().then(|| self.join())
+    }
+
+    /// Whether a receive is posted that nobody waits for.
+    pub(super) fn has_spare(&self) -> bool {
+        self.posted.len() > self.line.len()
     }
 
     /// Joins the line with a receive that has just been posted.
