@@ -7,7 +7,7 @@ use verbs_conformance::{Options, Outcome};
 use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 109;
+const CASES: usize = 123;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
@@ -138,7 +138,7 @@ fn efa_with_any_number_of_rings_in_a_cq() {
 #[test]
 fn efa_with_older_drivers_and_devices() {
     let on_5_10 = Efa::default().writes(false).events(false);
-    assert_datagrams_pass(on_5_10, false, &["srd/write_and_read", "srd/events"]);
+    assert_datagrams_pass(on_5_10, false, &["srd/write_and_read", "srd/events", "srd/futures"]);
     let lacking = [
         "srd/write_and_read",
         "srd/late_receive",
@@ -146,6 +146,7 @@ fn efa_with_older_drivers_and_devices() {
         "srd/remote_faults",
         "srd/events",
         "srd/threads",
+        "srd/futures",
     ];
     assert_datagrams_pass(on_5_10.reads(false), true, &lacking);
 }

@@ -20,10 +20,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod awaiting;
 mod cases;
 mod loopback;
 #[doc(hidden)] // Shared with `verbs tso`, and no part of the stable API.
 pub mod packet;
+mod query;
 mod quirks;
 mod rig;
 mod verdict;

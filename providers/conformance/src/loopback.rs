@@ -22,23 +22,32 @@ pub fn connect_locally<P: Provider, L: Level>(
     b: Qp<P, Rc, Init, L>,
     tuning: &Tuning,
 ) -> Result<[ConnectedQp<P, L>; 2]> {
+    connect_each(a, b, [tuning; 2])
+}
+
+/// Does the same with a tuning for each.
+pub(crate) fn connect_each<P: Provider, L: Level>(
+    a: Qp<P, Rc, Init, L>,
+    b: Qp<P, Rc, Init, L>,
+    [for_a, for_b]: [&Tuning; 2],
+) -> Result<[ConnectedQp<P, L>; 2]> {
     if !a.device().is_iwarp() {
         let (to_a, to_b) = (a.endpoint()?, b.endpoint()?);
-        return Ok([
-            (a.connect_with(&to_b, tuning)?, None),
-            (b.connect_with(&to_a, tuning)?, None),
-        ]);
+        return Ok([(a.connect_with(&to_b, for_a)?, None), (b.connect_with(&to_a, for_b)?, None)]);
     }
     let (listener, target) = meeting_point(a.device())?;
-    let mut params = cm::Params::default();
     // Timers and retries are TCP's there.
-    params.tuning.max_reads = tuning.max_reads;
-    params.tuning.max_reads_served = tuning.max_reads_served;
-    let active = target.start_connect(a, &params)?;
+    let params = |tuning: &Tuning| {
+        let mut params = cm::Params::default();
+        params.tuning.max_reads = tuning.max_reads;
+        params.tuning.max_reads_served = tuning.max_reads_served;
+        params
+    };
+    let active = target.start_connect(a, &params(for_a))?;
     let incoming = listener.wait(Some(PATIENCE))?;
     let incoming = incoming
         .ok_or_else(|| Error::new(ErrorKind::TimedOut, VERB, "the request did not arrive"))?;
-    let passive = incoming.start_accept(b, &params)?;
+    let passive = incoming.start_accept(b, &params(for_b))?;
     let ends = [active.wait(Some(PATIENCE))?, passive.wait(Some(PATIENCE))?];
     Ok(ends.map(|(qp, connection)| (qp, Some(connection))))
 }

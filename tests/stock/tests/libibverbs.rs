@@ -146,7 +146,7 @@ fn efa_keeps_its_rules() -> Result<()> {
 fn must_pass(model: &str, port: u8, case: &str) -> bool {
     match case {
         "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" | "setup/topology" => true,
-        "disorder/held_buffers_never_change" => true,
+        "disorder/held_buffers_never_change" | "futures/datagrams" | "way_out/handles" => true,
         // Without its own kind of QP, efa has only datagrams.
         _ if model == "sim:efa" => false,
         "offloads/raw_frames" | "offloads/raw_checksums" => true,

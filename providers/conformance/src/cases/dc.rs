@@ -5,6 +5,7 @@ use verbs_core::kind::{Initiator, Kind, Target, Unconnected};
 use verbs_core::state::Receiving;
 use verbs_core::*;
 
+use crate::awaiting::on_a_runtime;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -213,4 +214,30 @@ pub(super) fn owned<P: Provider>(rig: &Rig<'_, P>) -> Check {
     })?;
     check_eq!(received, [b"one", b"two"]);
     Ok(())
+}
+
+/// An initiator's requests are futures, and its target's messages come from the CQ.
+pub(super) fn futures<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    on_a_runtime(rig, async |cq| {
+        let builder = rig.placed(rig.pd.initiator_qp::<Dci, _>(cq.handle())).send_depth(2);
+        let sender = cq.share(builder.create().or_skip()?.activate()?)?;
+        let (mut srq, there) = (rig.pd.srq(2).create_safe(cq.handle())?, rig.region()?);
+        let builder = rig.placed(rig.pd.target_qp::<Dct, _>(cq.handle(), KEY));
+        let peer = builder.safe_srq(srq.handle()).listen()?;
+        let ah = rig.pd.create_ah(&sender.route_to(&peer.endpoint()?.address)?)?;
+        let to = Destination { ah: &ah, qp_num: peer.number(), qkey: KEY };
+        let pool = SharedPool::from(rig.pd.pool(2, 64)?);
+
+        srq.post(pool.take().await)?;
+        let write = safe::Request::write(pool.copy(b"dynamic").await, there.remote());
+        let (_, buffer) = sender.post(write.to(to)).await?;
+        let (_, buffer) =
+            sender.post(safe::Request::read(buffer, 3, there.remote()).to(to)).await?;
+        sender.post(safe::Request::send(buffer).to(to)).await?;
+        let (outcome, message) = cq.next().await?;
+        check_eq!((outcome?.qp_num(), &message[..]), (peer.number(), &b"dyn"[..]));
+        check!(sender.recv(message).await.is_err(), "an initiator has received");
+        check_eq!(pool.available(), 2);
+        Ok(())
+    })
 }

@@ -5,6 +5,7 @@ mod dc;
 mod disorder;
 mod events;
 mod faults;
+mod futures;
 mod lifetimes;
 mod memory;
 mod messages;
@@ -13,9 +14,11 @@ mod owned;
 mod queues;
 mod regions;
 mod remote;
+mod routes;
 mod setup;
 mod shared;
 mod srd;
+mod way_out;
 
 use verbs_core::Provider;
 
@@ -41,7 +44,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         shared: one_cq many_cqs limit dropped_qp_returns_slots stopped_qp_flushes_receives owned;
         datagrams: unicast answer wrong_qkey multicast;
         srd: messages any_order write_and_read late_receive receiver_never_ready remote_faults
-            local_fault refused full_queues events queued_completions reset threads owned;
+            local_fault refused full_queues events queued_completions reset threads owned futures;
         lifetimes: queued_completions reset any_drop_order;
         offloads: raw_frames raw_checksums datagram_checksums tso_ipv4 tso_ipv6 tso_limits timestamps
             inline_receive;
@@ -49,8 +52,11 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
             empty_requests overtaken_read dropped_qp reset datagrams tso foreign_buffer;
         regions: one_sided messages lending alias;
         memory: relaxed_ordering iova read_only device_memory new_access new_memory on_demand;
+        futures: own_results dropped parts flushed reset shared_receives datagrams;
         setup: topology ece;
-        dc: messages one_sided wrong_key dropped_target refused owned;
+        routes: read_depths header whole;
+        way_out: handles drop_order;
+        dc: messages one_sided wrong_key dropped_target refused owned futures;
         disorder: held_buffers_never_change;
     }
 }

@@ -352,3 +352,7 @@ pub(super) fn owned<P: Provider>(rig: &Rig<'_, P>) -> Check {
     check_eq!(pool.available(), 2 * DEPTH);
     Ok(())
 }
+
+pub(super) fn futures<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    super::futures::among_datagrams::<P, Srd>(rig, 0, |cq| rig.pd.datagram_qp(cq, QKEY))
+}

@@ -19,7 +19,10 @@ const SKIPPED: &[&str] = &[
     "memory/iova",
     "memory/new_",
     "memory/on_demand",
+    "futures/",
     "setup/ece",
+    "routes/",
+    "way_out/",
     "dc/",
 ];
 
