@@ -10,7 +10,7 @@ use std::{fmt, io, slice};
 use super::pool::{self, Store};
 use super::region::{Lease, Part};
 use crate::values::shared::Watched;
-use crate::values::{Ah, Hold, ObjectId, Sge, cold_path, keep_apart};
+use crate::values::{Ah, Hold, ObjectId, Sge, cold_path};
 
 /// All that is known of a buffer. It stays in its pool, so that a buffer is one word.
 #[repr(C, align(64))] // Buffers go to different threads.
@@ -46,6 +46,8 @@ impl State {
 #[derive(Default)]
 struct Kept {
     ah: Option<Hold>,
+    /// The id of the first of `regions`, or 0 for none. It is compared in one step.
+    first_region: u64,
     regions: [Option<Arc<Lease>>; Part::MOST],
 }
 
@@ -195,22 +197,38 @@ impl Buffer {
         }
     }
 
-    /// Whether it still keeps this region for an `nth` part, as it does when it is posted again.
+    /// Keeps the region of a request's only part, unless that is another PD's, or another region
+    /// would have to be let go. So it calls nothing, and the caller's values stay in their registers.
     #[inline(always)]
-    pub(super) fn keeps_region(&self, nth: usize, lease: &Arc<Lease>) -> bool {
-        let Some(kept) = &self.header().kept.regions[nth] else {
-            cold_path();
-            keep_apart();
-            return false;
-        };
-        Arc::ptr_eq(kept, lease)
+    pub(super) fn try_keep_lone(&mut self, part: &Part<'_>) -> bool {
+        let State { pd, keeps, kept, .. } = self.header_mut();
+        if kept.first_region == part.region.raw() {
+            return true;
+        }
+        cold_path();
+        let is_possible = kept.regions[0].is_none() && part.lease.pd == *pd;
+        if is_possible {
+            kept.regions[0] = Some(part.lease.clone());
+            (*keeps, kept.first_region) = (true, part.region.raw());
+        }
+        is_possible
     }
 
-    /// Keeps the region of its request's `nth` part.
+    /// Keeps the region of its request's `nth` part, unless that is another PD's.
     #[inline(always)]
-    pub(super) fn keep_region(&mut self, nth: usize, lease: &Arc<Lease>) {
-        let State { keeps, kept, .. } = self.header_mut();
-        (*keeps, kept.regions[nth]) = (true, Some(lease.clone()));
+    pub(super) fn try_keep(&mut self, nth: usize, part: &Part<'_>) -> bool {
+        let State { pd, keeps, kept, .. } = self.header_mut();
+        if kept.regions[nth].as_ref().is_some_and(|kept| Arc::ptr_eq(kept, part.lease)) {
+            return true;
+        }
+        if part.lease.pd != *pd {
+            return false;
+        }
+        if nth == 0 {
+            kept.first_region = part.region.raw();
+        }
+        (*keeps, kept.regions[nth]) = (true, Some(part.lease.clone()));
+        true
     }
 
     /// Says which future waits for its next request, or with 0 none, and gives the one until now.

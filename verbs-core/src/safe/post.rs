@@ -118,28 +118,13 @@ fn list_with_parts<'l>(
     let first = usize::from(buffer.is_empty());
     list[0].write(buffer.contents());
     for (nth, part) in parts.iter().enumerate() {
-        list[1 + nth].write(keep_part(buffer, nth, part, is_written)?);
+        ensure(!is_written || part.lease.is_writable, PostError::ReadOnly)?;
+        ensure(buffer.try_keep(nth, part), PostError::ForeignBuffer)?;
+        list[1 + nth].write(part.sge);
     }
     let listed = &list[first..=parts.len()];
     // SAFETY: those were written just now.
     Ok(unsafe { slice::from_raw_parts(listed.as_ptr().cast(), listed.len()) })
-}
-
-/// Checks a request's `nth` part, and has its buffer keep the region.
-#[inline(always)]
-fn keep_part(
-    buffer: &mut Buffer,
-    nth: usize,
-    &Part { sge, lease }: &Part<'_>,
-    is_written: bool,
-) -> Result<Sge, PostError> {
-    ensure(!is_written || lease.is_writable, PostError::ReadOnly)?;
-    // A buffer keeps only regions that have passed this check.
-    if !buffer.keeps_region(nth, lease) {
-        ensure(lease.pd == buffer.header().pd, PostError::ForeignBuffer)?;
-        buffer.keep_region(nth, lease);
-    }
-    Ok(sge)
 }
 
 /// Turns a request into one of the raw level, whose contract then holds for `post`: the slots keep
@@ -158,9 +143,15 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     let Request { mut buffer, ref shape } = request;
     let is_written = matches!(shape.operation, Operation::Read(_));
     let lone = match shape.parts {
-        [] => Ok(buffer.contents()),
-        _ if shape.inline => Err(PostError::Unsupported),
-        [part] if buffer.is_empty() => keep_part(&mut buffer, 0, part, is_written),
+        [] => buffer.contents(),
+        _ if shape.inline => return refuse(PostError::Unsupported, Some(buffer)),
+        [part]
+            if buffer.is_empty()
+                && (!is_written || part.lease.is_writable)
+                && buffer.try_keep_lone(part) =>
+        {
+            part.sge
+        }
         // A list has a post of its own, so that a lone SGE need not be in memory.
         parts => {
             cold_path();
@@ -172,11 +163,8 @@ unsafe fn send<Q, P: Provider, K: Kind>(
             };
         }
     };
-    match lone {
-        // SAFETY: the SGE is the buffer's own, or the buffer keeps its region.
-        Ok(sge) => unsafe { send_sges(poster, queue, (buffer, shape), &[sge], post) },
-        Err(error) => refuse(error, Some(buffer)),
-    }
+    // SAFETY: the SGE is the buffer's own, or the buffer keeps its region.
+    unsafe { send_sges(poster, queue, (buffer, shape), &[lone], post) }
 }
 
 /// # Safety

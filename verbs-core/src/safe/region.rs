@@ -48,6 +48,7 @@ const REGISTER: &str = "register memory";
 /// ```
 pub struct Region {
     mr: Mr,
+    id: ObjectId,
     pub(super) lease: Arc<Lease>,
     /// What the caller handed over. The registration holds it too.
     owner: Option<Arc<Owner>>,
@@ -96,6 +97,7 @@ impl Drop for Owner {
 #[derive(Clone, Copy, Debug)]
 pub struct Part<'r> {
     pub(super) sge: Sge,
+    pub(super) region: ObjectId,
     pub(super) lease: &'r Arc<Lease>,
 }
 
@@ -219,7 +221,14 @@ impl Region {
             Lease { pd: pd.name, is_writable: is_mutable, _registration: mr.object.clone() };
         let peers_write = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::BIND_WINDOWS;
         let is_written_by_peers = access.intersects(peers_write);
-        Self { mr, lease: Arc::new(lease), owner, is_mutable, is_written_by_peers }
+        Self {
+            mr,
+            id: ObjectId::unique(),
+            lease: Arc::new(lease),
+            owner,
+            is_mutable,
+            is_written_by_peers,
+        }
     }
 
     /// Returns the bytes in `range` as a part of a request.
@@ -230,7 +239,7 @@ impl Region {
     #[inline]
     #[track_caller]
     pub fn part(&self, range: impl RangeBounds<usize>) -> Part<'_> {
-        Part { sge: self.mr.sge(range), lease: &self.lease }
+        Part { sge: self.mr.sge(range), region: self.id, lease: &self.lease }
     }
 
     /// Returns its bytes, if it is a [read-only region](Pd::read_only_region).
