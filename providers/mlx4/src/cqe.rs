@@ -129,9 +129,11 @@ unsafe impl CqeFormat for Format {
     }
 }
 
+/// The mask changes no receive's opcode. Without it the compiler compares the entry's byte with the
+/// lap, and keeps both in registers.
 #[inline(always)]
 fn is_write(code: u8) -> bool {
-    i32::from(code) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM
+    i32::from(code % RECEIVE_OPCODES) == MLX4_RECV_OPCODE_RDMA_WRITE_IMM
 }
 
 /// A QP's own receives complete in order, and need no index.

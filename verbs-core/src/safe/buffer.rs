@@ -1,14 +1,14 @@
 //! One buffer of a pool.
 
 use std::hint::assert_unchecked;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fmt, io, slice};
 
 use super::pool::{self, Store};
-use super::region::{Lease, Part};
+use super::region::{Lease, Part, Region};
 use crate::values::shared::Watched;
 use crate::values::{Ah, Hold, ObjectId, Sge, cold_path};
 
@@ -18,27 +18,34 @@ pub(super) struct State {
     bytes: NonNull<u8>,
     /// At most `capacity`, which is below 2 GiB.
     len: u32,
+    /// The tag of the first region in `kept`, or 0. It follows `len`, so that one comparison tests both.
+    first_region: u32,
     capacity: u32,
     lkey: u32,
-    /// The future that waits for its request, or 0 for none.
-    claim: u32,
     pub(super) pd: ObjectId,
     wr_id: u64,
     pub(super) store: *const Store,
     /// The next on one of the pool's lists.
     pub(super) next: *mut Header,
+    /// The future that waits for its request, or 0 for none.
+    claim: u32,
     /// Whether its request may succeed without a completion.
     pub(super) unsignaled: bool,
-    /// Whether `claim` or `kept` may hold anything. Most requests so touch one cache line.
+    /// Whether `first_region`, `claim` or `kept` may hold anything. Most requests so touch one cache line.
     keeps: bool,
+    /// Whether `kept` may hold more than a first region.
+    keeps_more: bool,
     kept: Kept,
 }
 
 impl State {
     #[inline(never)]
     fn let_go(&mut self) {
-        (self.keeps, self.claim) = (false, 0);
-        self.kept = Kept::default();
+        (self.keeps, self.first_region, self.claim) = (false, 0, 0);
+        match mem::take(&mut self.keeps_more) {
+            true => self.kept.clear(),
+            false => drop(self.kept.regions[0].take()),
+        }
     }
 }
 
@@ -46,9 +53,14 @@ impl State {
 #[derive(Default)]
 struct Kept {
     ah: Option<Hold>,
-    /// The id of the first of `regions`, or 0 for none. It is compared in one step.
-    first_region: u64,
     regions: [Option<Arc<Lease>>; Part::MOST],
+}
+
+impl Kept {
+    #[inline(never)]
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
 }
 
 /// A buffer's state, as its pool and its queue point to it.
@@ -59,6 +71,7 @@ pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32, pd: Objec
     let state = State {
         bytes,
         len: 0,
+        first_region: 0,
         capacity,
         lkey,
         claim: 0,
@@ -68,6 +81,7 @@ pub(super) fn new_header(bytes: NonNull<u8>, capacity: u32, lkey: u32, pd: Objec
         next: ptr::null_mut(),
         unsignaled: false,
         keeps: false,
+        keeps_more: false,
         kept: Kept::default(),
     };
     state.into()
@@ -190,44 +204,52 @@ impl Buffer {
 
     #[inline(always)]
     pub(super) fn keep(&mut self, ah: &Ah) {
-        let State { keeps, kept, .. } = self.header_mut();
+        let State { keeps, keeps_more, kept, .. } = self.header_mut();
         if !kept.ah.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &ah.object)) {
-            *keeps = true;
+            (*keeps, *keeps_more) = (true, true);
             kept.ah = Some(ah.object.clone());
         }
     }
 
-    /// Keeps the region of a request's only part, unless that is another PD's, or another region
-    /// would have to be let go. So it calls nothing, and the caller's values stay in their registers.
+    /// Whether it is empty and keeps `region` for a first part, as it does when it is posted again.
     #[inline(always)]
-    pub(super) fn try_keep_lone(&mut self, part: &Part<'_>) -> bool {
-        let State { pd, keeps, kept, .. } = self.header_mut();
-        if kept.first_region == part.region.raw() {
-            return true;
+    pub(super) fn is_ticket_for(&self, region: &Region) -> bool {
+        let State { len, first_region, .. } = *self.header();
+        [len, first_region] == region.ticket
+    }
+
+    /// Does the same as [`try_keep`](Self::try_keep) for a first part, but fails if it keeps another
+    /// region. So it calls nothing, and a post's values need not be in registers that outlast a call.
+    #[inline(always)]
+    pub(super) fn try_keep_without_a_drop(&mut self, region: &Region) -> bool {
+        let State { pd, keeps, first_region, kept, .. } = self.header_mut();
+        match &mut kept.regions[0] {
+            Some(kept) => Arc::ptr_eq(kept, &region.lease),
+            None if region.lease.pd != *pd => false,
+            vacant => {
+                // After the clone the compiler no longer knows that there is nothing to drop.
+                mem::forget(vacant.replace(region.lease.clone()));
+                (*keeps, *first_region) = (true, region.tag);
+                true
+            }
         }
-        cold_path();
-        let is_possible = kept.regions[0].is_none() && part.lease.pd == *pd;
-        if is_possible {
-            kept.regions[0] = Some(part.lease.clone());
-            (*keeps, kept.first_region) = (true, part.region.raw());
-        }
-        is_possible
     }
 
     /// Keeps the region of its request's `nth` part, unless that is another PD's.
     #[inline(always)]
-    pub(super) fn try_keep(&mut self, nth: usize, part: &Part<'_>) -> bool {
-        let State { pd, keeps, kept, .. } = self.header_mut();
-        if kept.regions[nth].as_ref().is_some_and(|kept| Arc::ptr_eq(kept, part.lease)) {
+    pub(super) fn try_keep(&mut self, nth: usize, region: &Region) -> bool {
+        let State { pd, keeps, keeps_more, first_region, kept, .. } = self.header_mut();
+        if kept.regions[nth].as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &region.lease)) {
             return true;
         }
-        if part.lease.pd != *pd {
+        if region.lease.pd != *pd {
             return false;
         }
-        if nth == 0 {
-            kept.first_region = part.region.raw();
+        match nth {
+            0 => *first_region = region.tag,
+            _ => *keeps_more = true,
         }
-        (*keeps, kept.regions[nth]) = (true, Some(part.lease.clone()));
+        (*keeps, kept.regions[nth]) = (true, Some(region.lease.clone()));
         true
     }
 
@@ -237,7 +259,7 @@ impl Buffer {
     pub(crate) fn replace_claim(&mut self, claim: u32) -> u32 {
         let header = self.header_mut();
         header.keeps = true;
-        std::mem::replace(&mut header.claim, claim)
+        mem::replace(&mut header.claim, claim)
     }
 
     #[inline(always)]

@@ -11,8 +11,7 @@ use crate::contract::{Provider, RecvEngine};
 use crate::objects::{RecvBatch, RecvQueue, SendBatch, SendQueue};
 use crate::values::kind::Kind;
 use crate::values::{
-    Error, ErrorKind, Operation, Payload, PostError, Request as RawRequest, SendFlags, Sge,
-    cold_path, ensure,
+    Error, ErrorKind, Payload, PostError, Request as RawRequest, SendFlags, Sge, cold_path, ensure,
 };
 
 /// The error of a safe post, which gives the request's buffer back.
@@ -87,19 +86,19 @@ unsafe fn lend<Q>(
     if let Err(error) = slots(queue).admit(buffer.header().pd) {
         return refuse(error, Some(buffer));
     }
-    let ticket = match slots(queue).insert(buffer, signaled) {
-        Ok(ticket) => ticket,
+    let id = match slots(queue).insert(buffer, signaled) {
+        Ok(id) => id,
         Err(buffer) => {
             let is_stuck = slots(queue).is_stuck();
             return Err(Refused { error: PostError::QueueFull, buffer: Some(buffer), is_stuck });
         }
     };
-    match post(queue, ticket.id) {
+    match post(queue, id) {
         Ok(()) => Ok(()),
         Err(error @ PostError::Doorbell { .. }) => refuse(error, None),
-        // SAFETY: the ticket is the latest, and after such an error the device has seen nothing of
+        // SAFETY: the id is the latest, and after such an error the device has seen nothing of
         // the request.
-        Err(error) => refuse(error, unsafe { slots(queue).withdraw(ticket) }),
+        Err(error) => refuse(error, unsafe { slots(queue).withdraw(id) }),
     }
 }
 
@@ -118,8 +117,8 @@ fn list_with_parts<'l>(
     let first = usize::from(buffer.is_empty());
     list[0].write(buffer.contents());
     for (nth, part) in parts.iter().enumerate() {
-        ensure(!is_written || part.lease.is_writable, PostError::ReadOnly)?;
-        ensure(buffer.try_keep(nth, part), PostError::ForeignBuffer)?;
+        ensure(!is_written || part.region.is_mutable, PostError::ReadOnly)?;
+        ensure(buffer.try_keep(nth, part.region), PostError::ForeignBuffer)?;
         list[1 + nth].write(part.sge);
     }
     let listed = &list[first..=parts.len()];
@@ -141,30 +140,58 @@ unsafe fn send<Q, P: Provider, K: Kind>(
     post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
 ) -> Result<(), Refused> {
     let Request { mut buffer, ref shape } = request;
-    let is_written = matches!(shape.operation, Operation::Read(_));
-    let lone = match shape.parts {
+    let lone = match *shape.parts {
         [] => buffer.contents(),
         _ if shape.inline => return refuse(PostError::Unsupported, Some(buffer)),
-        [part]
-            if buffer.is_empty()
-                && (!is_written || part.lease.is_writable)
-                && buffer.try_keep_lone(part) =>
-        {
+        [part] if shape.may_name(part) && buffer.is_ticket_for(part.region) => part.sge,
+        [part] => {
+            cold_path();
+            if !(shape.may_name(part) && buffer.try_keep_without_a_drop(part.region)) {
+                // With a copy, the caller's part need not be in memory.
+                let request = Request { buffer, shape: Shape { parts: &[part], ..*shape } };
+                // SAFETY: the caller's `post` leaves no trace when it is refused.
+                return out_of_line(move || unsafe { send_list(poster, queue, request, post) });
+            }
+            if !buffer.is_empty() {
+                let sges = [buffer.contents(), part.sge];
+                // SAFETY: one SGE is the buffer's own, and the buffer keeps the other's region.
+                return unsafe { send_sges(poster, queue, (buffer, shape), &sges, post) };
+            }
             part.sge
         }
-        // A list has a post of its own, so that a lone SGE need not be in memory.
-        parts => {
+        _ => {
             cold_path();
-            let mut list = [MaybeUninit::uninit(); 1 + Part::MOST];
-            return match list_with_parts(&mut list, &mut buffer, parts, is_written) {
-                // SAFETY: the buffer keeps the regions of those SGEs.
-                Ok(sges) => unsafe { send_sges(poster, queue, (buffer, shape), sges, post) },
-                Err(error) => refuse(error, Some(buffer)),
-            };
+            // SAFETY: the caller's `post` leaves no trace when it is refused.
+            return unsafe { send_list(poster, queue, Request { buffer, shape: *shape }, post) };
         }
     };
     // SAFETY: the SGE is the buffer's own, or the buffer keeps its region.
     unsafe { send_sges(poster, queue, (buffer, shape), &[lone], post) }
+}
+
+#[inline(never)]
+fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
+    call()
+}
+
+/// Does the same as [`send`] for any number of parts, with their SGEs in memory.
+///
+/// # Safety
+///
+/// As for [`lend`].
+#[inline(always)]
+unsafe fn send_list<Q, P: Provider, K: Kind>(
+    poster: &mut Q,
+    queue: impl Fn(&mut Q) -> &mut SendQueue<P, K, Safe>,
+    Request { mut buffer, ref shape }: Request<'_>,
+    post: impl FnOnce(&mut Q, &RawRequest<'_>) -> Result<(), PostError>,
+) -> Result<(), Refused> {
+    let mut list = [MaybeUninit::uninit(); 1 + Part::MOST];
+    match list_with_parts(&mut list, &mut buffer, shape.parts, shape.is_read()) {
+        // SAFETY: the buffer keeps the regions of those SGEs.
+        Ok(sges) => unsafe { send_sges(poster, queue, (buffer, shape), sges, post) },
+        Err(error) => refuse(error, Some(buffer)),
+    }
 }
 
 /// # Safety

@@ -48,12 +48,15 @@ const REGISTER: &str = "register memory";
 /// ```
 pub struct Region {
     mr: Mr,
-    id: ObjectId,
+    /// No other region has had it. It is 0 if the process has used them all up.
+    pub(super) tag: u32,
+    /// The length and the tag in an empty buffer that keeps it. Without a tag, no buffer has these.
+    pub(super) ticket: [u32; 2],
     pub(super) lease: Arc<Lease>,
     /// What the caller handed over. The registration holds it too.
     owner: Option<Arc<Owner>>,
-    /// Whether the CPU may write to it.
-    is_mutable: bool,
+    /// Whether the CPU and the local device may write to it.
+    pub(super) is_mutable: bool,
     is_written_by_peers: bool,
 }
 
@@ -61,8 +64,6 @@ pub struct Region {
 #[derive(Debug)]
 pub(super) struct Lease {
     pub(super) pd: ObjectId,
-    /// Whether the local device may write to it.
-    pub(super) is_writable: bool,
     _registration: Arc<Object>,
 }
 
@@ -97,8 +98,7 @@ impl Drop for Owner {
 #[derive(Clone, Copy, Debug)]
 pub struct Part<'r> {
     pub(super) sge: Sge,
-    pub(super) region: ObjectId,
-    pub(super) lease: &'r Arc<Lease>,
+    pub(super) region: &'r Region,
 }
 
 impl Part<'_> {
@@ -217,18 +217,12 @@ impl Region {
         access: Access,
         is_mutable: bool,
     ) -> Self {
-        let lease =
-            Lease { pd: pd.name, is_writable: is_mutable, _registration: mr.object.clone() };
+        let lease = Lease { pd: pd.name, _registration: mr.object.clone() };
         let peers_write = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::BIND_WINDOWS;
         let is_written_by_peers = access.intersects(peers_write);
-        Self {
-            mr,
-            id: ObjectId::unique(),
-            lease: Arc::new(lease),
-            owner,
-            is_mutable,
-            is_written_by_peers,
-        }
+        let tag = u32::try_from(ObjectId::unique().raw()).unwrap_or(0);
+        let ticket = if tag == 0 { [u32::MAX; 2] } else { [0, tag] };
+        Self { mr, tag, ticket, lease: Arc::new(lease), owner, is_mutable, is_written_by_peers }
     }
 
     /// Returns the bytes in `range` as a part of a request.
@@ -239,7 +233,7 @@ impl Region {
     #[inline]
     #[track_caller]
     pub fn part(&self, range: impl RangeBounds<usize>) -> Part<'_> {
-        Part { sge: self.mr.sge(range), region: self.id, lease: &self.lease }
+        Part { sge: self.mr.sge(range), region: self }
     }
 
     /// Returns its bytes, if it is a [read-only region](Pd::read_only_region).

@@ -51,6 +51,19 @@ pub(crate) struct Shape<'a> {
     pub(super) parts: &'a [Part<'a>],
 }
 
+impl Shape<'_> {
+    /// Whether the device writes to the parts.
+    #[inline(always)]
+    pub(super) fn is_read(&self) -> bool {
+        matches!(self.operation, Operation::Read(_))
+    }
+
+    #[inline(always)]
+    pub(super) fn may_name(&self, part: Part<'_>) -> bool {
+        !self.is_read() || part.region.is_mutable
+    }
+}
+
 impl<'a> Request<'a> {
     #[inline(always)]
     fn new(operation: Operation<'a>, buffer: Buffer) -> Self {

@@ -299,14 +299,6 @@ unsafe impl Send for Slots {}
 // SAFETY: a shared reference only loads atomics.
 unsafe impl Sync for Slots {}
 
-/// A buffer's place in its ring.
-#[derive(Clone, Copy)]
-pub(crate) struct Ticket {
-    slot: NonNull<Slot>,
-    /// The id to post its request with.
-    pub(crate) id: u64,
-}
-
 impl Slots {
     /// Makes it take the buffers of `pd`.
     pub(crate) fn in_pd(self, pd: ObjectId) -> Self {
@@ -356,11 +348,12 @@ impl Slots {
         self.reservation.slots().for_each(|slot| unsafe { slot.release() });
     }
 
-    /// Takes a buffer in, or gives it back if the ring is full. This comes before the post, since
-    /// the completion may be polled before the post returns. Only a queue that completes in order
-    /// may be given one that is not `signaled`, and none that has not been [admitted](Self::admit).
+    /// Takes a buffer in and returns the id for its request, or gives it back if the ring is full.
+    /// This comes before the post, since the completion may be polled before the post returns. Only
+    /// a queue that completes in order may be given one that is not `signaled`, and none that has
+    /// not been [admitted](Self::admit).
     #[inline(always)]
-    pub(crate) fn insert(&mut self, mut buffer: Buffer, signaled: bool) -> Result<Ticket, Buffer> {
+    pub(crate) fn insert(&mut self, mut buffer: Buffer, signaled: bool) -> Result<u64, Buffer> {
         // SAFETY: the reservation keeps our slots, all of which are in the ring.
         let slot = unsafe { self.vacant.as_ref() };
         // SAFETY: the slot is one of ours, all of which are in the ring.
@@ -378,21 +371,22 @@ impl Slots {
         }
         slot.buffer.store(buffer.into_raw().as_ptr(), Ordering::Release);
         self.vacant = next.into();
-        Ok(Ticket { slot: slot.into(), id: slot.id.load(Ordering::Relaxed) })
+        Ok(slot.id.load(Ordering::Relaxed))
     }
 
     /// Undoes the latest [`insert`](Self::insert).
     ///
     /// # Safety
     ///
-    /// The ticket must be that call's, and the device must have seen nothing of its request.
+    /// The id must be that call's, and the device must have seen nothing of its request.
     #[inline(always)]
-    pub(crate) unsafe fn withdraw(&mut self, ticket: Ticket) -> Option<Buffer> {
+    pub(crate) unsafe fn withdraw(&mut self, id: u64) -> Option<Buffer> {
         // SAFETY: the slot is ours, and empty.
         unsafe { self.vacant.as_ref() }.unmark();
-        self.vacant = ticket.slot;
+        let slot = self.reservation.storage.get(id as usize / size_of::<Slot>())?;
+        self.vacant = slot.into();
         // SAFETY: the slot is ours, and the caller promises that the buffer is unused.
-        let mut buffer = unsafe { ticket.slot.as_ref().take() }?;
+        let mut buffer = unsafe { slot.take() }?;
         buffer.header_mut().unsignaled = false;
         Some(buffer)
     }

@@ -7,6 +7,7 @@ mod awaiting;
 mod buffers;
 #[cfg(feature = "tokio")]
 mod futures;
+mod parts;
 mod queues;
 mod refusals;
 

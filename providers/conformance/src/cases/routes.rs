@@ -6,6 +6,7 @@ use verbs_core::*;
 
 use crate::loopback::connect_each;
 use crate::query::query;
+use crate::quirks::software_driver;
 use crate::rig::*;
 use crate::verdict::*;
 
@@ -50,7 +51,10 @@ pub(super) fn read_depths<P: Provider>(rig: &Rig<'_, P>) -> Check {
     for expected in [(2, 8), (8, 2)] {
         let [ours, theirs] = &mut ends;
         let held = query(rig.device, &ours.qp.kernel_object())?;
-        check_eq!((held.reads_issued, held.reads_served), expected);
+        let held = (held.reads_issued, held.reads_served);
+        // The kernel's siw reports each of the two as the other.
+        let is_siw = software_driver(rig.device.info()) == Some("siw");
+        check!(held == expected || is_siw && (held.1, held.0) == expected, "it holds {held:?}");
 
         let bytes = pattern(expected.0.into(), READS as usize * 100);
         theirs.mr.write(0, &bytes);

@@ -61,8 +61,8 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
             let twin = |(of, twin)| count(&format!("{}{twin}", row.strip_suffix(of)?), column);
             let batch = if row.contains("x16") { 16.0 } else { 1.0 };
             let (required, limit) = match table.suite {
-                "levels" if row.starts_with("part of") => {
-                    (false, twin(SAFE_AND_RAW).map(|raw| raw + SAFE_PART))
+                "levels" if row.contains("part") => {
+                    (row.starts_with("part of"), twin(SAFE_AND_RAW).map(|raw| raw + SAFE_PART))
                 }
                 "servers" if row.starts_with("purge") => {
                     (true, count("purge of 1000 QPs", column).map(|few| few * SCALE))
@@ -82,7 +82,7 @@ pub(crate) fn missed(table: &Table) -> Vec<(bool, String)> {
             hold(required, what(), ours, limit);
             let aim = match (table.suite, column) {
                 ("run-time", _) => count(row, STOCK).map(|stock| stock / row_aim),
-                ("levels", _) if !row.starts_with("part of") => {
+                ("levels", _) if !row.contains("part") => {
                     twin(SAFE_AND_RAW).map(|raw| raw + SAFE_LEVEL)
                 }
                 ("baseline", NAMED) => count(row, PLAIN).map(|it| (it * 1.35).max(it + 15.0)),

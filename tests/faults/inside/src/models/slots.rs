@@ -20,7 +20,7 @@ const UNSIGNALED: bool = false;
 /// Gives the id to post with, if there is a buffer and room for it.
 fn hold(slots: &mut Slots, pool: &mut Pool, number: u8, signaled: bool) -> Option<u64> {
     let buffer = pool.copy(&[number]).ok()?.with_wr_id(number.into());
-    Some(slots.insert(buffer, signaled).ok()?.id)
+    slots.insert(buffer, signaled).ok()
 }
 
 /// Looks for a completion's buffer as a poll does. That must be the request's, and is overwritten.
@@ -183,10 +183,10 @@ fn a_refused_request_is_withdrawn_while_earlier_ones_complete() {
         let (id, polled) = (hold(&mut slots, &mut pool, 1, SIGNALED).unwrap(), arena.clone());
         let poller = spawn(move || drop(complete(&polled, id, 1).unwrap()));
 
-        let ticket = slots.insert(pool.copy(&[2]).unwrap(), UNSIGNALED).unwrap();
+        let id = slots.insert(pool.copy(&[2]).unwrap(), UNSIGNALED).unwrap();
         // SAFETY: it is the latest, and was never posted.
-        let refused = unsafe { slots.withdraw(ticket) }.unwrap();
-        let again = slots.insert(refused.with_wr_id(2), SIGNALED).unwrap().id;
+        let refused = unsafe { slots.withdraw(id) }.unwrap();
+        let again = slots.insert(refused.with_wr_id(2), SIGNALED).unwrap();
         // This slot still has the withdrawn request's mark.
         let marked = wait(|| hold(&mut slots, &mut pool, 3, SIGNALED));
         poller.join().unwrap();

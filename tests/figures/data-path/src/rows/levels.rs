@@ -29,11 +29,11 @@ struct State<P: Provider, L: Level> {
 }
 
 impl<P: Provider, L: Level> State<P, L> {
-    fn new(device: &Device<P>, cq: Cq<P, ByteLen, L>) -> Result<Self> {
+    fn new(device: &Device<P>, cq: Cq<P, ByteLen, L>, sges: u32) -> Result<Self> {
         let (pd, peer_cq) = (device.alloc_pd()?, device.cq(DEPTH as u32).create()?);
         let region = pd.alloc_mr_with(DEPTH * 64, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
-        let qp =
-            pd.rc_qp(cq.handle()).send_depth(DEPTH as u32).recv_depth(DEPTH as u32).create()?;
+        let qp = pd.rc_qp(cq.handle()).send_depth(DEPTH as u32).recv_depth(DEPTH as u32);
+        let qp = qp.send_sges(sges).create()?;
         let peer = pd
             .rc_qp(peer_cq.handle())
             .send_depth(DEPTH as u32)
@@ -94,15 +94,25 @@ impl<P: Provider> Bench<P> {
         self.raw::<BATCH>()?;
         self.safe::<BATCH>()?;
         self.chosen_at_run_time()?;
-        self.parts()?;
-        self.through_the_pool()
+        self.parts::<false>("part of a region x16")?;
+        self.parts::<true>("header and part x16")?;
+        self.through_the_pool::<false>("unsignaled x16, from the pool")?;
+        self.through_the_pool::<true>("unsignaled part x16, from the pool")
     }
 
     fn state<L: Level>(
         &self,
         level: fn(CqBuilder<P, ByteLen>) -> CqBuilder<P, ByteLen, L>,
     ) -> Result<State<P, L>> {
-        State::new(&self.device, level(self.device.cq(2 * DEPTH as u32).fields()).create()?)
+        self.state_with_sges(level, 1)
+    }
+
+    fn state_with_sges<L: Level>(
+        &self,
+        level: fn(CqBuilder<P, ByteLen>) -> CqBuilder<P, ByteLen, L>,
+        sges: u32,
+    ) -> Result<State<P, L>> {
+        State::new(&self.device, level(self.device.cq(2 * DEPTH as u32).fields()).create()?, sges)
     }
 
     fn echo<L: Level>(
@@ -247,19 +257,22 @@ impl<P: Provider> Bench<P> {
         )
     }
 
-    /// Each completion's request writes another range of one large region.
-    fn parts(&self) -> Result<()> {
-        let (mut raw, mut safe) = (self.state::<Raw>(|cq| cq)?, self.state(|cq| cq.safe())?);
+    /// Each completion's request writes another range of one large region, perhaps after a header.
+    fn parts<const HEADER: bool>(&self, name: &str) -> Result<()> {
+        let sges = 1 + u32::from(HEADER);
+        let mut raw = self.state_with_sges::<Raw>(|cq| cq, sges)?;
+        let mut safe = self.state_with_sges(|cq| cq.safe(), sges)?;
         let range = |id: u64| id as usize % DEPTH * 64..id as usize % DEPTH * 64 + MESSAGE;
         for id in 0..DEPTH as u64 {
             // SAFETY: only the device touches the regions.
             unsafe { raw.send.post(Request::write(id, &raw.source.sge(range(id)), raw.remote)) }?;
-            let request = safe::Request::write(safe.pool.take()?.with_wr_id(id), safe.remote);
+            let buffer = safe.pool.copy(if HEADER { &[0; MESSAGE] } else { &[] })?;
+            let request = safe::Request::write(buffer.with_wr_id(id), safe.remote);
             safe.send.post(request.with_parts(&[safe.source.part(range(id))]))?;
         }
         let handles = Handles::Completions(BATCH);
         self.row(
-            "part of a region x16, raw",
+            &format!("{name}, raw"),
             handles,
             raw,
             |_| self.step(),
@@ -269,31 +282,30 @@ impl<P: Provider> Bench<P> {
                     #[inline(always)]
                     |entry| {
                         let id = must(entry).wr_id();
-                        let sge = state.source.sge(range(id));
+                        let both = [state.sges[id as usize % DEPTH], state.source.sge(range(id))];
+                        let sges = &both[usize::from(!HEADER)..];
                         // SAFETY: only the device touches the regions.
-                        must(unsafe { state.send.post(Request::write(id, &sge, state.remote)) });
+                        must(unsafe { state.send.post(Request::write(id, sges, state.remote)) });
                     },
                 );
                 polled == Ok(BATCH)
             },
         )?;
         self.row(
-            "part of a region x16, safe",
+            &format!("{name}, safe"),
             handles,
             safe,
             |_| self.step(),
             |state| {
-                let polled =
-                    state.cq.poll(
-                        BATCH,
-                        #[inline(always)]
-                        |entry, ticket| {
-                            let parts = [state.source.part(range(must(entry).wr_id()))];
-                            must(state.send.post(
-                                safe::Request::write(ticket, state.remote).with_parts(&parts),
-                            ));
-                        },
-                    );
+                let polled = state.cq.poll(
+                    BATCH,
+                    #[inline(always)]
+                    |entry, buffer| {
+                        let parts = [state.source.part(range(must(entry).wr_id()))];
+                        let request = safe::Request::write(buffer, state.remote);
+                        must(state.send.post(request.with_parts(&parts)));
+                    },
+                );
                 polled == Ok(BATCH)
             },
         )
@@ -305,19 +317,22 @@ impl<P: Provider> Bench<P> {
     }
 
     /// Each buffer is taken from the pool and goes back there, which the raw level has no match for.
-    fn through_the_pool(&self) -> Result<()> {
+    fn through_the_pool<const PART: bool>(&self, name: &str) -> Result<()> {
         let call = |state: &mut State<P, Safe>| {
             must(state.cq.poll(1, |entry, _| _ = must(entry)));
-            let mut batch = state.send.batch();
+            let (mut batch, parts) = (state.send.batch(), [state.source.part(..MESSAGE)]);
             let mut write = || {
                 let mut buffer = must(state.pool.take());
-                buffer.set_len(MESSAGE);
-                safe::Request::write(buffer, state.remote)
+                buffer.set_len(if PART { 0 } else { MESSAGE });
+                safe::Request::write(buffer, state.remote).with_parts(if PART {
+                    &parts
+                } else {
+                    &[]
+                })
             };
             (1..BATCH).for_each(|_| must(batch.post(write().unsignaled())));
             batch.post(write()).is_ok()
         };
-        let (name, state) = ("unsignaled x16, from the pool", self.state(|cq| cq.safe())?);
-        self.row(name, Handles::Requests(BATCH), state, |_| self.step(), call)
+        self.row(name, Handles::Requests(BATCH), self.state(|cq| cq.safe())?, |_| self.step(), call)
     }
 }
