@@ -1,14 +1,11 @@
 //! Links the comparison to the system's rdma-core.
 
 fn main() {
-    println!("cargo::rerun-if-changed=inline.c");
-    println!("cargo::rerun-if-changed=dynamic.c");
+    const FILES: [&str; 3] = ["applications.c", "dynamic.c", "inline.c"];
+    FILES.iter().for_each(|file| println!("cargo::rerun-if-changed={file}"));
     #[cfg(feature = "system-tests")]
     {
-        cc::Build::new()
-            .files(["inline.c", "dynamic.c"])
-            .warnings_into_errors(true)
-            .compile("inline");
+        cc::Build::new().files(FILES).warnings_into_errors(true).compile("inline");
         for library in ["ibverbs", "efa", "mlx4", "mlx5"] {
             println!("cargo::rustc-link-lib={library}");
         }

@@ -1,21 +1,21 @@
 //! mlx5's dynamic connections beside those of mlx5dv, each on a simulated device of its own.
 //!
 //! Both get the same seeded requests, on a region that has the same iova. The WQEs and the region's
-//! bytes must be equal. The stock side has all but its QPs from the libibverbs provider.
+//! bytes must be equal.
 #![allow(unsafe_code)] // Calls C with objects that outlive the calls, and posts at the raw level.
 
-use std::ffi::{c_int, c_void};
+mod sides;
+
+use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr::null_mut;
 
 use verbs_abi::Be32;
 use verbs_abi::rdma_core::v65::*;
 use verbs_core::*;
-use verbs_libibverbs::Libibverbs;
 use verbs_mlx5::{Dci, Dct, Mlx5};
-use verbs_sim::{Config, Simulator, Trace};
 
-type Object = *mut c_void;
+use sides::*;
 
 // From dynamic.c and inline.c, and from the library.
 unsafe extern "C" {
@@ -29,50 +29,18 @@ unsafe extern "C" {
 }
 
 const KEY: u32 = 0x8765_4321;
-const SIZE: usize = 4096;
 const DEPTH: u32 = 8;
 const SGES: u32 = 4;
 const INLINE: u32 = 150;
 const REQUESTS: usize = 5000;
 
-/// What both sides make in the same way.
-struct Side<P: Provider> {
-    sim: Simulator,
-    pd: Pd<P>,
-    cq: Cq<P>,
-    srq: Srq<P>,
-    mr: Mr,
-    ah: Ah,
-}
-
-impl<P: Provider> Side<P> {
-    fn new(sim: Simulator, info: &DeviceInfo, port: u8) -> Result<Self> {
-        let device = Device::<P>::open(info)?;
-        let (pd, cq) = (device.alloc_pd()?, device.cq(64).create()?);
-        let access = Access::REMOTE | Access::RELAXED_ORDERING;
-        let mut mr = pd.mr(SIZE, access).iova(1 << 32).alloc()?;
-        mr.write(0, &Vec::from_iter((0..SIZE).map(|at| (at % 251) as u8)));
-        let mut global = GlobalRoute::new(0, device.gids(port)?[0].gid);
-        global.flow_label = 0x1_2345;
-        let ah = pd.create_ah(&Route::new(port, device.port(port)?.lid, Some(global)))?;
-        Ok(Self { srq: pd.srq(4).create(cq.handle())?, sim, pd, cq, mr, ah })
-    }
-
-    /// Lets the device work, and returns the WQEs that it took up and the region's bytes.
-    fn step(&self) -> (Vec<Vec<u8>>, Vec<u8>) {
-        self.sim.step();
-        let wqes = self.sim.take_trace().into_iter().filter_map(|entry| match entry {
-            Trace::Send { wqe, .. } => Some(wqe),
-            _ => None,
-        });
-        let mut bytes = vec![0; SIZE];
-        self.mr.read(0, &mut bytes);
-        (wqes.collect(), bytes)
-    }
-}
-
-fn pointer(object: &impl AsKernelObject) -> Object {
-    object.kernel_object().library_pointer().unwrap().as_ptr()
+/// A target's SRQ, and the way to it.
+fn equip<P: Provider>(side: &Side<P>, port: u8) -> Result<(Srq<P>, Ah)> {
+    let device = side.pd.device();
+    let mut global = GlobalRoute::new(0, device.gids(port)?[0].gid);
+    global.flow_label = 0x1_2345;
+    let ah = side.pd.create_ah(&Route::new(port, device.port(port)?.lid, Some(global)))?;
+    Ok((side.pd.srq(4).create(side.cq.handle())?, ah))
 }
 
 /// A request that both sides can post.
@@ -163,20 +131,15 @@ impl Plan {
 }
 
 fn compare(port: u8) -> Result<()> {
-    let config = Config::new("sim:mlx5").unwrap().lockstep(true);
-    let [first, second] = [(); 2].map(|()| Simulator::with_config(config.clone()).unwrap());
-    let (info, name) = (second.device_info(), verbs_preload::install(second.clone()));
-    // SAFETY: only the name differs.
-    let info =
-        unsafe { DeviceInfo::new(name, info.driver_id(), info.abi_version(), info.node().clone()) };
-    let mut ours = Side::<Mlx5>::new(first.clone(), &first.device_info(), port)?;
-    let stock = Side::<Libibverbs>::new(second, &info, port)?;
+    let (mut ours, stock) = sides::<Mlx5>("sim:mlx5")?;
+    let ((mut our_srq, our_ah), (stock_srq, stock_ah)) =
+        (equip(&ours, port)?, equip(&stock, port)?);
 
     let target = ours.pd.target_qp::<Dct, _>(ours.cq.handle(), KEY).port(port);
-    let target = target.srq(ours.srq.handle()).listen()?;
+    let target = target.srq(our_srq.handle()).listen()?;
     let initiator = ours.pd.initiator_qp::<Dci, _>(ours.cq.handle()).port(port).send_depth(DEPTH);
     let mut initiator = initiator.send_sges(SGES).max_inline(INLINE).create()?.activate()?;
-    let (pd, cq, srq) = (pointer(&stock.pd), pointer(&stock.cq), pointer(&stock.srq));
+    let (pd, cq, srq) = (pointer(&stock.pd), pointer(&stock.cq), pointer(&stock_srq));
     let cap = ibv_qp_cap {
         max_send_wr: DEPTH,
         max_send_sge: SGES,
@@ -195,17 +158,17 @@ fn compare(port: u8) -> Result<()> {
         ibv_recv_wr { sg_list: inbox.as_ptr().cast_mut().cast(), num_sge: 1, ..Default::default() };
     for _ in 0..REQUESTS {
         let plan = Plan::draw(&mut random, &ours.mr);
-        let to = Destination { ah: &ours.ah, qp_num: target.number(), qkey: KEY };
+        let to = Destination { ah: &our_ah, qp_num: target.number(), qkey: KEY };
         // SAFETY: the regions are read only between steps, and the SRQ is live.
         unsafe {
             if plan.needs_receive() {
-                ours.srq.post(0, &inbox)?;
+                our_srq.post(0, &inbox)?;
                 let mut bad = null_mut();
                 assert_eq!(stock_post_recv(null_mut(), srq, &receive, &mut bad), 0);
             }
             initiator.send_queue().post(plan.ours().to(to))?;
         }
-        plan.post_on_stock(dci, &stock.ah, target.number());
+        plan.post_on_stock(dci, &stock_ah, target.number());
         let (found, mut expected) = (ours.step(), stock.step());
         // Without an immediate value, mlx5dv leaves that word as the ring had it.
         if ![Op::IBV_WR_SEND_WITH_IMM, Op::IBV_WR_RDMA_WRITE_WITH_IMM].contains(&plan.opcode) {

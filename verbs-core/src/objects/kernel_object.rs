@@ -10,7 +10,7 @@ use super::{
 };
 use crate::contract::Provider;
 use crate::kernel::Uverbs;
-use crate::values::{Ah, ObjectKind, Result};
+use crate::values::{Ah, ObjectKind, Result, drop_outside_locks};
 
 /// The kernel's or libibverbs' side of one of this library's objects, for a call that this library
 /// lacks.
@@ -55,7 +55,7 @@ impl KernelObject {
     /// not hold this object in turn, or both are leaked.
     pub fn keep(&self, dependency: impl Send + Sync + 'static) {
         if let Some(object) = &self.object {
-            object.keep(Arc::new(dependency));
+            object.keep(Arc::new(Dependency(Some(Box::new(dependency)))));
         }
     }
 
@@ -66,6 +66,17 @@ impl KernelObject {
 
     fn own(&self) -> Option<&Object> {
         self.object.as_deref().filter(|_| self.is_its_own)
+    }
+}
+
+/// What the user has an object keep. Its `Drop` may call this library.
+struct Dependency(Option<Box<dyn Send + Sync>>);
+
+impl Drop for Dependency {
+    fn drop(&mut self) {
+        if let Some(value) = self.0.take() {
+            drop_outside_locks(value);
+        }
     }
 }
 

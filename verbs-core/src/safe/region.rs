@@ -9,7 +9,10 @@ use std::{fmt, slice};
 
 use crate::contract::Provider;
 use crate::objects::{AsKernelObject, KernelObject, Mr, Object, Pd, Source};
-use crate::values::{Access, Error, ErrorKind, Hold, ObjectId, OdpOperations, QpType, Result, Sge};
+use crate::values::{
+    Access, Error, ErrorKind, Hold, ObjectId, OdpOperations, QpType, Result, Sge,
+    drop_outside_locks,
+};
 
 const REGISTER: &str = "register memory";
 
@@ -90,7 +93,7 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         // SAFETY: the pointer is that of a box, and the memory has been deregistered.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        drop_outside_locks(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
 

@@ -15,6 +15,7 @@ pub mod kind;
 mod locked_memory;
 mod memory;
 mod post_error;
+mod postponed;
 mod qp_change;
 mod rejection;
 mod request;
@@ -41,6 +42,9 @@ pub use id::{Hold, ObjectId};
 pub use kind::QpType;
 pub use memory::{Access, Binding, Remote, Sge};
 pub use post_error::{PostError, Stopped};
+#[cfg(feature = "tokio")]
+pub(crate) use postponed::Postponement;
+pub(crate) use postponed::drop_outside_locks;
 pub use qp_change::{QpAttributes, QpChange};
 pub use rejection::Rejection;
 pub use request::{Destination, Operation, Payload, Request, SendFlags};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_core::Stream;
 use rdma_verbs::prelude::*;
-use rdma_verbs::{ErrorKind, Result};
+use rdma_verbs::{AsKernelObject, ErrorKind, QpState, Result};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
@@ -234,4 +234,116 @@ async fn closing_a_qp_leaves_the_futures_of_others_alone() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_receive_with_parts_keeps_its_place_when_an_earlier_one_is_given_up() {
+    for rig in Rig::on_each_model() {
+        let ((_cq, qp, peer), _running) = (shared(&rig), rig.sim.spawn());
+        let (inbox, pool) =
+            (rig.pd.alloc_region(1, Access::empty()).unwrap(), SharedPool::from(rig.pool));
+        let (mut earlier, parts) = (Box::pin(peer.recv(pool.take().await)), [inbox.part(..)]);
+        start(earlier.as_mut());
+        let mut with_parts = pin!(peer.recv_with_parts(pool.take().await, &parts));
+        start(with_parts.as_mut());
+        drop(earlier);
+        for message in [1, 2] {
+            qp.send(pool.copy(&[message]).await).await.unwrap();
+        }
+        let mut second = heard(with_parts).await;
+        second.push(0);
+        inbox.read(0, &mut second);
+        assert_eq!([heard(peer.recv(pool.take().await)).await, second], [[1], [2]]);
+
+        start(pin!(peer.recv(pool.take().await)));
+        peer.flush().unwrap();
+        assert!(is_flushed(peer.recv_with_parts(pool.take().await, &parts).await));
+    }
+}
+
+/// Its bytes are a region's, and it has the last clone of a QP.
+struct Owner([u8; 8], #[expect(dead_code)] SharedQp);
+
+impl AsMut<[u8]> for Owner {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+/// Dropping a shared QP locks its CQ, which is locked already when QPs and buffers are let go.
+#[tokio::test]
+async fn what_an_object_keeps_may_use_the_cq_when_it_is_dropped() {
+    for mut rig in Rig::on_each_model() {
+        let ((_cq, first, second), objects) = (shared(&rig), rig.sim.objects());
+        first.kernel_object().keep(second);
+        first.close();
+        assert_eq!((rig.sim.objects(), first.kernel_object().handle()), (objects - 2, None));
+
+        let (_cq, qp, peer) = shared(&rig);
+        let region = rig.pd.region(Owner([0; 8], peer), Access::empty()).unwrap();
+        start(pin!(qp.recv_with_parts(rig.pool.take().unwrap(), &[region.part(..)])));
+        drop(region);
+        let objects = rig.sim.objects();
+        qp.close();
+        assert_eq!(rig.sim.objects(), objects - 3);
+    }
+}
+
+#[tokio::test]
+async fn each_wrapper_gives_the_kernel_object_of_what_it_wraps() {
+    let handle = |object: &dyn AsKernelObject| object.kernel_object().handle().unwrap();
+    for rig in Rig::on_each_model() {
+        let builder = || rig.pd.device().cq(BUFFERS as u32).safe();
+        let (cq, own) = (builder().create_shared().unwrap(), builder().create_async().unwrap());
+        let srq = rig.pd.srq(1).create_safe(own.handle()).unwrap();
+        let (qp, _peer) = rig.pair([cq.handle(), cq.handle()]);
+        let wrapped =
+            [&cq.handle() as _, &own.handle() as _, &srq.handle() as _, &*qp as _].map(handle);
+        let qp = cq.share(qp).unwrap();
+        assert_eq!([&cq as _, &own as _, &srq as _, &qp as _].map(handle), wrapped);
+    }
+}
+
+/// efa may ignore what is posted to a QP that has failed, as the device here does by standing still.
+#[cfg(feature = "efa")]
+#[tokio::test]
+async fn a_datagram_qp_that_has_failed_fails_later_futures_without_the_device() -> Result<()> {
+    let sim = verbs_sim::Simulator::new("sim:efa").unwrap();
+    let pd = Device::open(&sim.device_info())?.alloc_pd()?;
+    let (cq, pool) =
+        (pd.device().cq(256).safe().create_shared()?, SharedPool::from(pd.pool(2, 50)?));
+    let qp = pd.ud_qp(cq.handle(), 7).create()?.activate()?;
+    let ah = pd.create_ah(&qp.route_to(&qp.endpoint()?.address)?)?;
+    let (qp, running) = (cq.share(qp)?, sim.spawn());
+    let mut receive = pin!(qp.recv(pool.take().await));
+    start(receive.as_mut());
+    let to = Destination { ah: &ah, qp_num: qp.number(), qkey: 7 };
+    start(pin!(qp.post(Request::send(pool.copy(&[0; 50]).await).to(to))));
+    let failure = timeout(PATIENCE, receive).await.unwrap().unwrap_err().failure();
+    assert_eq!(
+        (failure.map(|it| it.status()), qp.state()?),
+        (Some(Status::LocalLength), QpState::Error)
+    );
+    drop(running);
+    assert!(is_flushed(timeout(PATIENCE, qp.recv(pool.take().await)).await.unwrap()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_shared_qp_answers_a_datagram() -> Result<()> {
+    for rig in Rig::on_each_model() {
+        let (cq, _running) = (rig.pd.device().cq(256).safe().create_shared()?, rig.sim.spawn());
+        let new = || rig.pd.ud_qp(cq.handle(), 7).create()?.activate();
+        let (client, server) = (cq.share(new()?)?, new()?);
+        let route = client.route_to(&server.endpoint()?.address)?;
+        let (server, pool) = (cq.share(server)?, SharedPool::from(rig.pool));
+        let mut question = pin!(server.recv(pool.take().await));
+        start(question.as_mut());
+        let to = Destination { ah: &rig.pd.create_ah(&route)?, qp_num: server.number(), qkey: 7 };
+        client.post(Request::send(pool.take().await).to(to)).await?;
+        let (wc, received) = question.await?;
+        let sender = server.sender_of(&wc, &received)?;
+        assert_eq!((sender.qp_num, sender.route), (client.number(), route));
+    }
+    Ok(())
 }

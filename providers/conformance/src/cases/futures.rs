@@ -1,6 +1,11 @@
 //! A future for each request.
 #![forbid(unsafe_code)]
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::thread;
+
+use futures_core::Stream;
 use tokio::task::{JoinSet, yield_now};
 use verbs_core::kind::{Datagram, Kind, Ud};
 use verbs_core::level::Safe;
@@ -114,8 +119,9 @@ async fn end_under_tasks<P: Provider, K: Kind, T>(
     let mut waiting = JoinSet::new();
     for _ in 0..DEPTH + 2 {
         let (qp, buffer) = (qp.clone(), pool.take().await);
-        waiting.spawn(async move { status(qp.recv(buffer).await) });
+        waiting.spawn(started(async move { status(qp.recv(buffer).await) })?);
     }
+    // The tasks must be asleep, so that each needs waking.
     yield_now().await;
     let ended = end()?;
     check_eq!(waiting.join_all().await, [Some(Status::Flushed); DEPTH + 2]);
@@ -136,10 +142,29 @@ pub(super) fn flushed<P: Provider>(rig: &Rig<'_, P>) -> Check {
         // siw tells no state under older kernels.
         check!(rig.device.is_iwarp() || a.state()? == QpState::Error, "it is {}", a.state()?);
 
+        drop(a);
+
         let (c, _d, _connections) = pair(rig, &cq)?;
         end_under_tasks(&c, &pool, || close(&c)).await?;
         check_eq!(status(c.state()), Some(Status::Flushed));
         check_eq!(pool.available(), BUFFERS);
+        Ok(())
+    })
+}
+
+/// Another thread flushes a QP that it does not own.
+pub(super) fn watchdog<P: Provider>(rig: &Rig<'_, P>) -> Check {
+    on_a_runtime(rig, async |cq| {
+        let new = || sized(rig.placed(rig.pd.rc_qp(cq.handle()))).create();
+        let [a, _b] = connect_locally(new().or_skip()?, new()?, &Tuning::default())?;
+        let (flusher, qp) = (a.0.flusher(), cq.share(a.0)?);
+        let flush = || {
+            let flushed = thread::scope(|scope| scope.spawn(|| flusher.flush()).join());
+            Ok(flushed.map_err(|_| failure("the watchdog has panicked"))??)
+        };
+        check!(end_under_tasks(&qp, &pool(rig)?, flush).await?, "it has not flushed");
+        qp.close();
+        check!(!flush()?, "it has flushed a QP that was closed");
         Ok(())
     })
 }
@@ -161,9 +186,9 @@ pub(super) fn reset<P: Provider>(rig: &Rig<'_, P>) -> Check {
     })
 }
 
-/// An SRQ's receives belong to no future, and come from the CQ itself.
+/// An SRQ's receives belong to no future, and come from the CQ as a stream.
 pub(super) fn shared_receives<P: Provider>(rig: &Rig<'_, P>) -> Check {
-    on_a_runtime(rig, async |cq| {
+    on_a_runtime(rig, async |mut cq| {
         let (pool, mut srq) = (pool(rig)?, rig.pd.srq(4).create_safe(cq.handle()).or_skip()?);
         let builder = || rig.placed(rig.pd.rc_qp(cq.handle())).send_depth(1);
         let (client, server) = (builder().create()?, builder().safe_srq(srq.handle()).create()?);
@@ -172,7 +197,8 @@ pub(super) fn shared_receives<P: Provider>(rig: &Rig<'_, P>) -> Check {
         for id in 0..10 {
             srq.post(pool.take().await)?;
             sender.send(pool.copy(&pattern(id, 100)).await).await?;
-            let (outcome, message) = cq.next().await?;
+            let next = poll_fn(|task| Pin::new(&mut cq).poll_next(task)).await;
+            let (outcome, message) = next.ok_or_else(|| failure("the stream has ended"))??;
             check_eq!(outcome?.qp_num(), receiver.number());
             check!(*message == pattern(id, 100), "message {id} came as {message:?}");
         }

@@ -21,6 +21,13 @@ fn pointer<T>(object: &impl AsKernelObject) -> Check<*mut T> {
     Ok(pointer.ok_or_else(|| failure("an object has no pointer"))?.as_ptr().cast())
 }
 
+fn unless_lacking<T>(made: Result<T>) -> Result<Option<T>> {
+    match made {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        made => made.map(Some),
+    }
+}
+
 /// No two objects have one handle, and each of libibverbs' structs is that of its object.
 pub(super) fn handles<P: Provider>(rig: &Rig<'_, P>) -> Check {
     skip_if(rig.pd.kernel_object().handle().is_none(), "the provider has no kernel")?;
@@ -36,7 +43,7 @@ pub(super) fn handles<P: Provider>(rig: &Rig<'_, P>) -> Check {
     let region = pd.alloc_region(64, Access::empty())?;
     let alias = pd.alias(&region, Access::empty())?;
     let of_pool = handle(&pool)?;
-    let handles = [
+    let mut handles = vec![
         handle(pd)?,
         handle(&cq)?,
         handle(&qp.0)?,
@@ -46,7 +53,12 @@ pub(super) fn handles<P: Provider>(rig: &Rig<'_, P>) -> Check {
         handle(&region)?,
         handle(&alias)?,
     ];
-    check!(HashSet::from(handles).len() == handles.len(), "some of {handles:?} are the same");
+    let (srq, window) =
+        (unless_lacking(pd.srq(1).create(cq.handle()))?, unless_lacking(pd.alloc_mw())?);
+    handles.extend(srq.as_ref().map(handle).transpose()?);
+    handles.extend(window.as_ref().map(handle).transpose()?);
+    let distinct = HashSet::<_>::from_iter(&handles);
+    check!(distinct.len() == handles.len(), "some of {handles:?} are the same");
     let pool = SharedPool::from(pool);
     check_eq!(handle(&pool)?, of_pool);
 

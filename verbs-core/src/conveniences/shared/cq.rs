@@ -16,7 +16,7 @@ use crate::objects::{AsKernelObject, Cq, CqBuilder, CqHandle, KernelObject};
 use crate::safe::Buffer;
 use crate::safe::level::Safe;
 use crate::values::fields::{Fields, QpNum, Standard};
-use crate::values::{Completion, Error, ErrorKind, Failure, PollError, Result, lock};
+use crate::values::{Completion, Error, ErrorKind, Failure, PollError, Postponement, Result, lock};
 
 /// The most completions that are sorted before the lock is given up.
 const BURST: usize = 64;
@@ -70,6 +70,18 @@ pub(super) struct State<P: Provider, F> {
     nonsense: Option<Error>,
 }
 
+impl<P: Provider, F> Shared<P, F> {
+    fn lock(&self) -> Locked<'_, P, F> {
+        Locked { state: lock(&self.state), _drops: Postponement::default() }
+    }
+}
+
+/// QPs and buffers are dropped under this lock, and what they keep of the user's may need it too.
+pub(super) struct Locked<'c, P: Provider, F> {
+    pub(super) state: MutexGuard<'c, State<P, F>>,
+    _drops: Postponement,
+}
+
 impl<P: Provider, F: Fields> CqBuilder<'_, P, F, Safe> {
     /// Creates a CQ that gives each request a future, and spawns the task that polls it.
     ///
@@ -99,7 +111,7 @@ struct Poller<P: Provider, F>(Weak<Shared<P, F>>);
 impl<P: Provider, F: Fields> Poller<P, F> {
     fn poll(&self, task: &mut Context<'_>) -> Poll<()> {
         while let Some(shared) = self.0.upgrade() {
-            let State { cq, claims, fault, nonsense } = &mut *lock(&shared.state);
+            let State { cq, claims, fault, nonsense } = &mut *shared.lock().state;
             match ready!(cq.poll_until(task, |cq| Ok(sort(cq, claims)?.then_some(())))) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::BadReply => {
@@ -120,7 +132,7 @@ impl<P: Provider, F: Fields> Poller<P, F> {
 impl<P: Provider, F> Drop for Poller<P, F> {
     fn drop(&mut self) {
         let Some(shared) = self.0.upgrade() else { return };
-        let State { claims, fault, .. } = &mut *lock(&shared.state);
+        let State { claims, fault, .. } = &mut *shared.lock().state;
         let fault = fault.get_or_insert_with(|| {
             Error::new(ErrorKind::Os, "poll a CQ", "the runtime that it was made on has shut down")
         });
@@ -175,8 +187,8 @@ impl<P: Provider, F: Fields> State<P, F> {
 }
 
 impl<P: Provider, F> SharedCq<P, F> {
-    pub(super) fn lock(&self) -> MutexGuard<'_, State<P, F>> {
-        lock(&self.0.state)
+    pub(super) fn lock(&self) -> Locked<'_, P, F> {
+        self.0.lock()
     }
 }
 
@@ -202,7 +214,7 @@ impl<P: Provider, F: Fields> SharedCq<P, F> {
         &self,
         task: &Context<'_>,
     ) -> Poll<Result<(Result<Completion<F>, Failure>, Buffer)>> {
-        let State { claims, fault, nonsense, .. } = &mut *self.lock();
+        let State { claims, fault, nonsense, .. } = &mut *self.lock().state;
         if let Some(polled) = claims.take_unclaimed() {
             return Poll::Ready(Ok(polled));
         }

@@ -90,7 +90,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
             receives: Receives::default(),
         };
         let turns = Default::default();
-        let account = cq.lock().claims.open_account(number);
+        let account = cq.lock().state.claims.open_account(number);
         let state = state.into();
         let link = Arc::new(Link {
             cq,
@@ -125,7 +125,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         &self,
         end: impl FnOnce(Qp<P, K, Ready, Safe>, &mut State<P, F>) -> T,
     ) -> Option<T> {
-        let cq = &mut *self.cq.lock();
+        let cq = &mut *self.cq.lock().state;
         let qp = lock(&self.state).qp.take()?;
         wind_up(&qp, cq);
         let object = qp.object.clone();
@@ -173,7 +173,7 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         post: impl Fn(&mut Qp<P, K, Ready, Safe>, Buffer) -> Result<(), Refused>,
         task: &Context<'_>,
     ) -> Poll<Result<Stake>> {
-        let (queue, cq) = (work.queue(), &mut *self.cq.lock());
+        let (queue, cq) = (work.queue(), &mut *self.cq.lock().state);
         let owned = &mut *lock(&self.state);
         let is_next = has_turn || owned.queuing[queue as usize] == 0;
         if is_next
@@ -185,7 +185,8 @@ impl<P: Provider, K: Kind, F: Fields> Link<P, K, F> {
         cq.fault.clone().map_or(Ok(()), Err)?;
         let qp = owned.qp.as_mut().filter(|_| !owned.is_given_up).ok_or_else(|| self.flushed())?;
         if is_next && work == Work::RecvWithParts && owned.receives.has_spare() {
-            return Poll::Ready(Err(behind_a_spare_receive()));
+            let error = if has_failed(qp) { self.flushed() } else { behind_a_spare_receive() };
+            return Poll::Ready(Err(error));
         }
         if let Some(mut lent) = buffer.take_if(|_| is_next) {
             let claim = cq.claims.open(self.account, task.waker());
@@ -226,7 +227,7 @@ impl<P: Provider, K: Kind, F: Fields> FlushWatcher for Link<P, K, F> {
         if !self.loses_late_posts {
             return;
         }
-        let cq = &mut *self.cq.lock();
+        let cq = &mut *self.cq.lock().state;
         let owned = &mut *lock(&self.state);
         if let (Some(qp), false) = (&owned.qp, std::mem::replace(&mut owned.is_given_up, true)) {
             wind_up(qp, cq);
@@ -248,13 +249,18 @@ fn wind_up<P: Provider, K: Kind, F: Fields>(qp: &Qp<P, K, Ready, Safe>, cq: &mut
     cq.catch_up();
 }
 
-/// Whether a request was posted to a QP that had failed. Only newer kernels tell a siw QP's state.
+/// Only newer kernels tell a siw QP's state.
+fn has_failed<P: Provider, K: Kind>(qp: &Qp<P, K, Ready, Safe>) -> bool {
+    qp.state().is_ok_and(|state| state == QpState::Error)
+}
+
+/// Whether a request was posted to a QP that had failed.
 fn is_lost<P: Provider, K: Kind, F: Fields>(
     qp: &Qp<P, K, Ready, Safe>,
     cq: &mut State<P, F>,
     claim: u32,
 ) -> bool {
-    qp.state().is_ok_and(|state| state == QpState::Error) && {
+    has_failed(qp) && {
         cq.catch_up();
         !cq.claims.is_done(claim)
     }
@@ -282,7 +288,7 @@ impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
     fn poll(&mut self, task: &Context<'_>) -> Poll<Outcome<F>> {
         let (link, Some(stake)) = (self.link, self.stake) else { return Poll::Pending };
         let outcome = ready!({
-            let claims = &mut link.cq.lock().claims;
+            let claims = &mut link.cq.lock().state.claims;
             match stake {
                 Stake::Own { claim } => claims.poll(claim, task.waker()),
                 Stake::InLine(ticket) => {
@@ -291,8 +297,11 @@ impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
             }
         });
         self.stake = None;
-        // Any failure ends a reliable connection.
-        if outcome.is_err() && K::TYPE == QpType::Rc {
+        // Any failure ends a reliable connection, and only some end a QP of another kind.
+        if outcome.is_err()
+            && link.loses_late_posts
+            && (K::TYPE == QpType::Rc || link.ask(has_failed) == Some(true))
+        {
             link.was_flushed();
         }
         Poll::Ready(outcome)
@@ -302,7 +311,7 @@ impl<P: Provider, K: Kind, F: Fields> Awaited<'_, P, K, F> {
 impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
     fn drop(&mut self) {
         let (link, Some(stake)) = (self.link, self.stake) else { return };
-        let claims = &mut link.cq.lock().claims;
+        let claims = &mut link.cq.lock().state.claims;
         match stake {
             Stake::Own { claim } => claims.abandon(claim),
             Stake::InLine(ticket) => {
@@ -317,7 +326,7 @@ impl<P: Provider, K: Kind, F: Fields> Drop for Awaited<'_, P, K, F> {
 impl<P: Provider, K: Kind, F: Fields> Drop for Link<P, K, F> {
     fn drop(&mut self) {
         let owned = &mut *lock(&self.state);
-        let cq = &mut *self.cq.lock();
+        let cq = &mut *self.cq.lock().state;
         let object = owned.qp.take().inspect(|qp| wind_up(qp, cq)).map(|qp| qp.object.clone());
         // After this purge none of its requests can complete.
         cq.catch_up();

@@ -139,7 +139,8 @@ impl<P: Provider, K: Kind, F: Fields> SharedQp<P, K, F> {
     /// `parts`. It waits for the message, whose whole length is the completion's `byte_len`.
     ///
     /// If the future is dropped, its receive stays posted. The message that it would have got still
-    /// goes to those parts, and nobody is told of it.
+    /// goes to those parts, and nobody is told of it. Nor does it move up when an earlier
+    /// [`recv`](Self::recv) is dropped: that one's message waits for the next `recv`.
     ///
     /// # Errors
     ///
