@@ -1,5 +1,8 @@
 //! `perf`, `pingpong` and `rping` do the same with hosts, devices, MTUs and a peer that dies.
 
+use std::collections::BTreeSet;
+
+use crate::capture::Capture;
 use crate::interoperation::{on_rdma, on_tcp, play};
 use crate::machine::*;
 
@@ -157,6 +160,20 @@ fn running_out_of_descriptors_never_leads_to_the_simulator() {
             let printed = start(&format!("prlimit --nofile={limit} verbs {command}")).exits(1);
             assert_says(&printed, &["Too many open files", "ulimit -n"]);
         }
+    }
+}
+
+#[test]
+fn each_ends_traffic_class_is_on_the_wire() {
+    let _pair = linked_pair(4200, 4200);
+    for (command, flags) in [(PERF, ""), (PINGPONG, ""), (PINGPONG, "--ud"), (RPING, "")] {
+        let capture = Capture::start("leftnet");
+        command.play(
+            &format!("{flags} --traffic-class 104 --listen 10.7.0.2"),
+            &format!("{flags} --traffic-class 40 -d left 10.7.0.2"),
+        );
+        let seen = BTreeSet::from_iter(capture.classes());
+        assert_eq!(seen, [(1, 40), (2, 104)].into(), "{} {flags}", command.both);
     }
 }
 

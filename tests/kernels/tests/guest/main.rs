@@ -1,6 +1,7 @@
 //! Tests under a real kernel. Those in `cards` need one of our PCI cards. The others need rxe and
 //! siw, and run one after another in one boot, so each leaves the guest as it found it.
 
+mod capture;
 mod cards;
 mod commands;
 mod commands_stock;

@@ -52,6 +52,19 @@ fn pingpong_plays_itself_and_the_stock_programs() {
 }
 
 #[test]
+fn mellanox_cards_take_a_service_level_a_traffic_class_and_a_partition() {
+    let card = Card::get();
+    for port in &card.ports {
+        let flags = format!("-i {} --sl 3 --traffic-class 104", port.number);
+        for command in ["pingpong -n 5", "pingpong --ud -n 5", "perf -s 8 -n 5"] {
+            run(&format!("verbs {command} {flags} --pkey 0x7fff"));
+            let refusal = start(&format!("verbs {command} {flags} --pkey 0x8123")).exits(1);
+            assert_says(&refusal, &["is not in partition 0x8123; its keys are 0xffff"]);
+        }
+    }
+}
+
+#[test]
 fn mellanox_cards_run_the_other_stock_ping_pongs() {
     let card = Card::get();
     for port in &card.ports {
