@@ -199,3 +199,23 @@ fn receive_queues_have_limits_of_their_own() {
         assert_eq!(too_much.create().unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
+
+/// The model looks at the register only when it steps, and so sees the purge's store alone.
+#[test]
+fn a_purge_leaves_a_cq_armed() -> Result<()> {
+    let mut rig = Rig::new(Model::default());
+    let mut channel = rig.pd.device().completion_channel()?;
+    rig.cq = rig.pd.device().cq(2048).channel(&channel).create()?;
+    let [mut leaving, mut staying] = [rig.qp(), rig.qp()];
+    let send_to_itself = |rig: &Rig, qp: &mut Qp<Efa, Srd>| {
+        rig.receive(qp, 0..1);
+        post(qp, Request::send(1, &[]).to(rig.to(qp))).map(|()| rig.sim.step())
+    };
+    send_to_itself(&rig, &mut leaving)?;
+    drop(leaving);
+    rig.cq.arm()?;
+    assert_eq!((rig.cq.poll(0, |_| ())?, channel.try_next()?), (0, None));
+    send_to_itself(&rig, &mut staying)?;
+    assert_eq!(channel.try_next()?, Some(rig.cq.id()));
+    Ok(())
+}
