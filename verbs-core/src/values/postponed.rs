@@ -1,4 +1,5 @@
 //! Dropping the user's values only when this thread holds no lock that their `Drop` might take.
+#![cfg_attr(not(feature = "tokio"), allow(dead_code))] // Only futures have such a lock.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -20,7 +21,6 @@ pub(crate) fn drop_outside_locks(value: Box<dyn Send>) {
 }
 
 /// Goes with a lock under which objects are destroyed. Drop it after that lock's guard.
-#[cfg_attr(not(feature = "tokio"), allow(dead_code))]
 pub(crate) struct Postponement(PhantomData<*mut ()>);
 
 impl Default for Postponement {
