@@ -1,5 +1,6 @@
 //! The safe level beside the raw one. A message is polled, and its buffer posted again at once.
 
+use std::array::from_fn;
 use std::process::abort;
 
 use anyhow::Result;
@@ -41,9 +42,9 @@ impl<P: Provider, L: Level> State<P, L> {
             .create()?;
         let (ours, theirs) = (qp.endpoint()?, peer.endpoint()?);
         let ((send, recv), peer) = (qp.connect(&theirs)?.split(), peer.connect(&ours)?);
-        let sges = std::array::from_fn(|at| region.sge(at * 64..at * 64 + MESSAGE));
+        let sges = from_fn(|at| region.sge(at * 64..at * 64 + MESSAGE));
         let (pool, remote) = (pd.pool(DEPTH + BATCH, MESSAGE)?, region.remote());
-        let plan = std::array::from_fn(|at| (at % 3 == 0, (MESSAGE - at) as u32));
+        let plan = from_fn(|at| (at % 3 == 0, (MESSAGE - at) as u32));
         Ok(Self {
             send,
             recv,
@@ -94,8 +95,9 @@ impl<P: Provider> Bench<P> {
         self.raw::<BATCH>()?;
         self.safe::<BATCH>()?;
         self.chosen_at_run_time()?;
-        self.parts::<false>("part of a region x16")?;
-        self.parts::<true>("header and part x16")?;
+        self.parts::<false, 1>("part of a region x16")?;
+        self.parts::<true, 1>("header and part x16")?;
+        self.parts::<false, 3>("three parts x16")?;
         self.through_the_pool::<false>("unsignaled x16, from the pool")?;
         self.through_the_pool::<true>("unsignaled part x16, from the pool")
     }
@@ -257,9 +259,9 @@ impl<P: Provider> Bench<P> {
         )
     }
 
-    /// Each completion's request writes another range of one large region, perhaps after a header.
-    fn parts<const HEADER: bool>(&self, name: &str) -> Result<()> {
-        let sges = 1 + u32::from(HEADER);
+    /// Each completion's request writes other ranges of one large region, perhaps after a header.
+    fn parts<const HEADER: bool, const PARTS: usize>(&self, name: &str) -> Result<()> {
+        let sges = PARTS as u32 + u32::from(HEADER);
         let mut raw = self.state_with_sges::<Raw>(|cq| cq, sges)?;
         let mut safe = self.state_with_sges(|cq| cq.safe(), sges)?;
         let range = |id: u64| id as usize % DEPTH * 64..id as usize % DEPTH * 64 + MESSAGE;
@@ -282,8 +284,10 @@ impl<P: Provider> Bench<P> {
                     #[inline(always)]
                     |entry| {
                         let id = must(entry).wr_id();
-                        let both = [state.sges[id as usize % DEPTH], state.source.sge(range(id))];
-                        let sges = &both[usize::from(!HEADER)..];
+                        let parts =
+                            from_fn::<_, PARTS, _>(|nth| state.source.sge(range(id + nth as u64)));
+                        let with_header = [state.sges[id as usize % DEPTH], parts[0]];
+                        let sges = if HEADER { &with_header[..] } else { &parts };
                         // SAFETY: only the device touches the regions.
                         must(unsafe { state.send.post(Request::write(id, sges, state.remote)) });
                     },
@@ -301,7 +305,9 @@ impl<P: Provider> Bench<P> {
                     BATCH,
                     #[inline(always)]
                     |entry, buffer| {
-                        let parts = [state.source.part(range(must(entry).wr_id()))];
+                        let id = must(entry).wr_id();
+                        let parts =
+                            from_fn::<_, PARTS, _>(|nth| state.source.part(range(id + nth as u64)));
                         let request = safe::Request::write(buffer, state.remote);
                         must(state.send.post(request.with_parts(&parts)));
                     },
