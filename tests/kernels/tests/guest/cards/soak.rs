@@ -11,9 +11,11 @@ fn soak(connections: u32) {
          ip link set {interface} up; ip addr add {ip}/24 dev {interface}"
     );
     crate::soak::soak(&card.device(), ip.parse().unwrap(), &flap, connections);
-    // The driver tells of the link, of management datagrams whose address has gone, and of a QP
-    // whose maker was killed.
-    let routine = ["Link", "link", " rings", "ib0", "dump_cqe", "cqe_dump", "Create QP"];
+    // The driver tells of the link, and of management datagrams whose address has gone.
+    let routine = ["Link", "link", " rings", "ib0", "dump_cqe", "cqe_dump"];
+    // mlx5 logs this for any RC QP that it fails to make, and gives no cause. A kill is one: it ends
+    // the pinning of the rings with EINTR. A living client or server that met another would fail.
+    let routine = [&routine[..], &["Create QP type 2 failed"]].concat();
     let is_routine = |line: &String| routine.iter().any(|it| line.contains(it));
     let warnings = card.warnings();
     assert!(warnings.iter().all(is_routine), "{warnings:#?}");
