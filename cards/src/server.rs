@@ -97,6 +97,14 @@ impl Card {
         Ok(Self { server, function })
     }
 
+    /// Gives it a serial number, from which its node GUID is made. The default is 0. The cards of
+    /// one guest must differ, or its connection manager takes their QPs for each other's.
+    #[must_use]
+    pub fn serial(mut self, serial: u8) -> Self {
+        self.function.board().engine.set_serial(serial);
+        self
+    }
+
     /// Serves one QEMU until that ends, and tells `observe` what happens.
     pub fn serve(self, observe: impl FnMut(Note) + Send) -> Result<(), Error> {
         let slot = Slot {

@@ -28,6 +28,9 @@ pub(crate) struct Args {
     /// The link layer of mlx5's port [default: roce]
     #[arg(long)]
     link: Option<Link>,
+    /// Sets the node GUID, which must differ between the cards of one guest
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    serial: u8,
     /// Show every command that the firmware is given, and every BlueFlame copy and page fault
     #[arg(long)]
     trace: bool,
@@ -70,7 +73,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         }
     };
     let mut violations = 0_u64;
-    Card::listen(model, &args.socket)?.serve(|note| match &note {
+    Card::listen(model, &args.socket)?.serial(args.serial).serve(|note| match &note {
         Note::Violation(violation) => {
             violations += u64::from(!args.allow.contains(&violation.fault()));
             complain!("{note}");

@@ -129,6 +129,17 @@ impl Mlx5 {
         );
     }
 
+    pub(super) fn announce_link(&mut self, is_up: bool) {
+        // The number of the port is in the high half of its byte.
+        const FIRST_PORT: u8 = 1 << 4;
+        let mut data = ev_data::default();
+        data.port_mut().port = FIRST_PORT;
+        let change =
+            if is_up { MLX5_PORT_CHANGE_SUBTYPE_ACTIVE } else { MLX5_PORT_CHANGE_SUBTYPE_DOWN };
+        let eq = self.eq_for(MLX5_EVENT_TYPE_PORT_CHANGE);
+        self.post_subtype(eq, MLX5_EVENT_TYPE_PORT_CHANGE, change, data);
+    }
+
     pub(super) fn deliver_events(&mut self) {
         for event in self.board.engine.take_events() {
             let mut data = ev_data::default();

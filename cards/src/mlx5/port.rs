@@ -1,4 +1,5 @@
-//! The port: its addresses, its state and its registers. The link is always up, at 40 Gb/s.
+//! The port: its addresses, its state and its registers. The link runs at 40 Gb/s, and is up unless
+//! the driver has disabled the port.
 
 use verbs_sim::hardware::{
     GidEntry, MAC, MANAGER_LID, fixed_gid, gid_table_len, lid_and_mask_count,
@@ -36,8 +37,8 @@ pub(super) const COMMANDS: Commands = commands![
     MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT => Mlx5::query_nic_vport,
     // The port takes every frame, so its lists of addresses and VLANs mean nothing.
     MLX5_CMD_OP_MODIFY_NIC_VPORT_CONTEXT => |_, input| parse::<modify_nic_vport_context_in>(input).and(DONE),
-    MLX5_CMD_OP_QUERY_VPORT_STATE => |_, _| {
-        answer(query_vport_state_out::default().set_admin_state(UP).set_state(UP))
+    MLX5_CMD_OP_QUERY_VPORT_STATE => |card, _| {
+        answer(query_vport_state_out::default().set_admin_state(UP).set_state(card.has_link().into()))
     },
     MLX5_CMD_OP_MODIFY_VPORT_STATE => |_, input| parse::<modify_vport_state_in>(input).and(DONE),
     MLX5_CMD_OP_QUERY_VPORT_COUNTER => |_, _| answer(&query_vport_counter_out::default()),
@@ -142,9 +143,7 @@ impl Mlx5 {
         let value = match head.register_id() {
             MLX5_REG_PMTU => self.mtu_register(parse(given)?, writes),
             MLX5_REG_PTYS => answer(&speeds(parse(given)?)),
-            MLX5_REG_PAOS => {
-                answer(parse::<paos_reg>(given)?.set_admin_status(UP).set_oper_status(UP))
-            }
+            MLX5_REG_PAOS => self.status_register(parse(given)?, writes),
             MLX5_REG_PVLC => {
                 answer(parse::<pvlc_reg>(given)?.set_vl_hw_cap(1).set_vl_operational(1))
             }
@@ -160,6 +159,24 @@ impl Mlx5 {
             other => Err(bad_parameter(format!("the card has no register {other:#x}"))),
         };
         Ok([&access_register_out::default().0[..], &value?].concat())
+    }
+
+    fn has_link(&self) -> bool {
+        self.board.engine.is_plugged(self.link.port())
+    }
+
+    /// The Ethernet driver disables the port while its interface is down.
+    fn status_register(&mut self, mut register: paos_reg, writes: bool) -> Answer {
+        if writes && register.ase() == 1 {
+            self.needs(Link::Ethernet)?;
+            let asked = register.admin_status();
+            require!([MLX5_PORT_UP, MLX5_PORT_DOWN].contains(&asked), "a port is up or down");
+            if self.board.engine.set_plugged(self.link.port(), asked == MLX5_PORT_UP) {
+                self.announce_link(asked == MLX5_PORT_UP);
+            }
+        }
+        let status = if self.has_link() { MLX5_PORT_UP } else { MLX5_PORT_DOWN };
+        answer(register.set_admin_status(status).set_oper_status(status))
     }
 
     fn mtu_register(&mut self, mut register: pmtu_reg, writes: bool) -> Answer {

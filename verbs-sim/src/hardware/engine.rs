@@ -2,6 +2,8 @@
 
 use std::{fmt, mem};
 
+use verbs_abi::Be64;
+
 use crate::memory::Memory;
 use crate::model::Profile;
 use crate::nic::*;
@@ -101,12 +103,31 @@ impl Engine {
 
 /// Addresses.
 impl Engine {
+    /// Makes the node's GUIDs those of the card with this serial number. They outlast a reset.
+    pub fn set_serial(&mut self, serial: u8) {
+        let device = &mut self.nic.profile.attributes.base;
+        for guid in [&mut device.node_guid, &mut device.sys_image_guid] {
+            *guid = Be64::new(guid.get() & !0xff00 | u64::from(serial) << 8);
+        }
+    }
+
     /// Sets or clears an entry of the Ethernet port's GID table.
     pub fn set_gid(&mut self, index: u8, entry: Option<GidEntry>) {
         match entry {
             Some(entry) => self.nic.own.ethernet_gids.insert(index, entry),
             None => self.nic.own.ethernet_gids.remove(&index),
         };
+    }
+
+    /// Brings a port up or takes it down, and returns whether that is a change. Whatever would
+    /// leave or reach a port that is down is lost.
+    pub fn set_plugged(&mut self, port: Port, plugged: bool) -> bool {
+        self.nic.own.set_plugged(port, plugged)
+    }
+
+    /// Whether a port is up, as each is after a reset.
+    pub fn is_plugged(&self, port: Port) -> bool {
+        self.nic.own.is_up(port)
     }
 
     /// Sets the addresses at which the Ethernet port takes datagrams.

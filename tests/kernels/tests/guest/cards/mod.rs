@@ -5,6 +5,7 @@
 mod drivers;
 mod kernel_users;
 mod memory;
+mod pair;
 mod programs;
 mod removal;
 mod simulated_kernel;
@@ -56,7 +57,7 @@ impl Card {
     fn get() -> Self {
         let name = env::var("CARD").expect("this is not a guest with a card");
         let ports = match &name[..] {
-            "mlx5" => vec![Port { name: "mlx5", ..ROCE }],
+            "mlx5" | "mlx5-pair" => vec![Port { name: "mlx5", ..ROCE }],
             "mlx5-ib" => vec![Port { name: "mlx5-ib", ..INFINIBAND }],
             "mlx4" => vec![
                 Port { name: "mlx4-ib", ..INFINIBAND },
@@ -64,7 +65,7 @@ impl Card {
             ],
             _ => vec![Port { name: "efa", number: 1, ip: None, gid: Some(0) }],
         };
-        let card = Self { vendor: name.trim_end_matches("-ib").into(), name, ports };
+        let card = Self { vendor: name.split('-').next().unwrap().into(), name, ports };
         if !fs::exists(format!("/sys/class/infiniband/{}", card.device())).unwrap() {
             card.load("");
         }
