@@ -101,9 +101,6 @@ impl Uverbs {
     fn register_dmabuf(&self, spec: &MrSpec<'_>, fd: i32, offset: u64) -> Result<Keys> {
         use uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr;
         const VERB: &str = "register a dma-buf";
-        if spec.access.contains(Access::BIND_WINDOWS) {
-            return Err(Error::unsupported(VERB, "the kernel allows no windows on a dma-buf"));
-        }
         let len = spec.len as u64;
         let access = self.access_flags(spec.access).bits();
         let mut lkey = 0_u32;

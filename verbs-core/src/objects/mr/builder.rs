@@ -147,6 +147,10 @@ impl<P: Provider> MrBuilder<'_, P> {
     ///
     /// Those of [`Pd::register_dmabuf`], and those of [`alloc`](Self::alloc) for an iova.
     pub fn register_dmabuf(self, dmabuf: impl AsFd, offset: u64) -> Result<Mr> {
+        if self.access.contains(Access::BIND_WINDOWS) {
+            let cause = "the kernel allows no windows on a dma-buf";
+            return Err(Error::unsupported("register a dma-buf", cause));
+        }
         self.create(Source::DmaBuf(dmabuf.as_fd(), offset), None)
     }
 
