@@ -11,7 +11,7 @@ use verbs_core::transport::Protection;
 use crate::kernel::{Command, Method};
 use crate::memory::Pages;
 use crate::nic::{
-    CompletionRing, Doorbell, MAX_OBJECTS, Port, QpRings, QpState, QpType, ReceiveRing,
+    Access, CompletionRing, Doorbell, MAX_OBJECTS, Port, QpRings, QpState, QpType, ReceiveRing,
 };
 use crate::uapi::ib_uverbs_ex_query_device_resp;
 
@@ -45,6 +45,8 @@ pub struct Profile {
     pub repeats_ip_id: bool,
     /// Whether a region cannot be deregistered while a window is bound to it.
     pub windows_hold_regions: bool,
+    /// The rights that a region in a dma-buf may have. By default the driver takes no dma-buf.
+    pub dmabuf_access: Option<Access>,
     /// What its driver gives as `max_vl_num` of the Ethernet port.
     pub(crate) ethernet_lanes: u8,
 }
@@ -72,6 +74,7 @@ impl Profile {
             max_tso: 0,
             repeats_ip_id: false,
             windows_hold_regions: false,
+            dmabuf_access: None,
             ethernet_lanes: 1,
         }
     }

@@ -1,15 +1,13 @@
 //! The control path on the simulator: bad arguments, large regions and dma-bufs.
-#![allow(unsafe_code)] // Plays a kernel, and posts at the raw level.
+#![allow(unsafe_code)] // Posts at the raw level.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use rdma_verbs::fields::{Slid, Timestamp};
-use rdma_verbs::transport::{Mapping, Node, Protection, Transport};
 use rdma_verbs::*;
-use verbs_abi::linux::v7_2::{uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids as Attr, *};
 use verbs_sim::{Call, Config, Simulator};
 
 fn simulated(name: &str) -> (Simulator, Device) {
@@ -196,115 +194,36 @@ fn a_region_reaches_beyond_4_gib() {
     assert_eq!(&found, b"far away");
 }
 
-/// Adds the dma-buf method to a kernel, and keeps the attributes that it was called with.
-#[derive(Debug)]
-struct TakesDmaBufs<T>(T, Arc<Mutex<Vec<ib_uverbs_attr>>>);
-
-impl Node for TakesDmaBufs<Arc<dyn Node>> {
-    fn open(&self) -> io::Result<Box<dyn Transport>> {
-        Ok(Box::new(TakesDmaBufs(self.0.open()?, self.1.clone())))
-    }
-
-    fn attribute(&self, path: &str) -> io::Result<String> {
-        self.0.attribute(path)
-    }
-
-    fn maps_ordinary_memory(&self) -> bool {
-        self.0.maps_ordinary_memory()
-    }
-}
-
-// SAFETY: it writes only the outputs that the method names.
-unsafe impl Transport for TakesDmaBufs<Box<dyn Transport>> {
-    unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
-        // SAFETY: the sender keeps the addresses in its command valid during the call.
-        unsafe { self.0.write(command) }
-    }
-
-    unsafe fn ioctl(&self, request: &mut [u64]) -> io::Result<()> {
-        let (header, attributes) = request.split_at_mut(size_of::<ib_uverbs_ioctl_hdr>() / 8);
-        let header: ib_uverbs_ioctl_hdr =
-            bytemuck::pod_read_unaligned(bytemuck::cast_slice(header));
-        let dmabuf = (
-            uverbs_default_objects::UVERBS_OBJECT_MR.0,
-            uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,
-        );
-        if (header.object_id.into(), header.method_id.into()) != dmabuf {
-            // SAFETY: the sender keeps the addresses in its command valid during the call.
-            return unsafe { self.0.ioctl(request) };
-        }
-        for words in attributes.chunks_mut(size_of::<ib_uverbs_attr>() / 8) {
-            let mut attribute: ib_uverbs_attr =
-                bytemuck::pod_read_unaligned(bytemuck::cast_slice(words));
-            let key = match Attr(attribute.attr_id.into()) {
-                Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY => 0x1111,
-                Attr::UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY => 0x2222,
-                Attr::UVERBS_ATTR_REG_DMABUF_MR_HANDLE => {
-                    *attribute.data_mut() = 9999;
-                    words.copy_from_slice(bytemuck::cast_slice(&[attribute]));
-                    continue;
-                }
-                _ => {
-                    self.1.lock().unwrap().push(attribute);
-                    continue;
-                }
-            };
-            // SAFETY: the sender keeps the addresses in its command valid during the call.
-            unsafe { (*attribute.data() as *mut u32).write(key) };
-        }
-        Ok(())
-    }
-
-    fn map(&self, offset: u64, len: usize, protection: Protection) -> io::Result<Mapping> {
-        self.0.map(offset, len, protection)
-    }
-}
-
 #[test]
-fn a_dmabuf_is_addressed_by_its_offsets_or_by_a_chosen_iova() {
-    let (real, seen) =
-        (Simulator::new("sim:mlx5").unwrap().device_info(), Arc::new(Mutex::new(Vec::new())));
-    let node = Arc::new(TakesDmaBufs(real.node().clone(), seen.clone()));
-    // SAFETY: it is the same device.
-    let info = unsafe { DeviceInfo::new("gpu", real.driver_id(), real.abi_version(), node) };
-    let device = Device::open(&info).unwrap();
-    let file = File::open("/dev/null").unwrap();
-    let region = device
-        .alloc_pd()
-        .unwrap()
-        .register_dmabuf(&file, 0x3000, 0x500, Access::REMOTE_WRITE)
-        .unwrap();
+fn a_file_stands_for_a_dmabuf() {
+    use ErrorKind::{InvalidInput, Unsupported};
+    let (simulator, device) = simulated("sim:mlx5");
+    let (pd, cq) = (device.alloc_pd().unwrap(), device.cq(8).create().unwrap());
+    let qp = || pd.rc_qp(cq.handle()).max_inline(8).create().unwrap();
+    let (mut qp, _peer) = qp().connect_pair(qp()).unwrap();
+    let (file, iova) = (tempfile::tempfile().unwrap(), 0x7f00_0000_0010);
+    file.set_len(0x2_0000).unwrap();
 
-    assert_eq!(region.sge(0x10..0x30), Sge { addr: 0x3010, len: 0x20, lkey: 0x1111 });
-    assert_eq!((region.remote(), region.as_ptr()), (Remote { addr: 0x3000, rkey: 0x2222 }, None));
-    let passed = |id: Attr| {
-        let attribute = *seen
-            .lock()
-            .unwrap()
-            .iter()
-            .find(|attribute| u32::from(attribute.attr_id) == id.0)
-            .unwrap();
-        attribute.data().to_ne_bytes()[..attribute.len.into()].to_vec()
-    };
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_OFFSET), 0x3000_u64.to_ne_bytes());
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_LENGTH), 0x500_u64.to_ne_bytes());
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_FD), file.as_raw_fd().to_ne_bytes());
-    assert_eq!(
-        passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS),
-        3_u32.to_ne_bytes(),
-        "local write comes with it"
-    );
-
-    seen.lock().unwrap().clear();
-    let (pd, iova) = (device.alloc_pd().unwrap(), 0x7f00_0000_0010_u64);
-    let builder = || pd.mr(0x500, Access::RELAXED_ORDERING).iova(iova);
-    refused(builder().register_dmabuf(&file, 0), ErrorKind::InvalidInput, "16 bytes into a page");
+    let builder = || pd.mr(0x500, Access::REMOTE_WRITE).iova(iova);
+    refused(builder().register_dmabuf(&file, 0), InvalidInput, "16 bytes into a page");
+    refused(builder().register_dmabuf(&file, 0x2_0010), InvalidInput, "dma-buf");
+    let unmappable = File::open("/dev/null").unwrap();
+    refused(builder().register_dmabuf(unmappable, 0x10), InvalidInput, "dma-buf");
+    let objects = simulator.objects();
     let mut region = builder().register_dmabuf(&file, 0x1_0010).unwrap();
-    assert_eq!((region.remote().addr, region.sge(8..).addr), (iova, iova + 8));
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_IOVA), iova.to_ne_bytes());
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_OFFSET), 0x1_0010_u64.to_ne_bytes());
-    assert_eq!(passed(Attr::UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS), (1_u32 << 20).to_ne_bytes());
-    refused(pd.reregister(&mut region, Access::empty()), ErrorKind::Unsupported, "dma-buf");
+    let write = Request::write(1, Payload::Inline(b"exported"), region.remote().offset(8));
+    // SAFETY: the payload is inline.
+    unsafe { qp.send_queue().post(write) }.unwrap();
+    simulator.step();
+    let mut found = [0; 8];
+    file.read_exact_at(&mut found, 0x1_0018).unwrap();
+    assert_eq!(&found, b"exported");
+    refused(pd.reregister(&mut region, Access::empty()), Unsupported, "dma-buf");
+    drop(region);
+    assert_eq!(simulator.objects(), objects);
+
+    let on_mlx4 = simulated("sim:mlx4").1.alloc_pd().unwrap();
+    refused(on_mlx4.register_dmabuf(&file, 0, 0x500, Access::empty()), Unsupported, "dma-buf");
 }
 
 #[test]

@@ -109,6 +109,7 @@ unsafe impl Driver for Efa {
         profile.qp_numbers = 0x300..0x300 + MAX_QPS;
         profile.key_indexes = keys;
         profile.knows_send_caps = true;
+        profile.dmabuf_access = Some(self.access());
         profile
     }
 

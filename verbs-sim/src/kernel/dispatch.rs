@@ -223,6 +223,9 @@ impl Kernel {
         if method.is(region, uverbs_methods_mr::UVERBS_METHOD_ADVISE_MR.0) {
             return self.advise_method(file, &mut method);
         }
+        if method.is(region, uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0) {
+            return self.dmabuf_method(file, caller, &mut method);
+        }
         if !method.is(device, uverbs_methods_device::UVERBS_METHOD_INVOKE_WRITE.0) {
             let context = self.files[file].as_mut().ok_or(Errno::PROTONOSUPPORT)?;
             self.faults.admit(Call::Command)?;
@@ -260,7 +263,7 @@ impl Kernel {
         definition.filter(|found| self.known_len(found.request) > 0).ok_or(Errno::OPNOTSUPP)
     }
 
-    fn edit(&mut self, reply: &Memory) {
+    pub(super) fn edit(&mut self, reply: &Memory) {
         if let Some(edit) = self.faults.edit.as_mut().filter(|_| !reply.is_empty()) {
             let mut bytes = reply.to_vec();
             edit(&mut bytes);

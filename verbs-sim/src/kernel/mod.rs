@@ -5,6 +5,7 @@ mod command;
 mod core_methods;
 mod device;
 mod dispatch;
+mod dmabuf;
 mod events;
 mod handles;
 mod method;
@@ -26,6 +27,7 @@ use verbs_core::transport::Protection;
 
 pub use command::{Command, extensible};
 pub(crate) use device::common_attributes;
+pub(crate) use dmabuf::DMABUF_RIGHTS;
 pub use method::Method;
 
 use crate::Config;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 
 use crate::driver::{Driver, DriverContext, Profile};
-use crate::kernel::{Command, common_attributes, extensible, require};
+use crate::kernel::{Command, DMABUF_RIGHTS, common_attributes, extensible, require};
 use crate::mellanox::{self, BLUEFLAME_REGISTER, SEGMENT};
 use crate::nic::QpType;
 use crate::uapi::*;
@@ -160,6 +160,7 @@ unsafe impl Driver for Mlx5 {
                 QpType::DynamicTarget,
             ],
             ethernet_lanes: 0,
+            dmabuf_access: Some(DMABUF_RIGHTS),
             max_tso: MAX_TSO,
             ..Profile::new(driver, 1, mellanox::PCI_VENDOR, attributes)
         }
