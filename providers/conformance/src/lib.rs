@@ -22,6 +22,8 @@
 
 mod awaiting;
 mod cases;
+#[doc(hidden)] // Shared with the tests of real kernels, and no part of the stable API.
+pub mod exporter;
 mod loopback;
 #[doc(hidden)] // Shared with `verbs tso`, and no part of the stable API.
 pub mod packet;

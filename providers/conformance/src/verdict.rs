@@ -45,6 +45,14 @@ pub(crate) fn skip_if(lacking: bool, reason: &str) -> Check {
     if lacking { Err(Stop(Outcome::Skipped(reason.into()))) } else { Ok(()) }
 }
 
+/// For a step that has another way if the device lacks the feature.
+pub(crate) fn unless_skipped<T>(step: Check<T>) -> Check<Option<T>> {
+    match step {
+        Err(Stop(Outcome::Skipped(_))) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// For the one step of a case at which a device may say that it lacks the feature.
 pub(crate) trait OrSkip<T> {
     fn or_skip(self) -> Check<T>;

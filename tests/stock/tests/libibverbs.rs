@@ -1,6 +1,9 @@
 //! The libibverbs provider, over rdma-core's own providers on the models.
 #![allow(unsafe_code)] // Names a device, and posts at the raw level.
 
+use std::fs::File;
+
+use rustix::fs::{MemfdFlags, memfd_create};
 use verbs_conformance::{Options, Outcome};
 use verbs_core::fields::Timestamp;
 use verbs_core::kind::Ud;
@@ -27,9 +30,47 @@ fn open_with(config: Config) -> (Simulator, Device<Libibverbs>) {
 #[test]
 fn it_passes_the_suite_and_keeps_each_drivers_rules() -> Result<()> {
     the_suite_passes();
+    takes_the_same_dmabufs_as::<verbs_mlx4::Mlx4>("sim:mlx4", 0)?;
+    takes_the_same_dmabufs_as::<verbs_mlx5::Mlx5>("sim:mlx5", 12)?;
+    takes_the_same_dmabufs_as::<verbs_efa::Efa>("sim:efa", 9)?;
     mlx4_keeps_its_rules()?;
     mlx5_keeps_its_rules()?;
     efa_keeps_its_rules()
+}
+
+/// What comes of each mixture of a file, a range and an access: the region's address, or the error.
+fn dmabuf_outcomes<P: Provider>(device: &Device<P>) -> Result<Vec<Result<u64, ErrorKind>>> {
+    const SIZE: usize = 1 << 17;
+    let (pd, mut outcomes) = (device.alloc_pd()?, Vec::new());
+    let memfd = File::from(memfd_create("dma-buf", MemfdFlags::CLOEXEC).unwrap());
+    memfd.set_len(SIZE as u64).unwrap();
+    let ranges = [(0, SIZE, 0), (0x1_0064, 99, 0x1_0064), (0x64, 99, 1 << 40 | 0x64), (1, SIZE, 1)];
+    let accesses = [
+        Access::empty(),
+        Access::REMOTE_READ | Access::REMOTE_WRITE,
+        Access::LOCAL_WRITE | Access::RELAXED_ORDERING,
+        Access::REMOTE_ATOMIC,
+        Access::BIND_WINDOWS,
+        Access::ON_DEMAND,
+    ];
+    for file in [memfd, File::open("/dev/null").unwrap()] {
+        for ((offset, size, iova), access) in
+            ranges.iter().flat_map(|&it| accesses.map(|a| (it, a)))
+        {
+            let made = pd.mr(size, access).iova(iova).register_dmabuf(&file, offset);
+            outcomes.push(made.map(|mr| mr.remote().addr).map_err(|error| error.kind()));
+        }
+    }
+    Ok(outcomes)
+}
+
+/// The suite's `memory/dmabuf` moves the data.
+fn takes_the_same_dmabufs_as<P: Provider>(model: &str, taken: usize) -> Result<()> {
+    let (sim, device) = open_with(Config::new(model).unwrap().on_demand_paging(true));
+    let native = dmabuf_outcomes(&Device::<P>::open(&sim.device_info())?)?;
+    assert_eq!(dmabuf_outcomes(&device)?, native, "{model}");
+    assert_eq!(native.iter().flatten().count(), taken, "{model}");
+    Ok(())
 }
 
 /// The `wr_id` and the outcome of all that has completed.
@@ -147,6 +188,7 @@ fn must_pass(model: &str, port: u8, case: &str) -> bool {
     match case {
         "datagrams/unicast" | "datagrams/wrong_qkey" | "owned/datagrams" | "setup/topology" => true,
         "disorder/held_buffers_never_change" | "futures/datagrams" | "way_out/handles" => true,
+        "memory/dmabuf" => model != "sim:mlx4",
         // Without its own kind of QP, efa has only datagrams.
         _ if model == "sim:efa" => false,
         "offloads/raw_frames" | "offloads/raw_checksums" => true,

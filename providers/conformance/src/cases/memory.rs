@@ -1,6 +1,8 @@
 //! The ways to register memory, and to change a registration.
 #![allow(unsafe_code)] // Registers memory that outlives its regions, and is not borrowed meanwhile.
 
+mod dmabuf;
+
 use std::ptr::NonNull;
 
 use verbs_core::*;
@@ -8,6 +10,7 @@ use verbs_core::*;
 use super::owned;
 use crate::rig::*;
 use crate::verdict::*;
+pub(super) use dmabuf::dmabuf;
 
 /// More than a page of any size that Linux has.
 const SIZE: usize = 80 << 10;

@@ -14,7 +14,7 @@ use crate::verdict::*;
 
 /// A kind goes by its name, so this is the vendor's.
 #[derive(Debug)]
-enum Srd {}
+pub(super) enum Srd {}
 
 impl Kind for Srd {
     const TYPE: QpType = QpType::Driver("SRD");
@@ -31,13 +31,13 @@ fn builder<P: Provider, L: level::Level>(
 }
 
 /// Two QPs, and the way from either to the other.
-struct Pair<P: Provider> {
-    a: End<P, Srd>,
-    b: End<P, Srd>,
-    ah: Ah,
+pub(super) struct Pair<P: Provider> {
+    pub(super) a: End<P, Srd>,
+    pub(super) b: End<P, Srd>,
+    pub(super) ah: Ah,
 }
 
-fn pair<P: Provider>(rig: &Rig<'_, P>) -> Check<Pair<P>> {
+pub(super) fn pair<P: Provider>(rig: &Rig<'_, P>) -> Check<Pair<P>> {
     pair_on(rig, rig.cq()?)
 }
 

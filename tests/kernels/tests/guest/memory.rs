@@ -49,8 +49,11 @@ fn a_region_reaches_beyond_4_gib() {
 /// No software device takes a dma-buf. The kernel says so only once it has accepted every attribute.
 #[test]
 fn a_dmabuf_is_asked_for_in_the_kernels_own_terms() {
-    let (pd, file) =
-        (open("rxe0").unwrap().alloc_pd().unwrap(), fs::File::open("/dev/null").unwrap());
+    guest_devices().iter().for_each(|(name, _)| assert_takes_no_dmabuf(&open(name).unwrap()));
+}
+
+pub(crate) fn assert_takes_no_dmabuf(device: &Device) {
+    let (pd, file) = (device.alloc_pd().unwrap(), fs::File::open("/dev/null").unwrap());
     let error = assert_fails(
         pd.register_dmabuf(&file, 0, 4096, Access::LOCAL_WRITE),
         ErrorKind::Unsupported,

@@ -1,4 +1,5 @@
-//! On-demand paging and relaxed ordering, which the card's trace shows to have reached it.
+//! On-demand paging and relaxed ordering, which the card's trace shows to have reached it, and the
+//! refusal of a dma-buf.
 #![allow(unsafe_code)] // Takes pages away from a region, and posts at the raw level.
 
 use std::ptr::{NonNull, null_mut};
@@ -99,4 +100,9 @@ fn mlx5_is_told_of_relaxed_ordering_for_regions_and_pools() {
     assert_eq!(keys(&|| drop(pd.alloc_mr(3 << 20).unwrap())), 0);
     assert_ne!(keys(&|| drop(pd.alloc_mr_with(3 << 20, relaxed).unwrap())), 0);
     assert_ne!(keys(&|| drop(pd.pool_with(24, 1 << 20, relaxed).unwrap())), 0);
+}
+
+#[test]
+fn mlx4_takes_no_dmabuf() {
+    crate::memory::assert_takes_no_dmabuf(&Card::get().open());
 }

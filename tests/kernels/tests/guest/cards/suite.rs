@@ -32,7 +32,9 @@ fn selftest_passes_through_the_native_provider() {
 fn long_selftest_passes_without_privilege() {
     let card = Card::get();
     let port = *card.ports.last().unwrap();
-    let expected = Expected::of(port.name).skipping("net-raw", needs_raw_packets);
+    let expected = Expected::of(port.name)
+        .skipping("net-raw", needs_raw_packets)
+        .skipping("no-heap", |case| case == "memory/dmabuf");
     selftest(&card, &format!("{NOBODY} verbs"), port, &expected);
 }
 

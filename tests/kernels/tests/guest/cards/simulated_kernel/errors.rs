@@ -57,6 +57,11 @@ struct Scalar {
     value: u32,
 }
 
+/// One that is a wider number.
+struct Wide {
+    value: u64,
+}
+
 fn write(command: ib_uverbs_write_cmds) -> Command {
     Command::Write(command.0)
 }
@@ -64,6 +69,11 @@ fn write(command: ib_uverbs_write_cmds) -> Command {
 fn memory(device: &Device, _: u8) -> Result<()> {
     let pd = device.alloc_pd()?;
     pd.alloc_mr(8192).map(drop)
+}
+
+fn dmabuf(device: &Device, _: u8) -> Result<()> {
+    let dmabuf = verbs_conformance::exporter::from_heap(0x4000).unwrap();
+    device.alloc_pd()?.register_dmabuf(dmabuf, 0x1000, 0x2000, Access::LOCAL_WRITE).map(drop)
 }
 
 fn window(device: &Device, _: u8) -> Result<()> {
@@ -180,6 +190,36 @@ fn for_every_card() -> Vec<Probe> {
         }
         datagrams, write(Write::IB_USER_VERBS_CMD_DESTROY_CQ), 0, CORE, ib_uverbs_destroy_cq {
             cq_handle: [NO_HANDLE],
+        }
+    }
+}
+
+fn for_dmabufs() -> Vec<Probe> {
+    type Attribute = uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids;
+    /// It is open, and no dma-buf.
+    const STANDARD_OUTPUT: u32 = 1;
+    let register = Command::Method(
+        uverbs_default_objects::UVERBS_OBJECT_MR.0,
+        uverbs_methods_mr::UVERBS_METHOD_REG_DMABUF_MR.0,
+    );
+    probes! {
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE.0, Wide {
+            value: [NO_HANDLE],
+        }
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_OFFSET.0, Wide {
+            value: [0, 1, 0x2000, 0x3000, u64::MAX - 0xfff],
+        }
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_LENGTH.0, Wide {
+            value: [0, 1, 0x3000, 0x3001, u64::MAX],
+        }
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_IOVA.0, Wide {
+            value: [0, 1, 1_u64 << 63],
+        }
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_FD.0, Scalar {
+            value: [STANDARD_OUTPUT, 1000, u32::MAX],
+        }
+        dmabuf, register, 0, Attribute::UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS.0, Scalar {
+            value: [0, 2, 3, 5, 8, 9, 0x11, 0x21, 0x41, 0x81, 0x101, 1 << 20 | 1, 1 << 21 | 1],
         }
     }
 }
@@ -336,6 +376,8 @@ fn differences(card: &Card, port: Port) -> Vec<String> {
     let mut probes = for_every_card();
     probes.extend(for_vendor(&card.vendor));
     probes.extend(for_mellanox().into_iter().filter(|_| !card.is_efa()));
+    // Debian's Linux 6.1 has no heap to take a dma-buf from.
+    probes.extend(for_dmabufs().into_iter().filter(|_| kernel() > [6, 1]));
     probes.extend(for_ethernet().into_iter().filter(|_| port.is_roce()));
     let (real, count) = (find_device(&card.device()).unwrap(), probes.len());
     let mut refused = 0;
