@@ -7,16 +7,16 @@ use verbs_conformance::{Options, Outcome};
 use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 123;
+const CASES: usize = 124;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
     Config::new(model).unwrap().on_demand_paging(true)
 }
 
-/// The cases that only mlx5 can pass.
+/// The cases that mlx5 can pass, and mlx4 cannot.
 fn needs_mlx5(case: &str) -> bool {
-    case.starts_with("dc/") || ["setup/ece", "memory/on_demand"].contains(&case)
+    case.starts_with("dc/") || ["setup/ece", "memory/dmabuf", "memory/on_demand"].contains(&case)
 }
 
 /// The cases that did not pass, but for those that need another vendor.
@@ -94,9 +94,11 @@ fn without_raw_packets() {
         [(config("sim:mlx4").net_raw(false), "CAP_NET_RAW"), (old_mlx5, "CQE version 1")]
     {
         let mut others = run(config, 1);
-        // Without the ioctl interface nothing can be prefetched.
+        // Without the ioctl interface nothing can be prefetched, and no dma-buf registered.
         others.retain(|(name, outcome)| match *name {
-            UD_CHECKSUMS | "memory/on_demand" => !matches!(outcome, Outcome::Skipped(_)),
+            UD_CHECKSUMS | "memory/dmabuf" | "memory/on_demand" => {
+                !matches!(outcome, Outcome::Skipped(_))
+            }
             _ => true,
         });
         let explained =
@@ -122,7 +124,8 @@ fn assert_datagrams_pass(model: Efa, ioctl: bool, skipped: &[&str]) {
     others.retain(|(name, outcome)| match outcome {
         Outcome::Passed => false,
         Outcome::Skipped(_) => {
-            ["datagrams/", "srd/", "owned/datagrams"].iter().any(|it| name.starts_with(it))
+            let starts = ["datagrams/", "srd/", "owned/datagrams", "memory/dmabuf"];
+            starts.iter().any(|it| name.starts_with(it))
         }
         _ => panic!("{name}: {outcome:?}"),
     });
@@ -138,7 +141,8 @@ fn efa_with_any_number_of_rings_in_a_cq() {
 #[test]
 fn efa_with_older_drivers_and_devices() {
     let on_5_10 = Efa::default().writes(false).events(false);
-    assert_datagrams_pass(on_5_10, false, &["srd/write_and_read", "srd/events", "srd/futures"]);
+    let lacking = ["srd/write_and_read", "srd/events", "srd/futures", "memory/dmabuf"];
+    assert_datagrams_pass(on_5_10, false, &lacking);
     let lacking = [
         "srd/write_and_read",
         "srd/late_receive",

@@ -51,7 +51,7 @@ pub(crate) fn all<P: Provider>() -> Vec<(&'static str, Case<P>)> {
         owned: messages write_and_read write_with_immediate atomics refused unsignaled flushed
             empty_requests overtaken_read dropped_qp reset datagrams tso foreign_buffer;
         regions: one_sided messages lending alias;
-        memory: relaxed_ordering iova read_only device_memory new_access new_memory on_demand;
+        memory: relaxed_ordering iova read_only device_memory dmabuf new_access new_memory on_demand;
         futures: own_results dropped parts flushed watchdog reset shared_receives datagrams;
         setup: topology ece;
         routes: read_depths header whole;

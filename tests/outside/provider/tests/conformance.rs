@@ -17,6 +17,7 @@ const SKIPPED: &[&str] = &[
     "owned/datagrams",
     "owned/tso",
     "memory/iova",
+    "memory/dmabuf",
     "memory/new_",
     "memory/on_demand",
     "futures/",
