@@ -7,7 +7,7 @@ use verbs_conformance::{Options, Outcome};
 use verbs_sim::{Config, Efa, Simulator};
 
 /// The suite has at least so many, so that a lost case shows.
-const CASES: usize = 124;
+const CASES: usize = 125;
 const UD_CHECKSUMS: &str = "offloads/datagram_checksums";
 
 fn config(model: &str) -> Config {
