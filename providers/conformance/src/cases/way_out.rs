@@ -21,23 +21,14 @@ fn pointer<T>(object: &impl AsKernelObject) -> Check<*mut T> {
     Ok(pointer.ok_or_else(|| failure("an object has no pointer"))?.as_ptr().cast())
 }
 
-fn unless_lacking<T>(made: Result<T>) -> Result<Option<T>> {
-    match made {
-        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-        made => made.map(Some),
-    }
-}
-
 /// No two objects have one handle, and each of libibverbs' structs is that of its object.
 pub(super) fn handles<P: Provider>(rig: &Rig<'_, P>) -> Check {
     skip_if(rig.pd.kernel_object().handle().is_none(), "the provider has no kernel")?;
     let (pd, cq, mr) = (&rig.pd, rig.cq()?, rig.region()?);
-    let qp = match rig.rc_qp(cq.handle()).create() {
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
-            let qp = rig.placed(pd.ud_qp(cq.handle(), 0)).create().or_skip()?;
-            (qp.kernel_object(), qp.number())
-        }
-        made => made.map(|qp| (qp.kernel_object(), qp.number()))?,
+    let identify = |qp: &QpHandle| (qp.kernel_object(), qp.number());
+    let qp = match unless_skipped(rig.rc_qp(cq.handle()).create().or_skip())? {
+        Some(qp) => identify(&qp),
+        None => identify(&*rig.placed(pd.ud_qp(cq.handle(), 0)).create().or_skip()?),
     };
     let (pool, atomics) = (pd.pool(1, 64)?, pd.alloc_atomics(1, Access::LOCAL_WRITE)?);
     let region = pd.alloc_region(64, Access::empty())?;
@@ -53,8 +44,8 @@ pub(super) fn handles<P: Provider>(rig: &Rig<'_, P>) -> Check {
         handle(&region)?,
         handle(&alias)?,
     ];
-    let (srq, window) =
-        (unless_lacking(pd.srq(1).create(cq.handle()))?, unless_lacking(pd.alloc_mw())?);
+    let srq = unless_skipped(pd.srq(1).create(cq.handle()).or_skip())?;
+    let window = unless_skipped(pd.alloc_mw().or_skip())?;
     handles.extend(srq.as_ref().map(handle).transpose()?);
     handles.extend(window.as_ref().map(handle).transpose()?);
     let distinct = HashSet::<_>::from_iter(&handles);
