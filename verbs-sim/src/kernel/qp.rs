@@ -208,20 +208,7 @@ impl Kernel {
         let request: ib_uverbs_query_qp = command.request()?;
         let number = self.handles(command)?.get(Kind::Qp, request.qp_handle)?;
         let Qp { state, attributes: now, .. } = self.nic.qps[number];
-        let route = now.path.route.unwrap_or_default();
         command.reply(ib_uverbs_query_qp_resp {
-            dest: ib_uverbs_qp_dest {
-                dlid: now.path.lid,
-                sl: now.path.service_level,
-                src_path_bits: now.path.source_path_bits,
-                is_global: now.path.route.is_some().into(),
-                dgid: route.destination,
-                sgid_index: route.source_index,
-                hop_limit: route.hop_limit,
-                traffic_class: route.traffic_class,
-                flow_label: route.flow_label,
-                ..Default::default()
-            },
             qp_state: state as u8,
             cur_qp_state: state as u8,
             port_num: if state == QpState::Reset { 0 } else { now.port.number() },
