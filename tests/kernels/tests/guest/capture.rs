@@ -1,7 +1,7 @@
-//! The RoCE packets that cross an interface.
+//! The RoCE packets that go between two rxe devices.
 #![allow(unsafe_code)] // Opens a packet socket.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::FromRawFd;
 
@@ -13,21 +13,15 @@ const MANAGER: [u8; 3] = [0, 0, 1];
 pub(crate) struct Capture(File);
 
 impl Capture {
-    /// Keeps what passes `interface` in either direction from now on.
-    pub(crate) fn start(interface: &str) -> Self {
-        let index = fs::read_to_string(format!("/sys/class/net/{interface}/ifindex")).unwrap();
+    /// Keeps what any of the guest's interfaces receives from now on.
+    pub(crate) fn start() -> Self {
         let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
-        // SAFETY: zeroes are a valid address, the call is told its size, and the descriptor is new.
-        unsafe {
-            let mut address: libc::sockaddr_ll = std::mem::zeroed();
-            address.sll_family = libc::AF_PACKET as u16;
-            address.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
-            address.sll_ifindex = index.trim().parse().unwrap();
-            let socket = libc::socket(libc::AF_PACKET, kind, 0);
-            let size = size_of_val(&address) as u32;
-            assert_eq!(libc::bind(socket, (&raw const address).cast(), size), 0);
-            Self(File::from_raw_fd(socket))
-        }
+        let protocol = (libc::ETH_P_IP as u16).to_be();
+        // SAFETY: the call takes no address.
+        let socket = unsafe { libc::socket(libc::AF_PACKET, kind, protocol.into()) };
+        assert!(socket >= 0, "{}", std::io::Error::last_os_error());
+        // SAFETY: the descriptor is new.
+        Self(unsafe { File::from_raw_fd(socket) })
     }
 
     /// The last byte of the source address and the traffic class of each packet over IPv4, but for

@@ -167,9 +167,9 @@ fn running_out_of_descriptors_never_leads_to_the_simulator() {
 fn each_ends_traffic_class_is_on_the_wire() {
     let _pair = linked_pair(4200, 4200);
     for (command, flags) in [(PERF, ""), (PINGPONG, ""), (PINGPONG, "--ud"), (RPING, "")] {
-        let capture = Capture::start("leftnet");
+        let capture = Capture::start();
         command.play(
-            &format!("{flags} --traffic-class 104 --listen 10.7.0.2"),
+            &format!("{flags} --traffic-class 104 -d right --listen 10.7.0.2"),
             &format!("{flags} --traffic-class 40 -d left 10.7.0.2"),
         );
         let seen = BTreeSet::from_iter(capture.classes());

@@ -58,7 +58,7 @@ fn mellanox_cards_take_a_service_level_a_traffic_class_and_a_partition() {
         let flags = format!("-i {} --sl 3 --traffic-class 104", port.number);
         for command in ["pingpong -n 5", "pingpong --ud -n 5", "perf -s 8 -n 5"] {
             run(&format!("verbs {command} {flags} --pkey 0x7fff"));
-            let refusal = start(&format!("verbs {command} {flags} --pkey 0x8123")).exits(1);
+            let refusal = start(&format!("verbs {command} {flags} --pkey 0x8123")).exits(2);
             assert_says(&refusal, &["is not in partition 0x8123; its keys are 0xffff"]);
         }
     }
